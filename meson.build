@@ -1,0 +1,18 @@
+project('ingot', 'c',
+  version: '0.1.0',
+  license: 'Apache-2.0',
+  meson_version: '>=1.0',
+  default_options: ['c_std=c99', 'cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'])
+
+subdir('loader')
+
+add_languages('cpp', native: false)
+add_project_arguments('-Wno-missing-field-initializers', '-ffp-contract=off', language: 'cpp')
+root_include = include_directories('.')
+fmt_dep = dependency('fmt')
+
+subdir('ir')
+subdir('passes')
+subdir('emitters')
+subdir('aot')
+subdir('tests')
