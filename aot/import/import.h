@@ -1,0 +1,45 @@
+// Reads a model file into the graph. Nothing after this knows which format it came from.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+struct DimRange {
+  int64_t low;
+  int64_t high;  // equal to `low` for a fixed size
+};
+
+/// Every name must be one that the model has.
+struct ImportOptions {
+  std::map<std::string, Dims> shapes;    // --shape, by input
+  std::map<std::string, DimRange> dims;  // --dim, by the model's name for a dimension
+  /// --bind: inputs that become constants. Text is a literal such as "16000" or "1,2,3", which
+  /// takes its dtype and shape from the input.
+  std::map<std::string, std::variant<Tensor, std::string>> bindings;
+  std::vector<std::pair<std::string, std::string>> states;  // --state INPUT=OUTPUT
+  /// Stored inputs, as `verify` has them: each is for the input of its name, or else of its
+  /// position. They give the sizes that nothing above gives, and are bound to those inputs whose
+  /// values decide a shape.
+  std::vector<std::pair<std::string, Tensor>> examples;
+};
+
+struct Imported {
+  Model model;
+  std::vector<std::filesystem::path> files;  // all that were read, the model first
+  uint64_t hash = 0;                         // of their contents
+  /// The inputs of the model's first entry point in the file's order, bound ones included.
+  std::vector<std::string> declared_inputs;
+};
+
+/// Tells the format by content. Throws `Error` with every cause that it can find at once.
+Imported import_model(const std::filesystem::path& path, const ImportOptions& options);
+
+}  // namespace ingot

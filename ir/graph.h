@@ -1,0 +1,231 @@
+// The graph: pure tensor operations of a dozen kinds, in an order in which operands come first.
+// Nothing broadcasts or converts by itself. Each building function checks what it is given, and
+// throws `Error` if the shapes or types do not fit.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/access.h"
+#include "ir/tensor.h"
+
+namespace ingot {
+
+struct NodeId {
+  int number = -1;
+  bool operator==(const NodeId&) const = default;
+  bool operator<(const NodeId& other) const { return number < other.number; }
+  explicit operator bool() const { return number >= 0; }
+};
+using NodeIds = std::vector<NodeId>;
+
+class Graph;
+
+/// How far a float contraction may round its operands. It always accumulates in its own dtype.
+enum class Precision : uint8_t { exact, tf32, f16, bf16 };
+
+/// The kinds of node. Expressions are over the node's own axes, then its `extents` if it has any.
+namespace node {
+
+struct Input {
+  int port;
+};
+
+struct Constant {
+  Tensor value;
+};
+
+/// An integer computed from coordinates, symbols and loop counters, converted to the node's dtype.
+struct Iota {
+  Index value;
+};
+
+/// Reshape, transpose, slice, broadcast, flip and pad.
+struct View {
+  Access access;
+};
+
+/// Element by element, over operands of the node's shape.
+struct Map {
+  Op op;
+};
+
+/// Combines what `access` reads over all of `extents`, in any order. Fill values take part.
+struct Reduce {
+  /// For min and max, the result may be where the winner is: an i64 row-major position within the
+  /// bounds of `extents`. A NaN beats every number.
+  enum class Result : uint8_t { value, first_position, last_position };
+  Op op;  // add, multiply, min, max, bit_and or bit_or
+  Access access;
+  Shape extents;
+  Result result = Result::value;
+};
+
+/// The sum over `extents` of left × right, each first converted to the node's dtype.
+struct Contract {
+  Access left;
+  Access right;
+  Shape extents;
+  Precision precision = Precision::exact;
+};
+
+struct Concat {
+  int axis;
+};
+
+/// A view of operand 0 whose access also uses `loaded(k)`: the value of operand 1 + k, an integer
+/// tensor of the node's shape, clamped to the range of that variable.
+struct Gather {
+  Access access;
+};
+
+/// Operand 0, changed by each element of operand 1 in row-major order: the element that `access`
+/// names is replaced, or combined with it. The access is over the axes of operand 1, and may use
+/// `loaded(k)` for operand 2 + k, as a gather does. Updates that fail a guard are dropped.
+struct Scatter {
+  Access access;
+  std::optional<Op> combine;
+};
+
+/// The running combination along an axis, up to and including each element.
+struct Scan {
+  Op op;
+  int axis;
+};
+
+/// The i64 positions that sort the operand along an axis, stably, with NaN as the largest value.
+/// The node may be shorter along that axis than its operand, and then holds the first positions.
+struct Sort {
+  int axis;
+  bool descending;
+};
+
+/// Runs `body` `trips` times. The body's inputs are the operands; the first `carried` of them are
+/// replaced after each trip by its outputs, and keep their shapes. In the body, `counter(depth)` is
+/// the trip number. If `conditional`, carried value 0 is a boolean scalar, and trips run only while
+/// it is true: one conditional trip is an `if`. The node has no value; `Result` nodes read it.
+struct Loop {
+  std::shared_ptr<const Graph> body;
+  Index trips;
+  int carried;
+  int depth;  // how many loops enclose this one
+  bool conditional = false;
+};
+
+/// The last value of something that a loop carries.
+struct Result {
+  int carried;
+};
+
+}  // namespace node
+
+using NodeKind = std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map,
+                              node::Reduce, node::Contract, node::Concat, node::Gather,
+                              node::Scatter, node::Scan, node::Sort, node::Loop, node::Result>;
+
+/// The trip number of a loop at `depth` that runs `trips` times.
+Index counter(int depth, const Index& trips);
+
+struct Node {
+  NodeKind kind;
+  NodeIds operands;
+  DType dtype = DType::f32;
+  Shape shape;
+  std::string source;  // the name of the model's node that this one came from
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(kind);
+  }
+  int rank() const { return static_cast<int>(shape.size()); }
+};
+
+struct Port {
+  std::string name;
+  NodeId node;
+};
+
+/// An input that is not the caller's to give: it has the value that the output had last time.
+struct State {
+  int input;
+  int output;
+  std::optional<Tensor> initial;  // zero if absent
+};
+
+class Graph {
+ public:
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<State> states;
+  /// What the building functions record as `Node::source`.
+  std::string source;
+
+  /// References last until the next node is added.
+  const Node& operator[](NodeId id) const { return nodes_.at(id.number); }
+  int size() const { return static_cast<int>(nodes_.size()); }
+  NodeIds ids() const;
+
+  /// Checks a node and appends it.
+  NodeId add(Node node);
+
+  NodeId input(std::string name, DType dtype, Shape shape);
+  void output(std::string name, NodeId value);
+  NodeId constant(Tensor value);
+  NodeId splat(Scalar value, const Shape& shape);
+  NodeId iota(DType dtype, Shape shape, Index value);
+  NodeId view(NodeId operand, Shape shape, Access access);
+  NodeId map(Op op, NodeIds operands);
+  NodeId convert(NodeId operand, DType dtype);
+  NodeId bitcast(NodeId operand, DType dtype);
+  NodeId reduce(NodeId operand, Shape shape, node::Reduce how);
+  NodeId contract(NodeId left, NodeId right, DType accumulator, Shape shape, node::Contract how);
+  NodeId concat(NodeIds operands, int axis);
+  NodeId gather(NodeId data, const NodeIds& indices, Shape shape, Access access);
+  NodeId scatter(NodeId data, NodeId updates, const NodeIds& indices, node::Scatter how);
+  NodeId scan(NodeId operand, Op op, int axis);
+  NodeId sort(NodeId operand, int axis, bool descending, const Index& count);
+  /// Returns the results, one for each carried value.
+  NodeIds loop(NodeIds operands, node::Loop how);
+
+ private:
+  std::vector<Node> nodes_;
+};
+
+/// A length that is chosen at run time, between inclusive bounds.
+struct Symbol {
+  std::string name;
+  int64_t low;
+  int64_t high;
+};
+
+struct Entry {
+  std::string name;
+  Graph graph;
+};
+
+/// What an importer gives. States of one name are one state in every entry.
+struct Model {
+  std::vector<Entry> entries;
+  std::vector<Symbol> symbols;
+  std::map<std::string, std::string> metadata;
+
+  /// Symbol `number` as an extent.
+  Index symbol(int number) const;
+};
+
+/// Throws `Error` unless the node fits its operands, which are in `graph`.
+void check(const Graph& graph, const Node& node);
+/// Throws `Bug` unless every node and port is well formed.
+void verify(const Graph& graph);
+std::string to_string(const Graph& graph);
+
+}  // namespace ingot

@@ -1,0 +1,211 @@
+// A kernel: structured SSA with explicit vectors and byte addresses. Its loops are final, and an
+// emitter translates each instruction as it stands. A value is visible from its definition to the
+// end of its block, nested blocks included.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/scalar.h"
+
+namespace ingot {
+
+enum class AddressSpace : uint8_t { none, global, shared };
+
+/// A scalar, a vector of any number of lanes, or a pointer to bytes.
+struct Type {
+  DType element = DType::f32;
+  int lanes = 1;
+  AddressSpace space = AddressSpace::none;
+
+  static Type pointer(AddressSpace space) { return {DType::u8, 1, space}; }
+  bool is_pointer() const { return space != AddressSpace::none; }
+  bool operator==(const Type&) const = default;
+};
+
+struct Value {
+  int number = -1;
+  bool operator==(const Value&) const = default;
+  explicit operator bool() const { return number >= 0; }
+};
+using Values = std::vector<Value>;
+
+/// The kinds of instruction. Each comment begins with the operands.
+namespace instruction {
+
+/// (): the same value in every lane.
+struct Literal {
+  Scalar value;
+};
+
+/// (): something that the launch supplies. Numbers are i32.
+struct Builtin {
+  enum class Kind : uint8_t {
+    argument,    // the global pointer of parameter `number`
+    counter,     // the trip number of the enclosing repeat at depth `number`
+    tile_begin,  // CPU: this call's range of tiles
+    tile_end,
+    scratch,  // CPU: a global pointer to this worker's scratch memory, aligned to 64 bytes
+    block,    // GPU: the position in the grid, along axis `number`
+    thread,   // GPU: the position in the block, along axis `number`
+    shared,   // GPU: a pointer to the block's shared memory, aligned to 128 bytes
+  };
+  Kind kind;
+  int number = 0;
+};
+
+/// (as the operation takes): lane by lane, over operands with equal lanes. A select may also have
+/// one condition for all lanes, and may choose between pointers. A bitcast may change the number of
+/// lanes. This is the machine's operation, not the graph's: only those for which `is_primitive`
+/// holds occur; a division by zero, a shift by the width or more, and a conversion of a float that
+/// does not fit give some value or trap; and f16 and bf16 are only converted to and from f32.
+struct Compute {
+  Op op;
+  bool no_overflow = false;  // signed integer arithmetic that is known not to wrap
+};
+
+/// (values of one element type...): picks lanes from all the operands laid end to end. This is
+/// broadcast, extract, join and permute.
+struct Swizzle {
+  std::vector<int> picks;
+};
+
+/// (pointer, signed bytes): another pointer, which may lie outside the buffer until it is read.
+struct Advance {};
+
+/// (pointer, mask?): consecutive elements. Lanes that are masked off touch no memory and give zero.
+/// A mask has one lane, or as many as the result. A boolean in memory is a byte, true unless zero.
+struct Load {
+  int alignment;  // in bytes
+};
+
+/// (pointer, value, mask?)
+struct Store {
+  int alignment;
+};
+
+/// (pointer): a hint, which never faults.
+struct Prefetch {
+  int cache_level;  // 1 or 2
+};
+
+/// (begin, end, initial...): one block, whose arguments are the counter and the carried values, and
+/// whose yields are their next values. It counts up by one, and may run no times.
+struct Loop {};
+
+/// (condition): two blocks, whose yields become the results.
+struct Branch {};
+
+/// (): waits for all threads of the block, and orders their shared and global accesses.
+struct Barrier {};
+
+/// (32-bit scalar): the operand as the thread holds it whose lane in the warp is ours XOR `mask`.
+struct ShuffleXor {
+  int mask;
+};
+
+/// (shared pointer, global pointer, condition?): starts to copy 4, 8 or 16 aligned bytes, or zeros
+/// if the condition fails.
+struct AsyncCopy {
+  int bytes;
+};
+
+/// (): closes a group of asynchronous copies.
+struct AsyncCommit {};
+
+/// (): waits until at most `pending` of this thread's groups are unfinished.
+struct AsyncWait {
+  int pending;
+};
+
+/// (shared pointer): `ldmatrix`. Gives one u32 for each of 1, 2 or 4 matrices of 8 × 8 halves.
+struct LoadMatrix {
+  bool transpose;
+};
+
+/// (4 u32 of A, 2 u32 of B, 4 accumulators): `mma.sync`, m16n8k16 for f16 and bf16, m16n8k8 for
+/// tf32 (`operand` f32) and m16n8k32 for i8. Gives the 4 new accumulators.
+struct Mma {
+  DType operand;
+};
+
+/// (global pointer, i32): adds across the device and gives the old value. It releases this block's
+/// writes from before the last barrier, and acquires those that others have released.
+struct AtomicAdd {};
+
+/// (): programmatic dependent launch. Lets the kernels that follow start, or waits for the earlier
+/// ones to finish.
+struct LaunchDependents {};
+struct AwaitPredecessors {};
+
+}  // namespace instruction
+
+using InstructionKind =
+    std::variant<instruction::Literal, instruction::Builtin, instruction::Compute,
+                 instruction::Swizzle, instruction::Advance, instruction::Load, instruction::Store,
+                 instruction::Prefetch, instruction::Loop, instruction::Branch,
+                 instruction::Barrier, instruction::ShuffleXor, instruction::AsyncCopy,
+                 instruction::AsyncCommit, instruction::AsyncWait, instruction::LoadMatrix,
+                 instruction::Mma, instruction::AtomicAdd, instruction::LaunchDependents,
+                 instruction::AwaitPredecessors>;
+
+struct Block;
+
+struct Instruction {
+  InstructionKind kind;
+  Values operands;
+  Values results;
+  std::vector<Block> blocks;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&kind);
+  }
+  template <class Kind>
+  bool is() const {
+    return std::holds_alternative<Kind>(kind);
+  }
+};
+
+struct Block {
+  Values arguments;
+  std::vector<Instruction> instructions;
+  Values yields;
+};
+
+/// A buffer that the kernel is given. No byte that is written through one parameter is touched
+/// through another.
+struct Parameter {
+  bool reads = false;
+  bool writes = false;
+};
+
+struct Kernel {
+  std::string name;  // a C identifier
+  std::vector<Parameter> parameters;
+  int counters = 0;         // how many trip numbers it is given
+  std::vector<Type> types;  // of each value
+  Block body;
+
+  int64_t tiles = 1;  // CPU: pieces of work that may run in any order, or at once
+  int64_t scratch_bytes = 0;
+  std::array<int64_t, 3> grid{1, 1, 1};  // GPU
+  std::array<int64_t, 3> block{1, 1, 1};
+  int64_t shared_bytes = 0;
+  bool overlaps = false;  // it has an `AwaitPredecessors`, so it may be launched early
+
+  const Type& type(Value value) const { return types.at(value.number); }
+};
+
+/// Whether emitters know the operation; the others are expanded before they reach a kernel.
+bool is_primitive(Op op);
+
+/// Throws `Bug` unless every operand is visible and of a fitting type.
+void verify(const Kernel& kernel);
+/// All of a kernel but its name, so kernels with one text are interchangeable.
+std::string to_string(const Kernel& kernel);
+
+}  // namespace ingot

@@ -1,0 +1,77 @@
+// A compiled model: everything that goes into a bundle, with the weights not yet copied.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "ir/kernel.h"
+#include "ir/plan.h"
+#include "ir/target.h"
+
+namespace ingot {
+
+/// A tensor of the caller's: row-major and dense at its current extents.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  Shape shape;
+};
+
+struct Signature {
+  std::string name;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+};
+
+/// A state lies row-major at the same offset in every variant.
+struct StateInfo {
+  TensorInfo tensor;
+  int64_t offset = 0;
+  std::optional<Tensor> initial;  // zero if absent
+};
+
+/// Weights as a kernel wants them: a view of the model's own tensor, copied only when written out.
+struct PackedConstant {
+  Tensor source;
+  Dims shape;
+  Access access;
+  DType dtype = DType::f32;
+
+  int64_t byte_size() const { return element_count(shape) * bytes(dtype); }
+  Tensor pack() const { return convert(view(source, shape, access), dtype).dense(); }
+};
+
+/// A flat CPU image, one PTX module, or one OpenCL C program.
+struct Code {
+  std::string bytes;
+  int alignment = 1;              // of a CPU image
+  std::vector<uint32_t> entries;  // of each CPU kernel within the image; others go by name
+};
+
+struct Variant {
+  Target target;
+  std::vector<Kernel> kernels;
+  Code code;
+  std::vector<PackedConstant> constants;
+  std::vector<Plan> plans;  // one for each signature
+};
+
+struct Program {
+  std::vector<Signature> signatures;
+  std::vector<Symbol> symbols;
+  std::vector<StateInfo> states;
+  int64_t state_bytes = 0;
+  std::vector<Variant> variants;
+
+  std::map<std::string, std::string> metadata;    // the model's own
+  std::map<std::string, std::string> provenance;  // compiler version, options, model hash
+};
+
+/// Throws `Bug` unless every launch fits its kernel, and every region its space.
+void verify(const Plan& plan, const Variant& variant);
+std::string to_string(const Plan& plan, const Variant& variant);
+
+}  // namespace ingot

@@ -1,0 +1,66 @@
+// What the compiler knows about a device. Instruction sets differ only by these data.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ingot {
+
+enum class Backend : uint8_t { cpu, cuda, opencl };
+
+struct CpuTraits {
+  std::string triple;                 // LLVM's, such as "x86_64-unknown-none-elf"
+  std::string tune;                   // the processor to schedule for; it adds no features
+  std::vector<std::string> features;  // all that the code may use, by LLVM's names: "avx2", ...
+  int pointer_bits = 64;
+  int vector_bytes = 0;  // 0 without a vector unit
+  int vector_registers = 0;
+  bool fma = false;
+  bool converts_half = false;  // between f16 and f32, in hardware
+  bool rounds = false;         // floor, ceil, round and trunc, in hardware
+  int64_t l1_bytes = 32 << 10;
+  int64_t l2_bytes = 512 << 10;
+};
+
+struct LaunchLimits {
+  std::array<int64_t, 3> grid{65535, 65535, 65535};
+  std::array<int64_t, 3> block{256, 256, 64};
+  int64_t block_threads = 256;
+  std::array<int64_t, 3> global{0, 0, 0};  // on grid × block along each axis; 0 for none
+};
+
+struct GpuTraits {
+  /// `expanded` runs a schedule made for the instruction on a device without it.
+  enum class Support : uint8_t { none, native, expanded };
+
+  int sm = 0;  // NVIDIA's compute capability × 10
+  int warp_size = 32;
+  int compute_units = 16;
+  int64_t shared_bytes = 32 << 10;  // for one block
+  LaunchLimits limits;
+  Support mma = Support::none;
+  bool shuffles = false;
+  bool async_copy = false;
+  bool dependent_launch = false;
+  bool f64 = false;
+};
+
+struct Target {
+  std::string name;  // as `--target` takes it, with "cpu" resolved
+  Backend backend = Backend::cpu;
+  CpuTraits cpu;
+  GpuTraits gpu;
+
+  bool is_gpu() const { return backend != Backend::cpu; }
+};
+
+/// Every built-in profile.
+std::vector<Target> known_targets();
+/// A built-in profile, such as "cpu:x86-64-v3", "ptx:sm_90" or "opencl". Throws `Error` with the
+/// choices otherwise. Plain "cpu" needs the build machine: see emitters/host.h.
+Target find_target(std::string_view name);
+
+}  // namespace ingot
