@@ -1,0 +1,39 @@
+// What is known of a node's value while its graph is still being built. Nothing is computed until
+// it is asked for, and nothing twice.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ingot::ops {
+
+class Folder {
+ public:
+  explicit Folder(const Graph& graph) : graph_(graph) {}
+
+  /// Whether the node depends on no input, symbol or loop.
+  bool is_constant(NodeId id);
+  std::optional<Tensor> tensor(NodeId id);
+  /// The elements of a small tensor of whole numbers, as expressions over symbols and counters.
+  /// This is what keeps a model's own shape arithmetic symbolic.
+  std::optional<Indices> indices(NodeId id);
+  /// The input ports whose values the node depends on.
+  std::vector<int> inputs_behind(NodeId id) const;
+
+ private:
+  /// The node and what it needs, operands first, leaving out what lies behind `is_known`.
+  NodeIds needed_for(NodeId id, const std::function<bool(NodeId)>& is_known) const;
+  std::optional<Indices> compute_indices(NodeId id);
+  std::optional<Index> element(const Node& node, int64_t position) const;
+  std::optional<Index> read(NodeId operand, const Access& access) const;
+
+  const Graph& graph_;
+  std::vector<bool> constant_;
+  std::map<NodeId, Tensor> tensors_;
+  std::map<NodeId, std::optional<Indices>> indices_;
+};
+
+}  // namespace ingot::ops
