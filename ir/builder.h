@@ -80,6 +80,7 @@ class Builder {
 
  private:
   struct State;
+  class IndexWriter;
   std::unique_ptr<State> state_;
 };
 
