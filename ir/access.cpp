@@ -149,7 +149,8 @@ Access Access::at(std::span<const Index> replacements) const {
 
 Access Access::substitute(const Index::Substitution& substitution) const {
   Access result{.fill = fill};
-  for (const Index& index : coordinates) result.coordinates.push_back(index.substitute(substitution));
+  for (const Index& index : coordinates)
+    result.coordinates.push_back(index.substitute(substitution));
   for (const Index& guard : guards) add_guard(result.guards, guard.substitute(substitution));
   return result;
 }

@@ -106,8 +106,8 @@ Value Builder::builtin(instruction::Builtin::Kind kind, int number) {
 }
 
 Value Builder::literal(Scalar value, int lanes) {
-  const Value result = state_->pure(instruction::Literal{value}, fmt::format("l{} ", value.bits), {},
-                                    {value.dtype, lanes});
+  const Value result = state_->pure(instruction::Literal{value}, fmt::format("l{} ", value.bits),
+                                    {}, {value.dtype, lanes});
   state_->definitions[result.number].literal = value;
   return result;
 }
@@ -152,7 +152,8 @@ Value Builder::bitcast(Value value, DType dtype) {
       known && bytes(from.element) == bytes(dtype)) {
     return literal({dtype, known->bits}, from.lanes);
   }
-  return state_->pure(instruction::Compute{Op::bitcast}, "t", {value}, {dtype, total / bytes(dtype)});
+  return state_->pure(instruction::Compute{Op::bitcast}, "t", {value},
+                      {dtype, total / bytes(dtype)});
 }
 
 Value Builder::swizzle(Values operands, std::vector<int> picks) {
@@ -266,7 +267,8 @@ Values Builder::emit(InstructionKind kind, Values operands, const std::vector<Ty
   if (std::holds_alternative<instruction::AwaitPredecessors>(kind)) kernel().overlaps = true;
   Values values;
   for (const Type result : results) values.push_back(state_->define(result, state_->depth()));
-  state_->scopes.back().block.instructions.push_back({std::move(kind), std::move(operands), values});
+  state_->scopes.back().block.instructions.push_back(
+      {std::move(kind), std::move(operands), values});
   return values;
 }
 

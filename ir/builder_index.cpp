@@ -19,7 +19,8 @@ bool is_narrow(const Index& index) {
     total += magnitude(coefficient) * std::max(magnitude(atom->low), magnitude(atom->high));
     if (atom->kind == Atom::Kind::variable) continue;
     const Index& left = atom->left;
-    const double span = magnitude(left.low()) + magnitude(left.high()) + magnitude(atom->right.high());
+    const double span =
+        magnitude(left.low()) + magnitude(left.high()) + magnitude(atom->right.high());
     if (span > limit || !is_narrow(left) || !is_narrow(atom->right)) return false;
   }
   return total <= limit;
@@ -118,7 +119,8 @@ class Builder::IndexWriter {
     const Value positive = sum(dividend + periods * divisor);
     const DType no_sign = integer_dtype(bits(dtype_), false);
     const Value quotient = b_.bitcast(
-        b_.compute(Op::divide, {b_.bitcast(positive, no_sign), b_.bitcast(number(divisor), no_sign)}),
+        b_.compute(Op::divide,
+                   {b_.bitcast(positive, no_sign), b_.bitcast(number(divisor), no_sign)}),
         dtype_);
     if (want_remainder) return add(positive, exact(Op::multiply, quotient, number(-divisor)));
     return periods == 0 ? quotient : add(quotient, number(-periods));
@@ -155,8 +157,8 @@ Value Builder::holds(std::span<const Index> guards, int lanes) {
                             falls ? Values{writer.sum(-terms), writer.number(guard.constant())}
                                   : Values{writer.number(-guard.constant()), writer.sum(terms)}));
   }
-  std::ranges::stable_sort(tests, {}, [&](Value test) {
-    return std::pair(type(test).lanes, state_->depth(test));
+  std::ranges::sort(tests, {}, [&](Value test) {
+    return std::tuple(type(test).lanes, state_->depth(test), test.number);
   });
   Value all;
   for (const Value test : tests) all = all ? compute(Op::bit_and, {all, test}) : test;

@@ -35,7 +35,8 @@ NodeId Graph::add(Node node) {
 }
 
 NodeId Graph::input(std::string name, DType dtype, Shape shape) {
-  const NodeId id = add({node::Input{static_cast<int>(inputs.size())}, {}, dtype, std::move(shape), name});
+  const NodeId id =
+      add({node::Input{static_cast<int>(inputs.size())}, {}, dtype, std::move(shape), name});
   inputs.push_back({std::move(name), id});
   return id;
 }
@@ -79,7 +80,8 @@ NodeId Graph::bitcast(NodeId operand, DType dtype) {
 }
 
 NodeId Graph::reduce(NodeId operand, Shape shape, node::Reduce how) {
-  const DType dtype = how.result == node::Reduce::Result::value ? (*this)[operand].dtype : DType::i64;
+  const DType dtype =
+      how.result == node::Reduce::Result::value ? (*this)[operand].dtype : DType::i64;
   return add({std::move(how), {operand}, dtype, std::move(shape)});
 }
 

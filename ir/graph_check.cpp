@@ -153,7 +153,8 @@ class Checker {
   }
 
   void has_axis(int axis) const {
-    if (axis < 0 || axis >= node_.rank()) fail("shape {} has no axis {}", to_string(node_.shape), axis);
+    if (axis < 0 || axis >= node_.rank())
+      fail("shape {} has no axis {}", to_string(node_.shape), axis);
   }
 
   static void takes(Op op, DType dtype) {
@@ -161,11 +162,13 @@ class Checker {
   }
 
   static void same_dtype(const Node& a, const Node& b) {
-    if (a.dtype != b.dtype) fail("dtype mismatch: {} and {}", to_string(a.dtype), to_string(b.dtype));
+    if (a.dtype != b.dtype)
+      fail("dtype mismatch: {} and {}", to_string(a.dtype), to_string(b.dtype));
   }
 
   static void same_shape(const Node& a, const Node& b) {
-    if (a.shape != b.shape) fail("shape mismatch: {} and {}", to_string(a.shape), to_string(b.shape));
+    if (a.shape != b.shape)
+      fail("shape mismatch: {} and {}", to_string(a.shape), to_string(b.shape));
   }
 
   Shape domain(const Shape& extents) const {

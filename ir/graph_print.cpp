@@ -39,7 +39,9 @@ std::string describe(const node::View& view) { return "view " + to_string(view.a
 std::string describe(const node::Map& map) { return std::string(info(map.op).name); }
 std::string describe(const node::Concat& concat) { return fmt::format("concat {}", concat.axis); }
 std::string describe(const node::Gather& gather) { return "gather " + to_string(gather.access); }
-std::string describe(const node::Result& result) { return fmt::format("result {}", result.carried); }
+std::string describe(const node::Result& result) {
+  return fmt::format("result {}", result.carried);
+}
 
 std::string describe(const node::Constant& constant) {
   const std::optional<Scalar> splat = constant.value.as_splat();
@@ -55,10 +57,9 @@ std::string describe(const node::Reduce& reduce) {
 
 std::string describe(const node::Contract& contract) {
   constexpr std::array precisions{"", " in tf32", " in f16", " in bf16"};
-  return fmt::format("contract{} over {} of {} * {}",
-                     precisions.at(static_cast<size_t>(contract.precision)),
-                     to_string(contract.extents), to_string(contract.left),
-                     to_string(contract.right));
+  return fmt::format(
+      "contract{} over {} of {} * {}", precisions.at(static_cast<size_t>(contract.precision)),
+      to_string(contract.extents), to_string(contract.left), to_string(contract.right));
 }
 
 std::string describe(const node::Scatter& scatter) {

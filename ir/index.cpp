@@ -102,7 +102,8 @@ bool join_digits(int64_t& constant, Terms& terms) {
           !contains(next.atom->left.terms(), quotient, 1)) {
         continue;
       }
-      const Index whole = (x + (next.atom->left - quotient) * k) % (k * next.atom->right.constant());
+      const Index whole =
+          (x + (next.atom->left - quotient) * k) % (k * next.atom->right.constant());
       terms[i].coefficient = next.coefficient = 0;
       add(whole, digit.coefficient);
       return true;

@@ -34,7 +34,8 @@ class Verifier {
   }
 
   void are_visible(const Values& values) const {
-    for (const Value value : values) expect(value && visible_.at(value.number), "a value is visible");
+    for (const Value value : values)
+      expect(value && visible_.at(value.number), "a value is visible");
   }
 
   void same_types(const Values& values, size_t first, const Values& others) const {
@@ -162,9 +163,19 @@ void print(const Kernel& kernel, const Block& block, const std::string& indent, 
 }  // namespace
 
 bool is_primitive(Op op) {
-  constexpr std::array expanded{Op::exp,     Op::expm1, Op::log, Op::log1p, Op::pow,  Op::tanh,
-                                Op::sigmoid, Op::erf,   Op::sin, Op::cos,   Op::atan,
-                                Op::requantize_double_rounding, Op::requantize_single_rounding};
+  constexpr std::array expanded{Op::exp,
+                                Op::expm1,
+                                Op::log,
+                                Op::log1p,
+                                Op::pow,
+                                Op::tanh,
+                                Op::sigmoid,
+                                Op::erf,
+                                Op::sin,
+                                Op::cos,
+                                Op::atan,
+                                Op::requantize_double_rounding,
+                                Op::requantize_single_rounding};
   return std::ranges::count(expanded, op) == 0;
 }
 
@@ -182,9 +193,10 @@ std::string to_string(const Kernel& kernel) {
     text += fmt::format(" {}{}", parameter.reads ? "r" : "-", parameter.writes ? "w" : "-");
   }
   const auto& [grid, block] = std::pair(kernel.grid, kernel.block);
-  text += fmt::format("; counters {}; tiles {}; scratch {}; grid {},{},{}; block {},{},{}; shared {}\n",
-                      kernel.counters, kernel.tiles, kernel.scratch_bytes, grid[0], grid[1], grid[2],
-                      block[0], block[1], block[2], kernel.shared_bytes);
+  text +=
+      fmt::format("; counters {}; tiles {}; scratch {}; grid {},{},{}; block {},{},{}; shared {}\n",
+                  kernel.counters, kernel.tiles, kernel.scratch_bytes, grid[0], grid[1], grid[2],
+                  block[0], block[1], block[2], kernel.shared_bytes);
   print(kernel, kernel.body, "  ", text);
   return text;
 }

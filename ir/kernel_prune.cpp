@@ -24,9 +24,10 @@ void remove_unused(Block& block, std::vector<bool>& used) {
   for (const Value yield : block.yields) used[yield.number] = true;
   std::vector<Instruction> kept;
   for (auto i = block.instructions.rbegin(); i != block.instructions.rend(); ++i) {
-    const bool needed = has_effect(*i) ||
-                        std::ranges::any_of(i->results, [&](Value v) -> bool { return used[v.number]; }) ||
-                        std::ranges::any_of(i->blocks, [](auto& b) { return has_effect(b); });
+    const bool needed =
+        has_effect(*i) ||
+        std::ranges::any_of(i->results, [&](Value v) -> bool { return used[v.number]; }) ||
+        std::ranges::any_of(i->blocks, [](auto& b) { return has_effect(b); });
     if (!needed) continue;
     for (Block& inner : i->blocks) remove_unused(inner, used);
     for (const Value operand : i->operands) used[operand.number] = true;

@@ -15,8 +15,9 @@ void verify_launch(const Launch& launch, int position, const Plan& plan, const V
     const int64_t end = region.offset + region.bytes;
     expect(region.offset >= 0, "a region has been placed");
     expect(region.space != Space::arena || end <= plan.arena_bytes, "a region is inside the arena");
-    expect(region.space != Space::constants || end <= variant.constants.at(region.index).byte_size(),
-           "a region is inside its constant");
+    expect(
+        region.space != Space::constants || end <= variant.constants.at(region.index).byte_size(),
+        "a region is inside its constant");
     const bool read_only = region.space == Space::constants || region.space == Space::input ||
                            region.space == Space::dims;
     expect(!read_only || !kernel.parameters[i].writes, "nothing read-only is written");
@@ -62,7 +63,8 @@ std::string to_string(const Plan& plan, const Variant& variant) {
       text += fmt::format("{}: {}\n", i, describe(*launch, variant));
     } else {
       const auto& repeat = std::get<Repeat>(plan.steps[i]);
-      text += fmt::format("{}: repeat the next {} steps {} times\n", i, repeat.length, repeat.count);
+      text +=
+          fmt::format("{}: repeat the next {} steps {} times\n", i, repeat.length, repeat.count);
     }
   }
   return text;
