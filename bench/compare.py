@@ -1,0 +1,188 @@
+#!/usr/bin/env python3
+"""Checks Ingot's results, times it beside its peers, and prints Markdown tables.
+
+Contenders take turns, a round each, and a figure is the median of its rounds. A ratio is the peer's
+time over Ingot's: above 1, Ingot is faster. A wrong result is never timed.
+"""
+
+import argparse
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+import contenders
+import zoo
+from contenders import CommandError, Contender, Ingot
+
+ROOT = Path(__file__).resolve().parent.parent
+DEFAULT_MODELS = ["resnet18", "resnet50", "mobilenet_v2", "minilm_l6"]
+F32_TOLERANCE, F16_TOLERANCE = 1e-3, 1e-2  # of the largest expected value
+
+Row = dict[str, str]
+
+
+@dataclass
+class Report:
+    speed: list[Row] = field(default_factory=list)
+    cost: list[Row] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+
+
+def error(contender: Contender, expected: zoo.Tensors) -> float:
+    """The largest difference as a share of the largest expected value; integers must be equal."""
+    errors = []
+    for got, want in zip(contender.outputs, expected.values(), strict=True):
+        if got.shape != want.shape or not np.isfinite(got).all():
+            return float("inf")
+        if want.dtype.kind == "f":
+            difference = np.abs(got.astype(np.float64) - want).max()
+            errors.append(float(difference / (np.abs(want).max() or 1)))
+        else:
+            errors.append(0.0 if np.array_equal(got, want) else float("inf"))
+    return max(errors)
+
+
+def race(
+    ingot: Contender, peers: list[Contender], expected: zoo.Tensors, tolerance: float, rounds: int
+) -> Row:
+    own_error = error(ingot, expected)
+    if own_error > tolerance:
+        raise CommandError(
+            f"wrong result: off by {own_error:.1e}, where {tolerance:.1e} is allowed"
+        )
+    entrants = [ingot, *(peer for peer in peers if error(peer, expected) <= tolerance)]
+    times: dict[str, list[float]] = {entrant.name: [] for entrant in entrants}
+    for _ in range(rounds):
+        for entrant in entrants:
+            time.sleep(0.1)  # the last contender's threads may still be spinning
+            times[entrant.name].append(entrant.median_ms())
+    own = statistics.median(times[ingot.name])
+    row = {"error": f"{own_error:.0e}", "Ingot, ms": f"{own:.3f}"}
+    for peer in peers:
+        if peer.name in times:
+            theirs = statistics.median(times[peer.name])
+            row[f"{peer.name}, ms (ratio)"] = f"{theirs:.3f} ({theirs / own:.2f})"
+        else:
+            row[f"{peer.name}, ms (ratio)"] = "wrong result"
+    return row
+
+
+def cost(folder: Path, ingot: Ingot) -> Row:
+    model_bytes = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
+    variant = ingot.describe()["variants"][0]
+    return {
+        "model": folder.name,
+        "model, MB": f"{model_bytes / 1e6:.1f}",
+        "compile, s": f"{ingot.compile_seconds:.2f}",
+        "compiler's peak, MB": f"{ingot.compile_peak_bytes / 1e6:.0f}",
+        "bundle, MB": f"{ingot.bundle.stat().st_size / 1e6:.1f}",
+        "arena, MB": f"{variant['arena_bytes'] / 1e6:.2f}",
+        "kernels": str(variant["kernel_count"]),
+    }
+
+
+def measure(folder: Path, options: argparse.Namespace, scratch: Path, report: Report) -> None:
+    model = folder / "model.onnx"
+    inputs, expected = zoo.read_data_set(folder)
+    flags = ["--target", options.target or ("ptx:sm_90" if options.gpu else "cpu")]
+    flags += ["--precision", "f16"] if options.gpu else []
+    ingot = Ingot(options.ingot, model, inputs, flags, scratch)
+    report.cost.append(cost(folder, ingot))
+
+    if options.gpu:
+        own = ingot.contender(["--backend", "cuda"], ["--device-io"])
+        network = folder.name.removesuffix("_dynamo")
+        peers = contenders.gpu_peers(network, inputs, with_compile=options.torch_compile)
+        # Seeded weights drift in f16 whoever runs them, so there PyTorch's own drift sets the bar.
+        drift = error(peers[0], expected)
+        if not math.isfinite(drift):
+            raise CommandError("PyTorch's own result in f16 is not finite")
+        trained = network.startswith("trained_")
+        tolerance = F16_TOLERANCE if trained else max(F16_TOLERANCE, 2 * drift)
+        row = race(own, peers, expected, tolerance, options.rounds)
+        report.speed.append({"model": folder.name} | row | {"PyTorch's error": f"{drift:.0e}"})
+        return
+    half = any(array.dtype == np.float16 for array in expected.values())
+    for threads in options.threads:
+        own = ingot.contender(["--backend", "cpu", "--threads", str(threads)], [])
+        peers = contenders.cpu_peers(model, inputs, threads)
+        row = race(own, peers, expected, F16_TOLERANCE if half else F32_TOLERANCE, options.rounds)
+        report.speed.append({"model": folder.name, "threads": str(threads)} | row)
+
+
+def locate(model: str, models_dir: Path) -> Path:
+    """A folder in the model-zoo layout, or the name of a network, exported on first use."""
+    for folder in (Path(model), models_dir / model):
+        if (folder / "model.onnx").exists():
+            return folder.resolve()
+    exporter = "dynamo" if model.endswith("_dynamo") else "legacy"
+    script = ROOT / "bench/export_models.py"
+    arguments = [str(models_dir), model.removesuffix("_dynamo"), "--exporter", exporter]
+    if subprocess.call([sys.executable, "-Wignore", script, *arguments], stdout=sys.stderr) != 0:
+        raise CommandError("neither a folder with a model.onnx, nor a network that exports")
+    return models_dir / model
+
+
+def print_table(rows: list[Row]) -> None:
+    if not rows:
+        return
+    widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
+    rule = {
+        key: "-" * (width - 1) + ("-" if key == "model" else ":") for key, width in widths.items()
+    }
+    for row in [{key: key for key in widths}, rule, *rows]:
+        cells = [
+            row[key].ljust(width) if key == "model" else row[key].rjust(width)
+            for key, width in widths.items()
+        ]
+        print("|", " | ".join(cells), "|")
+    print()
+
+
+def parse_options() -> argparse.Namespace:
+    def counts(text: str) -> list[int]:
+        return [int(count) for count in text.split(",")]
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="*", default=DEFAULT_MODELS, metavar="MODEL", help="a network or a folder")
+    add("--threads", type=counts, default=[1, 2], metavar="N,N", help="default: 1,2")
+    add("--rounds", type=int, default=5, metavar="N", help="default: 5")
+    add("--gpu", action="store_true", help="f16 on CUDA against PyTorch, in place of the CPU")
+    add("--torch-compile", action="store_true", help="with --gpu: add torch.compile as a peer")
+    add("--target", help="default: cpu, or ptx:sm_90 with --gpu")
+    add("--ingot", type=Path, default=ROOT / "build/ingot", metavar="TOOL")
+    add("--models-dir", type=Path, default=ROOT / "build/models", metavar="DIR")
+    options = parser.parse_intermixed_args()
+    if not options.ingot.is_file():
+        parser.error(f"{options.ingot} does not exist: run scripts/build, or give --ingot")
+    options.ingot = options.ingot.resolve()
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    report = Report()
+    for model in options.models:
+        print(f"measuring {model}", file=sys.stderr)
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                measure(locate(model, options.models_dir), options, Path(scratch), report)
+        except CommandError as failure:
+            report.failures.append(f"{model}: {failure}")
+    print_table(report.speed)
+    print_table(report.cost)
+    for line in report.failures:
+        print(f"error: {line}", file=sys.stderr)
+    return 1 if report.failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,165 @@
+"""What the benchmark compares: Ingot and its peers, behind one small interface."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo import Array, Tensors
+
+SECONDS_A_ROUND = 0.5
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    outputs: list[Array]  # of one call, to be checked before any time counts
+    median_ms: Callable[[], float]  # measures one round
+
+
+def time_calls(call: Callable[[], object]) -> float:
+    for _ in range(3):
+        call()
+    times: list[float] = []
+    deadline = time.perf_counter() + SECONDS_A_ROUND
+    while len(times) < 5 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+class CommandError(Exception):
+    """A command of Ingot's failed; the text is its own message."""
+
+
+def run_command(*command: str | Path) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise CommandError(result.stderr.strip() or f"{command[0]} ended with {result.returncode}")
+    return result.stdout
+
+
+# A child's peak memory counts that of its parent, so a small process stands between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
+
+
+class Ingot:
+    """One model, compiled by the `ingot` tool in a scratch folder."""
+
+    def __init__(
+        self, tool: Path, model: Path, inputs: Tensors, options: list[str], scratch: Path
+    ) -> None:
+        self.tool, self.scratch, self.bundle = tool, scratch, scratch / "model.bundle"
+        self.input_options: list[str] = []
+        command: list[str | Path] = [tool, "compile", model, "-o", self.bundle, *options]
+        for position, (name, array) in enumerate(inputs.items()):
+            file = scratch / f"input_{position}.npy"
+            np.save(file, array)
+            self.input_options += ["--input", f"{name}={file}"]
+            if array.ndim > 0:
+                command += ["--shape", f"{name}={','.join(map(str, array.shape))}"]
+        seconds, peak_kib = run_command(sys.executable, "-S", "-c", MEASURE, *command).split()
+        self.compile_seconds, self.compile_peak_bytes = float(seconds), int(peak_kib) * 1024
+
+    def describe(self) -> Any:
+        return json.loads(run_command(self.tool, "inspect", self.bundle, "--json"))
+
+    def contender(self, options: list[str], bench_options: list[str]) -> Contender:
+        arguments: list[str | Path] = [self.bundle, *self.input_options, *options]
+        run_command(self.tool, "run", *arguments, "--output-dir", self.scratch)
+        count = len(self.describe()["outputs"])
+        outputs = [np.load(self.scratch / f"output_{k}.npy") for k in range(count)]
+
+        def median_ms() -> float:
+            report = run_command(self.tool, "bench", *arguments, *bench_options, "--json")
+            return float(json.loads(report)["median_ms"])
+
+        return Contender("Ingot", outputs, median_ms)
+
+
+def onnx_runtime(model: Path, inputs: Tensors, threads: int) -> Contender:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+    def call() -> list[Array]:
+        return list(session.run(None, inputs))
+
+    return Contender("ONNX Runtime", call(), lambda: time_calls(call))
+
+
+def open_vino(model: Path, inputs: Tensors, threads: int) -> Contender:
+    import openvino
+
+    core = openvino.Core()
+    network = core.read_model(model)
+    network.reshape({name: list(array.shape) for name, array in inputs.items()})
+    settings = {
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    outputs = list(request.infer(inputs).values())
+    return Contender("OpenVINO", outputs, lambda: time_calls(request.infer))
+
+
+def cpu_peers(model: Path, inputs: Tensors, threads: int) -> list[Contender]:
+    peers = [onnx_runtime(model, inputs, threads)]
+    if find_spec("openvino"):
+        peers.append(open_vino(model, inputs, threads))
+    return peers
+
+
+def gpu_peers(network: str, inputs: Tensors, *, with_compile: bool) -> list[Contender]:
+    """PyTorch in f16, inputs and outputs on the device, waiting for each call as Ingot does."""
+    import torch
+
+    import networks
+
+    torch.backends.cudnn.benchmark = True
+    torch.set_grad_enabled(False)
+    model = networks.build(network)[0].half().cuda()
+    tensors = [torch.tensor(array, device="cuda") for array in inputs.values()]
+    arguments = [tensor.half() if tensor.is_floating_point() else tensor for tensor in tensors]
+
+    def peer(name: str, launch: Callable[[], Any]) -> Contender:
+        def call() -> Any:
+            result = launch()
+            torch.cuda.synchronize()
+            return result
+
+        return Contender(name, [call().float().cpu().numpy()], lambda: time_calls(call))
+
+    peers = [peer("PyTorch eager", lambda: model(*arguments))]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = model(*arguments)
+
+    def replay() -> Any:
+        graph.replay()
+        return captured
+
+    peers.append(peer("PyTorch CUDA graph", replay))
+    if with_compile:
+        compiled = torch.compile(model, mode="reduce-overhead")
+        peers.append(peer("torch.compile", lambda: compiled(*arguments)))
+    return peers
