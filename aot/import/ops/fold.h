@@ -6,9 +6,12 @@
 #include <optional>
 #include <vector>
 
-#include "ir/graph.h"
+#include "aot/import/ops/value.h"
 
 namespace ingot::ops {
+
+/// A tensor of a fixed shape with these elements, in a form that `Folder::indices` reads back.
+Value from_indices(Graph& graph, DType dtype, const Shape& shape, const Indices& elements);
 
 class Folder {
  public:

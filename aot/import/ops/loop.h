@@ -4,7 +4,7 @@
 #include <map>
 #include <memory>
 
-#include "aot/import/ops/value.h"
+#include "aot/import/ops/fold.h"
 
 namespace ingot::ops {
 
@@ -18,8 +18,7 @@ class LoopBuilder {
   /// The trip number.
   Index trip() const { return counter(depth_, trips_); }
 
-  /// A value of the outer graph, for use in the body. Constants, and views of them, are rebuilt
-  /// there, so that they stay constants.
+  /// A value of the outer graph, for use in the body. A constant stays a constant there.
   Value capture(Value outer);
   /// A value that each trip replaces. Returns it as a trip finds it.
   Value carry(Value initial);
@@ -45,6 +44,7 @@ class LoopBuilder {
   size_t position_of(Value carried) const;
 
   Graph& outer_;
+  Folder folder_;
   std::shared_ptr<Graph> body_;
   Index trips_;
   int depth_;

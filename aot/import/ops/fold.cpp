@@ -1,0 +1,259 @@
+#include "aot/import/ops/fold.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "aot/import/ops/movement.h"
+#include "ir/evaluate.h"
+
+namespace ingot::ops {
+namespace {
+
+/// Shape arithmetic is done on tensors of a few elements an axis.
+constexpr int64_t most_indices = 256;
+
+bool is_small(const Node& node) {
+  return !node.is<node::Loop>() && !is_storage_only(node.dtype) && is_static(node.shape) &&
+         element_count(node.shape) <= most_indices;
+}
+
+bool varies_itself(const Node& node) {
+  if (node.is<node::Input>() || node.is<node::Loop>() || !is_static(node.shape)) return true;
+  Indices used;
+  const auto add = [&](const Access& access) {
+    used.insert(used.end(), access.coordinates.begin(), access.coordinates.end());
+    used.insert(used.end(), access.guards.begin(), access.guards.end());
+  };
+  if (const auto* iota = node.as<node::Iota>()) used.push_back(iota->value);
+  if (const auto* view = node.as<node::View>()) add(view->access);
+  if (const auto* gather = node.as<node::Gather>()) add(gather->access);
+  if (const auto* scatter = node.as<node::Scatter>()) add(scatter->access);
+  if (const auto* reduce = node.as<node::Reduce>()) {
+    add(reduce->access);
+    add({reduce->extents});
+  }
+  if (const auto* contract = node.as<node::Contract>()) {
+    add(contract->left);
+    add(contract->right);
+    add({contract->extents});
+  }
+  return std::ranges::any_of(used, [](const Index& index) {
+    return index.uses(Variable::Kind::symbol) || index.uses(Variable::Kind::counter);
+  });
+}
+
+std::optional<Index> whole_number(const Scalar& scalar) {
+  if (!is_float(scalar.dtype)) return scalar.as_integer();
+  const double value = scalar.as_double();
+  if (value != std::floor(value) || std::abs(value) > 0x1p62) return std::nullopt;
+  return static_cast<int64_t>(value);
+}
+
+/// Whether a dtype holds every value exactly, with room to compute.
+bool fits(const Index& index, DType dtype) {
+  const int digits = dtype == DType::bf16 ? 8 : dtype == DType::f16 ? 11 : dtype == DType::f32 ? 24 : std::min(bits(dtype) - 1, 40);
+  const int64_t limit = int64_t{1} << digits;
+  return index.high() < limit && index.low() > (is_float(dtype) || is_signed(dtype) ? -limit : -1);
+}
+
+/// 1 where the index is positive and 0 elsewhere.
+Index is_positive(const Index& index) { return clamp(index, 0, 1); }
+Index is_nonzero(const Index& index) { return max(is_positive(index), is_positive(-index)); }
+
+std::optional<Index> apply_to_indices(Op op, DType dtype, const Indices& operands) {
+  const Index& a = operands[0];
+  const Index& b = operands.back();
+  const bool divides_plainly = a.low() >= 0 && b.is_constant() && b.constant() > 0;
+  switch (op) {
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::negate: return -a;
+    case Op::abs: return max(a, -a);
+    case Op::multiply:
+      if (!a.is_constant() && !b.is_constant()) break;
+      return product(a, b);
+    case Op::divide:
+      if (a == b && a.low() > 0) return 1;
+      if (!divides_plainly || (is_float(dtype) && a.divisor() % b.constant() != 0)) break;
+      return a / b.constant();
+    case Op::remainder:
+      if (!divides_plainly) break;
+      return a % b.constant();
+    case Op::floor:
+    case Op::ceil:
+    case Op::round:
+    case Op::trunc: return a;
+    case Op::convert: return dtype == DType::boolean ? is_nonzero(a) : a;
+    case Op::equal: return 1 - is_nonzero(a - b);
+    case Op::less: return is_positive(b - a);
+    case Op::less_equal: return is_positive(b - a + 1);
+    default: break;
+  }
+  if (dtype != DType::boolean) return std::nullopt;
+  if (op == Op::bit_and) return min(a, b);
+  if (op == Op::bit_or) return max(a, b);
+  if (op == Op::bit_not) return 1 - a;
+  return std::nullopt;
+}
+
+std::optional<Index> map_indices(Op op, DType from, DType to, const Indices& operands) {
+  if (op == Op::select) {
+    if (operands[1] == operands[2]) return operands[1];
+    if (!operands[0].is_constant()) return std::nullopt;
+    return operands[operands[0] == 0 ? 2 : 1];
+  }
+  if (op == Op::min) return min(operands[0], operands[1]);
+  if (op == Op::max) return max(operands[0], operands[1]);
+  if (std::ranges::all_of(operands, &Index::is_constant)) {
+    std::vector<Scalar> scalars;
+    for (const Index& operand : operands) scalars.push_back(Scalar::of_integer(from, operand.constant()));
+    return whole_number(evaluate(op, to, scalars));
+  }
+  if (!std::ranges::all_of(operands, [](const Index& index) { return fits(index, DType::i64); })) {
+    return std::nullopt;
+  }
+  const std::optional<Index> result = apply_to_indices(op, to, operands);
+  return result && fits(*result, to) ? result : std::nullopt;
+}
+
+}  // namespace
+
+Value from_indices(Graph& graph, DType dtype, const Shape& shape, const Indices& elements) {
+  if (is_static(elements)) {
+    return constant(graph, Tensor::of_integers(dtype, bounds(shape), bounds(elements)));
+  }
+  Values parts;
+  for (const Index& element : elements) parts.push_back(iota(graph, DType::i64, {1}, element));
+  return convert(reshape(concat(parts, 0), shape), dtype);
+}
+
+bool Folder::is_constant(NodeId id) {
+  while (std::ssize(constant_) <= id.number) {
+    const Node& node = graph_[{static_cast<int>(constant_.size())}];
+    constant_.push_back(
+        std::ranges::all_of(node.operands, [&](NodeId operand) { return constant_[operand.number]; }) &&
+        !varies_itself(node));
+  }
+  return constant_[id.number];
+}
+
+NodeIds Folder::needed_for(NodeId id, const std::function<bool(NodeId)>& is_known) const {
+  std::set<NodeId> found{id};
+  for (NodeIds pending{id}; !pending.empty();) {
+    const NodeId next = pending.back();
+    pending.pop_back();
+    if (is_known(next)) continue;
+    for (const NodeId operand : graph_[next].operands) {
+      if (found.insert(operand).second) pending.push_back(operand);
+    }
+  }
+  return {found.begin(), found.end()};
+}
+
+std::optional<Tensor> Folder::tensor(NodeId id) {
+  if (!is_constant(id)) {
+    const std::optional<Indices> elements = indices(id);
+    if (!elements || !is_static(*elements)) return std::nullopt;
+    return Tensor::of_integers(graph_[id].dtype, bounds(graph_[id].shape), bounds(*elements));
+  }
+  for (const NodeId next : needed_for(id, [&](NodeId other) { return tensors_.contains(other); })) {
+    if (tensors_.contains(next)) continue;
+    std::vector<Tensor> operands;
+    for (const NodeId operand : graph_[next].operands) operands.push_back(tensors_.at(operand));
+    tensors_.emplace(next, evaluate(graph_[next], operands));
+  }
+  return tensors_.at(id);
+}
+
+std::optional<Indices> Folder::indices(NodeId id) {
+  const auto is_leaf = [&](NodeId other) {
+    return indices_.contains(other) || !is_small(graph_[other]) || is_constant(other);
+  };
+  for (const NodeId next : needed_for(id, is_leaf)) {
+    if (!indices_.contains(next)) indices_.emplace(next, compute_indices(next));
+  }
+  return indices_.at(id);
+}
+
+std::optional<Indices> Folder::compute_indices(NodeId id) {
+  const Node& node = graph_[id];
+  if (!is_small(node)) return std::nullopt;
+  const std::optional<Tensor> known = is_constant(id) ? tensor(id) : std::nullopt;
+  if (!known && !std::ranges::all_of(node.operands, [&](NodeId operand) { return indices_.at(operand).has_value(); })) {
+    return std::nullopt;
+  }
+  Indices elements;
+  for (int64_t position = 0; position < element_count(node.shape); ++position) {
+    const std::optional<Index> next = known ? whole_number(known->at(position)) : element(node, position);
+    if (!next) return std::nullopt;
+    elements.push_back(*next);
+  }
+  return elements;
+}
+
+std::optional<Index> Folder::element(const Node& node, int64_t position) const {
+  Indices at = unflatten(position, bounds(node.shape));
+  const auto elements_from = [&](size_t first) {
+    Indices elements;
+    for (size_t i = first; i < node.operands.size(); ++i) {
+      elements.push_back((*indices_.at(node.operands[i]))[position]);
+    }
+    return elements;
+  };
+  if (const auto* iota = node.as<node::Iota>()) {
+    const Index value = iota->value.substitute(Variable::Kind::axis, at);
+    return fits(value, node.dtype) ? std::optional(value) : std::nullopt;
+  }
+  if (const auto* view = node.as<node::View>()) return read(node.operands[0], view->access.at(at));
+  if (const auto* map = node.as<node::Map>()) {
+    return map_indices(map->op, graph_[node.operands.back()].dtype, node.dtype, elements_from(0));
+  }
+  if (const auto* gather = node.as<node::Gather>()) {
+    const Indices chosen = elements_from(1);
+    return read(node.operands[0], gather->access.at(at).substitute([&](const Variable& variable) {
+      return variable.kind == Variable::Kind::loaded
+                 ? std::optional(clamp(chosen[variable.id], variable.low, variable.high))
+                 : std::nullopt;
+    }));
+  }
+  if (const auto* concat = node.as<node::Concat>()) {
+    for (const NodeId operand : node.operands) {
+      const int64_t extent = graph_[operand].shape[concat->axis].constant();
+      if (at[concat->axis].constant() < extent) return read(operand, {at});
+      at[concat->axis] = at[concat->axis] - extent;
+    }
+  }
+  const auto* reduce = node.as<node::Reduce>();
+  if (!reduce || reduce->result != node::Reduce::Result::value || !is_static(reduce->extents) ||
+      element_count(reduce->extents) > most_indices) {
+    return std::nullopt;
+  }
+  std::optional<Index> total;
+  for (int64_t step = 0; step < element_count(reduce->extents); ++step) {
+    Indices all = unflatten(step, bounds(reduce->extents));
+    all.insert(all.begin(), at.begin(), at.end());
+    const std::optional<Index> next = read(node.operands[0], reduce->access.at(all));
+    total = total && next ? map_indices(reduce->op, node.dtype, node.dtype, {*total, *next}) : next;
+    if (!total) break;
+  }
+  return total;
+}
+
+std::optional<Index> Folder::read(NodeId operand, const Access& access) const {
+  if (!is_static(access.guards) || !is_static(access.coordinates)) return std::nullopt;
+  if (std::ranges::any_of(access.guards, [](const Index& guard) { return guard.constant() < 0; })) {
+    return whole_number(access.fill);
+  }
+  return indices_.at(operand)->at(flatten(access.coordinates, bounds(graph_[operand].shape)).constant());
+}
+
+std::vector<int> Folder::inputs_behind(NodeId id) const {
+  std::vector<int> ports;
+  for (const NodeId next : needed_for(id, [](NodeId) { return false; })) {
+    if (const auto* input = graph_[next].as<node::Input>()) ports.push_back(input->port);
+  }
+  return ports;
+}
+
+}  // namespace ingot::ops

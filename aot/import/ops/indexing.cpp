@@ -1,0 +1,152 @@
+#include "aot/import/ops/indexing.h"
+
+#include "aot/import/ops/movement.h"
+
+namespace ingot::ops {
+namespace {
+
+NodeIds broadcast_all(const Values& indices, const Shape& shape) {
+  NodeIds ids;
+  for (const Value index : indices) ids.push_back(broadcast(index, shape).id());
+  return ids;
+}
+
+Value take_from(Value data, Value indices, int along, int batch_axes) {
+  const Shape from = data.shape();
+  const Shape chosen = indices.shape();
+  if (batch_axes < 0 || batch_axes > along || batch_axes > indices.rank() ||
+      !std::equal(chosen.begin(), chosen.begin() + batch_axes, from.begin())) {
+    fail("shapes {} and {} do not share {} batch axes", to_string(from), to_string(chosen), batch_axes);
+  }
+  Shape shape(from.begin(), from.begin() + along);
+  shape.insert(shape.end(), chosen.begin() + batch_axes, chosen.end());
+  const auto chosen_end = std::ssize(shape);
+  shape.insert(shape.end(), from.begin() + along + 1, from.end());
+
+  const Indices at = axes(shape);
+  Indices in_indices(at.begin(), at.begin() + batch_axes);
+  in_indices.insert(in_indices.end(), at.begin() + along, at.begin() + chosen_end);
+  Indices in_data(at.begin(), at.begin() + along);
+  in_data.push_back(loaded(0, from[along]));
+  in_data.insert(in_data.end(), at.begin() + chosen_end, at.end());
+  return gather(data, {view(indices, shape, in_indices)}, shape, in_data);
+}
+
+Indices coordinates_along(Value data, Value indices, int64_t axis) {
+  require_rank(indices, data.rank(), "the indices");
+  Indices coordinates = axes(indices.shape());
+  for (int i = 0; i < data.rank(); ++i) {
+    if (i != data.axis(axis) && (data.extent(i) - indices.extent(i)).low() < 0) {
+      fail("indices {} reach outside shape {}", to_string(indices.shape()), to_string(data.shape()));
+    }
+  }
+  coordinates[data.axis(axis)] = loaded(0, data.extent(axis));
+  return coordinates;
+}
+
+/// The elements that tuples of coordinates name.
+struct Slices {
+  Slices(Value data, Value tuples, int batch_axes) : shape(tuples.shape()) {
+    const Shape from = data.shape();
+    const int64_t depth = tuples.size(-1);
+    shape.pop_back();
+    if (batch_axes < 0 || batch_axes >= tuples.rank() || batch_axes + depth > data.rank() ||
+        !std::equal(from.begin(), from.begin() + batch_axes, shape.begin())) {
+      fail("indices {} do not fit shape {}", to_string(tuples.shape()), to_string(from));
+    }
+    shape.insert(shape.end(), from.begin() + batch_axes + depth, from.end());
+    const Indices at = axes(shape);
+    coordinates.assign(at.begin(), at.begin() + batch_axes);
+    for (int k = 0; k < depth; ++k) {
+      const Index& extent = from[batch_axes + k];
+      coordinates.push_back(loaded(k, extent));
+      indices.push_back(align(wrap_negative(pick(tuples, -1, k), extent), 0, static_cast<int>(shape.size())));
+    }
+    coordinates.insert(coordinates.end(), at.begin() + tuples.rank() - 1, at.end());
+  }
+
+  Shape shape;
+  Indices coordinates;
+  Values indices;
+};
+
+}  // namespace
+
+Value gather(Value data, const Values& indices, const Shape& shape, Indices coordinates) {
+  if (indices.empty() || data.is_empty() || element_count(shape) == 0) {
+    return view(data, shape, std::move(coordinates));
+  }
+  Graph& graph = data.graph();
+  return {graph, graph.gather(data.id(), broadcast_all(indices, shape), shape, {std::move(coordinates)})};
+}
+
+Value scatter(Value data, Value updates, const Values& indices, node::Scatter how) {
+  if (updates.is_empty() || data.is_empty()) return data;
+  Graph& graph = data.graph();
+  return {graph, graph.scatter(data.id(), updates.id(), broadcast_all(indices, updates.shape()), std::move(how))};
+}
+
+Value wrap_negative(Value indices, const Index& extent) {
+  if (!is_integer(indices.dtype())) fail("indices must be integers, not {}", to_string(indices.dtype()));
+  if (bits(indices.dtype()) < 32) indices = convert(indices, DType::i32);
+  const Value count = iota(indices.graph(), indices.dtype(), {}, extent);
+  if (is_signed(indices.dtype())) indices = select(less(indices, 0), indices + count, indices);
+  // A node clamps to the bound of a variable length, beyond which elements are stale.
+  return extent.is_constant() ? indices : minimum(indices, count - 1);
+}
+
+Value take(Value data, Value indices, int64_t axis, int batch_axes) {
+  return take_from(data, wrap_negative(indices, data.extent(axis)), data.axis(axis), batch_axes);
+}
+
+Value take_unwrapped(Value data, Value indices, int64_t axis) {
+  return take_from(data, indices, data.axis(axis), 0);
+}
+
+Value take_along(Value data, Value indices, int64_t axis) {
+  return gather(data, {wrap_negative(indices, data.extent(axis))}, indices.shape(),
+                coordinates_along(data, indices, axis));
+}
+
+Value take_nd(Value data, Value indices, int batch_axes) {
+  const Slices slices(data, indices, batch_axes);
+  return gather(data, slices.indices, slices.shape, slices.coordinates);
+}
+
+Value put_along(Value data, Value indices, Value updates, int64_t axis, std::optional<Op> combine) {
+  if (updates.shape() != indices.shape()) {
+    fail("updates {} do not fit indices {}", to_string(updates.shape()), to_string(indices.shape()));
+  }
+  return scatter(data, updates, {wrap_negative(indices, data.extent(axis))},
+                 {{coordinates_along(data, indices, axis)}, combine});
+}
+
+Value put_nd(Value data, Value indices, Value updates, std::optional<Op> combine) {
+  const Slices slices(data, indices, 0);
+  if (updates.shape() != slices.shape) {
+    fail("the updates must have shape {}, not {}", to_string(slices.shape), to_string(updates.shape()));
+  }
+  return scatter(data, updates, slices.indices, {{slices.coordinates}, combine});
+}
+
+Value put_at(Value data, int64_t axis, const Index& at, Value part) {
+  Indices coordinates = axes(part.shape());
+  coordinates.insert(coordinates.begin() + data.axis(axis), at);
+  return scatter(data, part, {}, {{coordinates}});
+}
+
+Value one_hot(Value indices, const Index& depth, int64_t axis) {
+  if (depth.low() < 0) fail("the depth must not be negative");
+  const Value raised = unsqueeze(convert(indices, DType::i64), {axis});
+  return equal(raised, align(arange(indices.graph(), DType::i64, depth), raised.axis(axis), raised.rank()));
+}
+
+Value reverse_sequences(Value x, Value lengths, int64_t batch_axis, int64_t time_axis) {
+  require_rank(lengths, 1, "the lengths");
+  const Value step = align(arange(x.graph(), DType::i32, x.extent(time_axis)), x.axis(time_axis), x.rank());
+  const Value length = align(convert(lengths, DType::i32), x.axis(batch_axis), x.rank());
+  const Value source = select(less(step, length), length - 1 - step, step);
+  return take_along(x, broadcast(source, x.shape()), time_axis);
+}
+
+}  // namespace ingot::ops

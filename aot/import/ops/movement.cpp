@@ -1,0 +1,350 @@
+#include "aot/import/ops/movement.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "aot/import/ops/indexing.h"
+
+namespace ingot::ops {
+namespace {
+
+/// A product of extents. Unlike an index, it may have several variable factors.
+struct Volume {
+  int64_t coefficient = 1;
+  Indices factors;  // sorted
+
+  void multiply(const Index& extent) {
+    const int64_t common = extent.is_constant() ? extent.constant() : extent.divisor();
+    coefficient = product(coefficient, common).constant();
+    if (extent.is_constant()) return;
+    factors.push_back(extent / common);
+    std::ranges::sort(factors, [](const Index& a, const Index& b) { return compare(a, b) < 0; });
+  }
+  bool operator==(const Volume&) const = default;
+};
+
+/// The volumes of the first 0, 1, ... axes.
+std::vector<Volume> prefix_volumes(const Shape& shape) {
+  std::vector<Volume> volumes(1);
+  for (const Index& extent : shape) {
+    volumes.push_back(volumes.back());
+    volumes.back().multiply(extent);
+  }
+  return volumes;
+}
+
+template <class Element>
+std::vector<Element> part(const std::vector<Element>& all, size_t begin, size_t end) {
+  return {all.begin() + begin, all.begin() + end};
+}
+
+/// Whether row-major strides are constants: only the outermost axis that counts may vary.
+bool has_fixed_strides(const Shape& shape) {
+  auto first = std::ranges::find_if(shape, [](const Index& extent) { return extent != 1; });
+  return first == shape.end() || is_static({first + 1, shape.end()});
+}
+
+/// Coordinates in `from` of the element at `coordinates` in `to`, where a stride varies at run
+/// time. They are computed by tensors over `shape`, which join `computed`.
+Indices regroup_by_gather(Graph& graph, const Shape& shape, const Indices& coordinates,
+                          const Shape& to, const Shape& from, Values& computed) {
+  const auto number = [&](const Index& index) { return iota(graph, DType::i64, shape, index); };
+  Value position = number(0);
+  for (size_t i = 0; i < to.size(); ++i) position = position * number(to[i]) + number(coordinates[i]);
+  Indices result(from.size());
+  for (size_t i = from.size(); i-- > 0;) {
+    if (from[i] == 1) continue;
+    result[i] = loaded(static_cast<int>(computed.size()), from[i]);
+    computed.push_back(position % number(from[i]));
+    position = position / number(from[i]);
+  }
+  return result;
+}
+
+std::vector<bool> mark_axes(const Dims& axes, int rank) {
+  std::vector<bool> marked(rank);
+  for (const int64_t number : axes) {
+    const int axis = normalize_axis(number, rank);
+    if (marked[axis]) fail("axis {} is named twice", number);
+    marked[axis] = true;
+  }
+  return marked;
+}
+
+Index resolve_bound(Index bound, const Index& extent) {
+  // Exporters write "to the end" as the largest integer, which must not overflow below.
+  if (bound.is_constant()) bound = std::clamp(bound.constant(), -extent.high() - 1, extent.high());
+  if (bound.low() >= 0) return bound;
+  if (bound.high() < 0) return bound + extent;
+  fail("a slice bound changes sign within the lengths that --dim allows");
+}
+
+Index padded_coordinate(const Index& at, const Index& extent, const Index& reach, PadMode mode) {
+  const Index last = extent - 1;
+  if (mode == PadMode::edge || extent == 1) return clamp(at, 0, last);
+  if (mode == PadMode::wrap) return at % fixed(extent);
+  const int64_t repeated_edge = mode == PadMode::symmetric ? 1 : 0;
+  // One reflection on each side nearly always does, and needs neither a modulo nor a fixed length.
+  const Index folded = (last - reach).low() >= 0 ? max(at, -at - repeated_edge)
+                                                 : at % (2 * (fixed(last) + repeated_edge));
+  return clamp(min(folded, 2 * last + repeated_edge - folded), 0, last);
+}
+
+}  // namespace
+
+Value reshape(Value x, const Shape& shape) {
+  const Shape from = x.shape();
+  if (from == shape) return x;
+  const std::vector<Volume> have = prefix_volumes(from);
+  const std::vector<Volume> want = prefix_volumes(shape);
+  if (have.back().coefficient == 0 && want.back().coefficient == 0) return view(x, shape, Indices{});
+  if (have.back() != want.back()) {
+    fail("shape {} cannot be reshaped to {}", to_string(from), to_string(shape));
+  }
+  // Runs of axes with equal volumes map onto each other, whatever the other axes are.
+  const Indices all = axes(shape);
+  Indices coordinates;
+  Values computed;
+  size_t done = 0;
+  for (size_t end = 1; end <= from.size(); ++end) {
+    const size_t match = std::find(want.begin() + done, want.end(), have[end]) - want.begin();
+    if (match == want.size()) continue;
+    const Shape source = part(from, coordinates.size(), end);
+    const Shape target = part(shape, done, match);
+    const Indices at = part(all, done, match);
+    const Indices run = has_fixed_strides(source) && has_fixed_strides(target)
+                            ? unflatten(flatten(at, bounds(target)), bounds(source))
+                            : regroup_by_gather(x.graph(), shape, at, target, source, computed);
+    coordinates.insert(coordinates.end(), run.begin(), run.end());
+    done = match;
+  }
+  return computed.empty() ? view(x, shape, coordinates) : gather(x, computed, shape, coordinates);
+}
+
+Index missing_extent(const Shape& shape, const Shape& others) {
+  Volume left = prefix_volumes(shape).back();
+  const Volume taken = prefix_volumes(others).back();
+  bool divides = taken.coefficient != 0 && left.coefficient % taken.coefficient == 0;
+  for (const Index& factor : taken.factors) {
+    const auto found = std::ranges::find(left.factors, factor);
+    divides = divides && found != left.factors.end();
+    if (divides) left.factors.erase(found);
+  }
+  if (!divides) {
+    fail("shape {} cannot be reshaped to {} and one more axis", to_string(shape), to_string(others));
+  }
+  return product(product(left.factors), left.coefficient / taken.coefficient);
+}
+
+Value flatten_at(Value x, int axis) {
+  const Shape shape = x.shape();
+  return reshape(x, {product(part(shape, 0, axis)), product(part(shape, axis, shape.size()))});
+}
+
+Value unsqueeze(Value x, const Dims& axes) {
+  Shape shape;
+  Indices coordinates;
+  for (const bool is_new : mark_axes(axes, x.rank() + static_cast<int>(axes.size()))) {
+    const Index extent = is_new ? Index(1) : x.extent(std::ssize(coordinates));
+    if (!is_new) coordinates.push_back(axis(static_cast<int>(shape.size()), extent));
+    shape.push_back(extent);
+  }
+  return view(x, shape, coordinates);
+}
+
+Value squeeze(Value x, const Dims& axes) {
+  Shape shape;
+  Indices coordinates;
+  for (const bool goes : mark_axes(axes, x.rank())) {
+    const Index extent = x.extent(std::ssize(coordinates));
+    if (goes && extent != 1) {
+      fail("axis {} of shape {} cannot be squeezed", coordinates.size(), to_string(x.shape()));
+    }
+    coordinates.push_back(goes ? Index(0) : axis(static_cast<int>(shape.size()), extent));
+    if (!goes) shape.push_back(extent);
+  }
+  return view(x, shape, coordinates);
+}
+
+Value align(Value x, int axis, int rank) {
+  if (axis < 0 || axis + x.rank() > rank) {
+    fail("shape {} does not fit at axis {} of rank {}", to_string(x.shape()), axis, rank);
+  }
+  Shape shape(rank, 1);
+  std::ranges::copy(x.shape(), shape.begin() + axis);
+  return view(x, shape, axes(x.shape(), axis));
+}
+
+Value transpose(Value x, const Dims& permutation) {
+  if (std::ssize(permutation) != x.rank()) {
+    fail("a permutation of {} axes does not fit shape {}", permutation.size(), to_string(x.shape()));
+  }
+  mark_axes(permutation, x.rank());
+  Shape shape;
+  Indices coordinates(x.rank());
+  for (const int64_t source : permutation) {
+    coordinates[x.axis(source)] = axis(static_cast<int>(shape.size()), x.extent(source));
+    shape.push_back(x.extent(source));
+  }
+  return view(x, shape, coordinates);
+}
+
+Value move_axis(Value x, int64_t from, int64_t to) {
+  Dims permutation(x.rank());
+  std::iota(permutation.begin(), permutation.end(), 0);
+  permutation.erase(permutation.begin() + x.axis(from));
+  permutation.insert(permutation.begin() + x.axis(to), x.axis(from));
+  return transpose(x, permutation);
+}
+
+Value flip(Value x, int64_t axis) { return slice(x, axis, x.extent(axis) - 1, x.extent(axis), -1); }
+
+Value slice(Value x, int64_t axis, const Index& start, const Index& count, int64_t step) {
+  const int along = x.axis(axis);
+  const Index last = start + (count - 1) * step;
+  if (count.high() < 0 ||
+      (count.low() > 0 && (min(start, last).high() < 0 || (x.extent(along) - max(start, last)).high() <= 0))) {
+    fail("{} elements from position {} do not fit in axis {} of shape {}", to_string(count),
+         to_string(start), along, to_string(x.shape()));
+  }
+  Shape shape = x.shape();
+  shape[along] = count;
+  Indices coordinates = axes(shape);
+  coordinates[along] = start + coordinates[along] * step;
+  return view(x, shape, coordinates);
+}
+
+Value slice_range(Value x, int64_t axis, const Index& start, const Index& stop, int64_t step) {
+  if (step == 0) fail("a slice cannot have a step of zero");
+  const Index extent = x.extent(axis);
+  step = std::clamp(step, -extent.high() - 1, extent.high() + 1);
+  const Index from = resolve_bound(start, extent);
+  const Index to = resolve_bound(stop, extent);
+  if (step > 0) {
+    const Index first = clamp(from, 0, extent);
+    return slice(x, axis, first, ceil_div(max(clamp(to, 0, extent) - first, 0), step), step);
+  }
+  const Index first = clamp(from, 0, extent - 1);
+  return slice(x, axis, first, ceil_div(max(first - clamp(to, -1, extent - 1), 0), -step), step);
+}
+
+Value pick(Value x, int64_t axis, const Index& position) {
+  const int along = x.axis(axis);
+  if (position.high() < 0 || (x.extent(along) - position).high() <= 0) {
+    fail("position {} is outside axis {} of shape {}", to_string(position), along, to_string(x.shape()));
+  }
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + along);
+  Indices coordinates = axes(shape);
+  coordinates.insert(coordinates.begin() + along, position);
+  return view(x, shape, coordinates);
+}
+
+Values split(Value x, int64_t axis, const Shape& sizes) {
+  Values parts;
+  Index start = 0;
+  for (const Index& size : sizes) {
+    parts.push_back(slice(x, axis, start, size));
+    start = start + size;
+  }
+  if (start != x.extent(axis)) {
+    fail("parts of {} do not make up axis {} of shape {}", to_string(sizes), axis, to_string(x.shape()));
+  }
+  return parts;
+}
+
+Values split_evenly(Value x, int64_t axis, int64_t parts) {
+  if (parts <= 0) fail("an axis cannot be split into {} parts", parts);
+  return split(x, axis, Shape(parts, x.extent(axis) / parts));
+}
+
+Value concat(const Values& parts, int64_t axis) {
+  if (parts.empty()) fail("there is nothing to concatenate");
+  Values kept;
+  std::ranges::copy_if(parts, std::back_inserter(kept), [&](Value part) {
+    // PyTorch lets an empty vector join tensors of any rank.
+    return part.shape() != Shape{0} && part.extent(axis) != 0;
+  });
+  if (kept.size() <= 1) return kept.empty() ? parts.back() : kept[0];
+  NodeIds ids;
+  for (const Value part : kept) ids.push_back(part.id());
+  Graph& graph = kept[0].graph();
+  return {graph, graph.concat(std::move(ids), kept[0].axis(axis))};
+}
+
+Value stack(const Values& parts, int64_t axis) {
+  Values raised;
+  for (const Value part : parts) raised.push_back(unsqueeze(part, {axis}));
+  return concat(raised, axis);
+}
+
+Value tile(Value x, const Indices& repeats) {
+  if (std::ssize(repeats) != x.rank()) {
+    fail("{} repeat counts do not fit shape {}", repeats.size(), to_string(x.shape()));
+  }
+  Shape shape;
+  Indices coordinates;
+  for (int i = 0; i < x.rank(); ++i) {
+    if (repeats[i].low() < 0) fail("a repeat count is negative");
+    shape.push_back(product(x.extent(i), repeats[i]));
+    const Index at = axis(i, shape[i]);
+    coordinates.push_back(repeats[i] == 1 || shape[i] == 0 ? at : at % x.size(i));
+  }
+  return view(x, shape, coordinates);
+}
+
+Value pad(Value x, const Indices& before, const Indices& after, PadMode mode, Value fill) {
+  if (std::ssize(before) != x.rank() || std::ssize(after) != x.rank()) {
+    fail("padding for {} axes does not fit shape {}", before.size(), to_string(x.shape()));
+  }
+  Shape shape;
+  Access access{{}, {}, Scalar{x.dtype(), 0}};
+  for (int i = 0; i < x.rank(); ++i) {
+    shape.push_back(x.extent(i) + before[i] + after[i]);
+    if (shape[i].low() < 0) fail("negative padding takes away more than axis {} has", i);
+    Index at = axis(i, shape[i]) - before[i];
+    const Index reach = max(before[i], after[i]);
+    if (reach.high() > 0 && mode == PadMode::constant) {
+      if (before[i].high() > 0) add_guard(access.guards, at);
+      if (after[i].high() > 0) add_guard(access.guards, x.extent(i) - 1 - at);
+    } else if (reach.high() > 0) {
+      if (x.is_empty()) fail("an empty tensor has no elements to pad with");
+      const Index cropped = max(-before[i], 0);
+      const Index kept = x.extent(i) - cropped - max(-after[i], 0);
+      if (kept.low() <= 0) fail("nothing of axis {} is left to pad with", i);
+      at = cropped + padded_coordinate(at - cropped, kept, reach, mode);
+    }
+    access.coordinates.push_back(at);
+  }
+  if (!fill || access.guards.empty()) return view(x, shape, access);
+  fill = reshape(fill, {});
+  if (const auto* known = x.graph()[fill.id()].as<node::Constant>()) {
+    access.fill = known->value.at(0);
+    return view(x, shape, access);
+  }
+  const Value inside = pad(full(x.graph(), DType::boolean, 1, x.shape()), before, after);
+  return select(inside, view(x, shape, access), fill);
+}
+
+Value depth_to_space(Value x, int64_t block, bool blocks_first) {
+  require_rank(x, 4, "the input");
+  if (block <= 0) fail("the block size must be positive");
+  const Shape in = x.shape();
+  const Index channels = in[1] / block / block;
+  const Value blocks =
+      blocks_first
+          ? transpose(reshape(x, {in[0], block, block, channels, in[2], in[3]}), {0, 3, 4, 1, 5, 2})
+          : transpose(reshape(x, {in[0], channels, block, block, in[2], in[3]}), {0, 1, 4, 2, 5, 3});
+  return reshape(blocks, {in[0], channels, in[2] * block, in[3] * block});
+}
+
+Value space_to_depth(Value x, int64_t block, bool blocks_first) {
+  require_rank(x, 4, "the input");
+  if (block <= 0) fail("the block size must be positive");
+  const Shape in = x.shape();
+  const Value blocks = reshape(x, {in[0], in[1], in[2] / block, block, in[3] / block, block});
+  return reshape(transpose(blocks, blocks_first ? Dims{0, 3, 5, 1, 2, 4} : Dims{0, 1, 3, 5, 2, 4}),
+                 {in[0], in[1] * block * block, in[2] / block, in[3] / block});
+}
+
+}  // namespace ingot::ops
