@@ -1,0 +1,4 @@
+test('ir', executable('ir_test',
+  'evaluate_test.cpp',
+  'scalar_test.cpp',
+  dependencies: [ir_dep, doctest_dep]))
