@@ -1,0 +1,78 @@
+#include "passes/schedule/gpu/grid.h"
+
+#include <algorithm>
+
+#include "passes/schedule/gpu/launch_dims.h"
+
+namespace ingot::gpu {
+namespace {
+
+using Builtin = instruction::Builtin::Kind;
+
+}  // namespace
+
+Grid::Grid(KernelWriter& writer, Dims blocks, int64_t threads)
+    : w_(writer),
+      blocks_(std::move(blocks)),
+      threads_(threads),
+      thread_(writer.b.bind(writer.b.builtin(Builtin::thread), 0, threads - 1)) {}
+
+void Grid::for_each_block(const PointBody& body) {
+  Builder& b = w_.b;
+  const Folding folding = fold(blocks_, grid_limits(w_.problem.target.gpu.limits, threads_));
+  b.kernel().grid = folding.sizes;
+  b.kernel().block = {threads_, 1, 1};
+
+  b.loop(0, folding.trips, [&](const Index& trip) {
+    Indices place;
+    for (int i = 0; i < 3; ++i) {
+      place.push_back(b.bind(b.builtin(Builtin::block, i), 0, folding.sizes[i] - 1));
+    }
+    place.push_back(trip);
+    const Access block = Access{folding.coordinates, folding.guards}.at(place);
+    b.when(b.holds(block.guards), [&] { body(block.coordinates); });
+    if (folding.trips > 1 && b.kernel().shared_bytes > 0) barrier();
+  });
+}
+
+void Grid::when_ready(const std::function<void()>& body) {
+  if (w_.problem.target.gpu.dependent_launch) {
+    w_.b.emit(instruction::LaunchDependents{});
+    w_.b.emit(instruction::AwaitPredecessors{});
+  }
+  w_.b.when(w_.is_active(), body);
+}
+
+Value Grid::allocate(int64_t bytes) {
+  const int64_t offset = round_up(w_.b.kernel().shared_bytes, 128);
+  w_.b.kernel().shared_bytes = offset + bytes;
+  return w_.b.advance(w_.b.builtin(Builtin::shared), offset);
+}
+
+void for_each_point(KernelWriter& writer, const Shape& extents, int64_t /*work*/,
+                    const PointBody& body) {
+  Builder& b = writer.b;
+  const GpuTraits& gpu = writer.problem.target.gpu;
+  const Dims dims = bounds(extents);
+  // An empty kernel still runs, to keep its place in the order.
+  const int64_t total = std::max<int64_t>(element_count(dims), 1);
+  // Small blocks spread a small grid over all compute units.
+  const int64_t wanted = total >= int64_t{512} * gpu.compute_units ? 256 : 64;
+  const int64_t threads = std::min({wanted, total, max_threads(gpu.limits)});
+
+  Grid grid(writer, {ceil_div(total, threads)}, threads);
+  grid.for_each_block([&](const Indices& block) {
+    grid.when_ready([&] {
+      if (element_count(dims) == 0) return;
+      const Index position = block[0] * threads + grid.thread();
+      b.when(b.holds(Indices{total - 1 - position}), [&] {
+        const Indices point = unflatten(b.bind(b.value(position), 0, total - 1), dims);
+        Indices guards;
+        for (size_t i = 0; i < point.size(); ++i) add_guard(guards, extents[i] - 1 - point[i]);
+        b.when(b.holds(guards), [&] { body(point); });
+      });
+    });
+  });
+}
+
+}  // namespace ingot::gpu

@@ -1,0 +1,37 @@
+// The frame of every GPU kernel: its launch size, its place in the order of kernels, and its shared
+// memory.
+#pragma once
+
+#include <functional>
+
+#include "passes/schedule/generator.h"
+
+namespace ingot::gpu {
+
+class Grid {
+ public:
+  /// A block of `threads` for each point of `blocks`, whose last axis varies fastest.
+  Grid(KernelWriter& writer, Dims blocks, int64_t threads);
+
+  /// Writes `body` for one block. Until it calls `when_ready`, it may touch only constants and
+  /// shared memory, since earlier kernels may still be running.
+  void for_each_block(const PointBody& body);
+  /// Waits for the earlier kernels, then runs `body` unless the loops around the kernel say not to.
+  /// Every thread must get here: a kernel that ends early would let those after it overtake those
+  /// before it.
+  void when_ready(const std::function<void()>& body);
+
+  const Index& thread() const { return thread_; }
+  int64_t threads() const { return threads_; }
+  /// More shared memory, aligned to 128 bytes.
+  Value allocate(int64_t bytes);
+  void barrier() { w_.b.emit(instruction::Barrier{}); }
+
+ private:
+  KernelWriter& w_;
+  Dims blocks_;
+  int64_t threads_;
+  Index thread_;
+};
+
+}  // namespace ingot::gpu

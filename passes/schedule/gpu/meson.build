@@ -1,0 +1,4 @@
+gpu_sources = files(
+  'candidates.cpp',
+  'grid.cpp',
+  'launch_dims.cpp')
