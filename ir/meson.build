@@ -17,6 +17,7 @@ ir_library = static_library('ingot_ir',
   'kernel.cpp',
   'kernel_prune.cpp',
   'plan.cpp',
+  'target.cpp',
   include_directories: root_include,
   dependencies: fmt_dep)
 ir_dep = declare_dependency(

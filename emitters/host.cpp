@@ -1,0 +1,36 @@
+#include "emitters/host.h"
+
+#include <llvm/ADT/StringMap.h>
+#include <llvm/TargetParser/Host.h>
+#include <llvm/TargetParser/Triple.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "ir/error.h"
+
+namespace ingot {
+
+bool host_runs(const Target& target) {
+  const llvm::Triple host(llvm::sys::getProcessTriple());
+  if (target.is_gpu() || llvm::Triple(target.cpu.triple).getArch() != host.getArch()) return false;
+  const auto present = llvm::sys::getHostCPUFeatures();
+  return std::ranges::all_of(target.cpu.features,
+                             [&](const std::string& name) { return present.lookup(name); });
+}
+
+Target host_target() {
+  std::optional<Target> best;
+  for (const Target& target : known_targets()) {
+    const bool richer = !best || target.cpu.features.size() > best->cpu.features.size();
+    if (richer && host_runs(target)) best = target;
+  }
+  if (!best) {
+    fail("no built-in target runs on this machine ({})\n  name one with --target",
+         llvm::sys::getProcessTriple());
+  }
+  best->cpu.tune = llvm::sys::getHostCPUName();
+  return *best;
+}
+
+}  // namespace ingot

@@ -1,0 +1,164 @@
+#include "emitters/llvm/compile.h"
+
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Support/Threading.h>
+#include <llvm/Target/TargetMachine.h>
+
+#include <atomic>
+#include <future>
+#include <mutex>
+
+#include "emitters/llvm/lower.h"
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+void register_back_ends() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+#define INGOT_REGISTER(name)          \
+  LLVMInitialize##name##TargetInfo(); \
+  LLVMInitialize##name##Target();     \
+  LLVMInitialize##name##TargetMC();   \
+  LLVMInitialize##name##AsmPrinter()
+    INGOT_REGISTER(X86);
+    INGOT_REGISTER(AArch64);
+    INGOT_REGISTER(NVPTX);
+#undef INGOT_REGISTER
+  });
+}
+
+/// Ten times the oldest PTX ISA that has all we use, so that old drivers accept the module.
+int ptx_version(const GpuTraits& gpu) {
+  if (gpu.sm >= 120) return 87;
+  if (gpu.sm >= 100) return 86;
+  if (gpu.sm >= 89) return 78;
+  if (gpu.sm >= 87) return 74;
+  if (gpu.sm >= 86) return 71;
+  return gpu.sm >= 80 ? 70 : 65;
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  const llvm::Triple triple(target.is_gpu() ? "nvptx64-nvidia-cuda" : target.cpu.triple);
+  std::string problem;
+  const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (back_end == nullptr) fail("target {}: {}", target.name, problem);
+
+  // The processor is the architecture's baseline, so the listed features are all that code needs.
+  std::string processor = triple.isX86() ? "x86-64" : "generic";
+  std::string features;
+  for (const std::string& feature : target.cpu.features) features += "+" + feature + ",";
+  if (target.is_gpu()) {
+    processor = fmt::format("sm_{}", target.gpu.sm);
+    features = fmt::format("+ptx{}", ptx_version(target.gpu));
+  }
+  // Some AArch64 systems keep x18 for themselves.
+  if (triple.isAArch64()) features += "+reserve-x18";
+
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  options.MCOptions.AsmVerbose = false;
+  return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
+      triple, processor, features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
+}
+
+std::string compile(const Kernel& kernel, const std::string& symbol, const Target& target,
+                    llvm::TargetMachine& machine) {
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  llvm::Module module("ingot", context);
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
+  (target.is_gpu() ? lower_for_ptx : lower_for_cpu)(kernel, symbol, target, module);
+
+  std::string problems;
+  llvm::raw_string_ostream problem_stream(problems);
+  if (llvm::verifyModule(module, &problem_stream)) {
+    bug("kernel {} gave invalid LLVM IR: {}", kernel.name, problems);
+  }
+
+  llvm::SmallString<0> output;
+  llvm::raw_svector_ostream stream(output);
+  {
+    llvm::legacy::PassManager passes;
+    const auto format =
+        target.is_gpu() ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
+    expect(!machine.addPassesToEmitFile(passes, stream, nullptr, format), "LLVM emits this format");
+    passes.run(module);
+  }
+  return std::string(output);
+}
+
+std::string symbol_of(std::span<const Kernel> kernels, size_t i, const Target& target) {
+  return target.is_gpu() ? kernels[i].name : fmt::format("ingot_kernel_{}", i);
+}
+
+std::vector<std::string> compile_each(std::span<const Kernel> kernels, const Target& target,
+                                      const std::function<void(int)>& progress) {
+  std::vector<std::string> outputs(kernels.size());
+  std::atomic<size_t> next = 0;
+  std::atomic<int> done = 0;
+  const auto work = [&](bool reports) {
+    const auto machine = make_machine(target);
+    for (size_t i = next++; i < kernels.size(); i = next++) {
+      outputs[i] = compile(kernels[i], symbol_of(kernels, i, target), target, *machine);
+      ++done;
+      if (reports && progress) progress(done);
+    }
+  };
+
+  // A thread costs a target machine's time and memory, which a few kernels do not repay.
+  constexpr size_t kernels_a_thread = 4;
+  constexpr size_t most_threads = 8;
+  const size_t cores = llvm::hardware_concurrency().compute_thread_count();
+  const size_t threads = std::min({cores, most_threads, kernels.size() / kernels_a_thread});
+  std::vector<std::future<void>> helpers;
+  for (size_t i = 1; i < threads; ++i) helpers.push_back(std::async(work, false));
+  work(true);
+  for (auto& helper : helpers) helper.get();
+  if (progress) progress(done);
+  return outputs;
+}
+
+/// Shared memory takes 32-bit addresses, which saves registers. LLVM offers that only as a global
+/// option, and the linker resets those, so it is set for each module.
+void use_short_shared_pointers() {
+  llvm::cl::Option* option = llvm::cl::getRegisteredOptions().lookup("nvptx-short-ptr");
+  if (option != nullptr) static_cast<llvm::cl::opt<bool>*>(option)->setValue(true);
+}
+
+}  // namespace
+
+std::vector<Object> compile_objects(std::span<const Kernel> kernels, const Target& target,
+                                    const std::function<void(int)>& progress) {
+  register_back_ends();
+  std::vector<Object> objects;
+  for (std::string& bytes : compile_each(kernels, target, progress)) {
+    objects.push_back({symbol_of(kernels, objects.size(), target), std::move(bytes)});
+  }
+  return objects;
+}
+
+std::string compile_ptx(std::span<const Kernel> kernels, const Target& target,
+                        const std::function<void(int)>& progress) {
+  register_back_ends();
+  use_short_shared_pointers();
+  const int version = ptx_version(target.gpu);
+  std::string module = fmt::format(
+      ".version {}.{}\n.target sm_{}\n.address_size 64\n\n.extern .shared .align 128 .b8 {}[];\n",
+      version / 10, version % 10, target.gpu.sm, ptx_shared_symbol);
+  for (const std::string& text : compile_each(kernels, target, progress)) {
+    const size_t entry = text.find(".visible .entry");
+    expect(entry != std::string::npos, "PTX has an entry");
+    module += "\n" + text.substr(entry);
+  }
+  return module;
+}
+
+}  // namespace ingot

@@ -1,0 +1,141 @@
+// What a kernel's launch and memory mean on a CPU.
+#include <llvm/IR/MDBuilder.h>
+#include <llvm/IR/Module.h>
+
+#include <map>
+
+#include "emitters/llvm/lower.h"
+#include "emitters/llvm/lowering.h"
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+namespace in = instruction;
+
+enum ArgumentPosition : uint8_t { arguments, counters, tile_begin, tile_end, scratch };
+
+llvm::Function* declare(const std::string& symbol, const CpuTraits& cpu, llvm::Module& module) {
+  llvm::LLVMContext& context = module.getContext();
+  llvm::Type* pointer = llvm::PointerType::get(context, 0);
+  llvm::Type* i32 = llvm::Type::getInt32Ty(context);
+  auto* type = llvm::FunctionType::get(llvm::Type::getVoidTy(context),
+                                       {pointer, pointer, i32, i32, pointer}, false);
+  auto* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, symbol, module);
+  function->setVisibility(llvm::Function::HiddenVisibility);
+  function->addFnAttr("tune-cpu", cpu.tune);
+  function->addFnAttr("prefer-vector-width", std::to_string(8 * cpu.vector_bytes));
+  // A large frame must not step over a thread's guard page.
+  function->addFnAttr("probe-stack", "inline-asm");
+  return function;
+}
+
+class CpuLowering final : public Lowering {
+ public:
+  CpuLowering(const Kernel& kernel, llvm::Function* function, const CpuTraits& cpu)
+      : Lowering(kernel, function, cpu.fma) {}
+
+ private:
+  llvm::Type* pointer_type(AddressSpace /*space*/) override { return ir_.getPtrTy(); }
+
+  llvm::Value* builtin(const in::Builtin& builtin) override {
+    using Kind = in::Builtin::Kind;
+    switch (builtin.kind) {
+      case Kind::argument: return element(arguments, ir_.getPtrTy(), builtin.number);
+      case Kind::counter: return element(counters, ir_.getInt32Ty(), builtin.number);
+      case Kind::tile_begin: return function_->getArg(tile_begin);
+      case Kind::tile_end: return function_->getArg(tile_end);
+      case Kind::scratch: return function_->getArg(scratch);
+      default: bug("kernel {} asks a CPU for a GPU's launch", kernel_.name);
+    }
+  }
+
+  llvm::Value* element(ArgumentPosition array, llvm::Type* type, int position) {
+    return ir_.CreateLoad(type, ir_.CreateConstGEP1_32(type, function_->getArg(array), position));
+  }
+
+  llvm::Value* load(const MemoryAccess& access) override {
+    if (access.mask == nullptr) {
+      return ir_.CreateAlignedLoad(access.type, access.pointer, access.alignment);
+    }
+    if (access.mask->getType()->isVectorTy()) {
+      return ir_.CreateMaskedLoad(access.type, access.pointer, access.alignment, access.mask,
+                                  llvm::Constant::getNullValue(access.type));
+    }
+    return ir_.CreateAlignedLoad(access.type, divert(access, zeros(access.type)),
+                                 diverted_alignment(access));
+  }
+
+  void store(const MemoryAccess& access, llvm::Value* value) override {
+    if (access.mask == nullptr) {
+      ir_.CreateAlignedStore(value, access.pointer, access.alignment);
+    } else if (access.mask->getType()->isVectorTy()) {
+      ir_.CreateMaskedStore(value, access.pointer, access.alignment, access.mask);
+    } else {
+      ir_.CreateAlignedStore(value, divert(access, sink(access.type)), diverted_alignment(access));
+    }
+  }
+
+  /// A scalar mask chooses between the address and a harmless one, which needs no branch.
+  llvm::Value* divert(const MemoryAccess& access, llvm::Value* harmless) {
+    llvm::Value* pointer = ir_.CreateSelect(access.mask, access.pointer, harmless);
+    if (auto* select = llvm::dyn_cast<llvm::SelectInst>(pointer)) {
+      select->setMetadata(llvm::LLVMContext::MD_unpredictable,
+                          llvm::MDBuilder(ir_.getContext()).createUnpredictable());
+    }
+    return pointer;
+  }
+
+  /// More would make the function realign its stack.
+  static llvm::Align harmless_alignment() { return llvm::Align(16); }
+  static llvm::Align diverted_alignment(const MemoryAccess& access) {
+    return std::min(access.alignment, harmless_alignment());
+  }
+
+  llvm::Value* zeros(llvm::Type* type) {
+    llvm::GlobalVariable*& constant = zeros_[type];
+    if (constant == nullptr) {
+      constant = new llvm::GlobalVariable(module(), type, true, llvm::GlobalValue::PrivateLinkage,
+                                          llvm::Constant::getNullValue(type));
+      constant->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
+      const uint64_t size = module().getDataLayout().getTypeAllocSize(type);
+      constant->setAlignment(
+          std::max(harmless_alignment(), llvm::commonAlignment(llvm::Align(64), size)));
+    }
+    return constant;
+  }
+
+  llvm::Value* sink(llvm::Type* type) {
+    llvm::AllocaInst*& slot = sinks_[type];
+    if (slot == nullptr) {
+      const uint64_t size = module().getDataLayout().getTypeStoreSize(type);
+      slot = new llvm::AllocaInst(llvm::ArrayType::get(ir_.getInt8Ty(), size), 0, nullptr,
+                                  harmless_alignment());
+      slot->insertInto(&function_->front(), function_->front().begin());
+    }
+    return slot;
+  }
+
+  Results special(const Instruction& instruction, const Results& operands) override {
+    const auto* prefetch = instruction.as<in::Prefetch>();
+    if (prefetch == nullptr) bug("kernel {} gives a CPU a GPU's instruction", kernel_.name);
+    llvm::Value* for_reading = ir_.getInt32(0);
+    llvm::Value* locality = ir_.getInt32(4 - prefetch->cache_level);
+    llvm::Value* as_data = ir_.getInt32(1);
+    ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+                        {operands[0], for_reading, locality, as_data});
+    return {};
+  }
+
+  std::map<llvm::Type*, llvm::GlobalVariable*> zeros_;
+  std::map<llvm::Type*, llvm::AllocaInst*> sinks_;
+};
+
+}  // namespace
+
+void lower_for_cpu(const Kernel& kernel, const std::string& symbol, const Target& target,
+                   llvm::Module& module) {
+  CpuLowering(kernel, declare(symbol, target.cpu, module), target.cpu).run();
+}
+
+}  // namespace ingot

@@ -1,0 +1,116 @@
+#include "emitters/llvm/link.h"
+
+#include <lld/Common/Driver.h>
+#include <llvm/ADT/SmallString.h>
+#include <llvm/Support/Endian.h>
+#include <llvm/Support/FileSystem.h>
+#include <llvm/Support/MemoryBuffer.h>
+
+#include <mutex>
+
+#include "ir/error.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace ingot {
+namespace {
+
+/// LLD reads and writes only files. These last for the few milliseconds of a link.
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    if (const auto error = llvm::sys::fs::createUniqueDirectory("ingot", path_)) {
+      fail("cannot make a temporary folder: {}\n  point TMPDIR at a writable one", error.message());
+    }
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() { std::ignore = llvm::sys::fs::remove_directories(path_); }
+
+  std::string path(std::string_view name) const {
+    return fmt::format("{}/{}", std::string(path_), name);
+  }
+
+  std::string write(std::string_view name, std::string_view bytes) const {
+    std::error_code error;
+    llvm::raw_fd_ostream file(path(name), error);
+    if (!error) {
+      file << bytes;
+      file.close();
+      error = file.error();
+      file.clear_error();
+    }
+    if (error) fail("cannot write {}: {}", path(name), error.message());
+    return path(name);
+  }
+
+ private:
+  llvm::SmallString<128> path_;
+};
+
+/// Code, then constants, then the offset of each entry.
+std::string linker_script(std::span<const Object> objects, uint64_t base) {
+  std::string offsets;
+  for (const Object& object : objects) {
+    offsets += fmt::format("    LONG(ABSOLUTE({}) - {})\n", object.symbol, base);
+  }
+  return fmt::format(R"(ENTRY({})
+SECTIONS {{
+  .image {} : {{
+    *(.text .text.*)
+    *(.rodata .rodata.*)
+    . = ALIGN(4);
+{}  }}
+  /DISCARD/ : {{ *(.data .data.* .bss .bss.* .eh_frame .comment .note.*) }}
+}}
+)",
+                     objects.front().symbol, base, offsets);
+}
+
+std::string run_linker(const TemporaryFolder& folder, const std::vector<std::string>& inputs,
+                       const std::string& script) {
+  const std::string script_path = folder.write("image.ld", script);
+  const std::string output = folder.path("image");
+  std::vector<const char*> arguments{"ld.lld", "--oformat=binary",  "--threads=1", "--static",
+                                     "-T",     script_path.c_str(), "-o",          output.c_str()};
+  for (const std::string& input : inputs) arguments.push_back(input.c_str());
+
+  static std::mutex one_at_a_time;  // LLD keeps its state in globals
+  const std::scoped_lock lock(one_at_a_time);
+  std::string messages;
+  llvm::raw_string_ostream stream(messages);
+  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
+    if (messages.find(output) != std::string::npos) fail("cannot write {}: {}", output, messages);
+    bug("the kernels do not link: {}", messages);
+  }
+  const auto image = llvm::MemoryBuffer::getFile(output);
+  if (!image) fail("cannot read {}: {}", output, image.getError().message());
+  return (*image)->getBuffer().str();
+}
+
+}  // namespace
+
+Code link_image(std::span<const Object> objects, const Target& target) {
+  // AArch64 finds its constants by page.
+  Code code{.alignment = target.cpu.triple.starts_with("aarch64") ? 4096 : 64};
+  if (objects.empty()) return code;
+
+  const TemporaryFolder folder;
+  std::vector<std::string> inputs;
+  for (const Object& object : objects) {
+    inputs.push_back(folder.write(object.symbol + ".o", object.bytes));
+  }
+  code.bytes = run_linker(folder, inputs, linker_script(objects, 0));
+  const uint64_t elsewhere = 0x12340000 + code.alignment;
+  expect(code.bytes == run_linker(folder, inputs, linker_script(objects, elsewhere)),
+         "CPU code is the same at every address");
+
+  const size_t table = code.bytes.size() - (objects.size() * sizeof(uint32_t));
+  for (size_t at = table; at < code.bytes.size(); at += sizeof(uint32_t)) {
+    code.entries.push_back(llvm::support::endian::read32le(&code.bytes[at]));
+  }
+  code.bytes.resize(table);
+  return code;
+}
+
+}  // namespace ingot

@@ -1,0 +1,102 @@
+#include "ir/target.h"
+
+#include <initializer_list>
+
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+/// A later processor of the same architecture.
+Target extend(Target base, std::string_view name, std::string_view tune,
+              std::initializer_list<const char*> features) {
+  base.name = fmt::format("cpu:{}", name);
+  base.cpu.tune = tune;
+  base.cpu.features.insert(base.cpu.features.end(), features.begin(), features.end());
+  return base;
+}
+
+std::vector<Target> x86_targets() {
+  const Target base{.cpu = {.triple = "x86_64-unknown-none-elf",
+                            .vector_bytes = 16,
+                            .vector_registers = 16,
+                            .rounds = true,
+                            .l2_bytes = 256 << 10}};
+  const Target v2 =
+      extend(base, "x86-64-v2", "generic", {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"});
+
+  Target v3 = extend(v2, "x86-64-v3", "generic", {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"});
+  v3.cpu.vector_bytes = 32;
+  v3.cpu.fma = v3.cpu.converts_half = true;
+  v3.cpu.l2_bytes = 512 << 10;
+
+  Target v4 = extend(v3, "x86-64-v4", "skylake-avx512",
+                     {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
+  v4.cpu.vector_bytes = 64;
+  v4.cpu.vector_registers = 32;
+  v4.cpu.l2_bytes = 1 << 20;
+
+  Target sapphire_rapids = extend(v4, "sapphirerapids", "sapphirerapids", {"avx512vnni"});
+  sapphire_rapids.cpu.l1_bytes = 48 << 10;
+  sapphire_rapids.cpu.l2_bytes = 2 << 20;
+  return {v2, v3, v4, sapphire_rapids};
+}
+
+std::vector<Target> aarch64_targets() {
+  const Target base{.cpu = {.triple = "aarch64-unknown-none-elf",
+                            .vector_bytes = 16,
+                            .vector_registers = 32,
+                            .fma = true,
+                            .converts_half = true,
+                            .rounds = true}};
+  const Target armv8 = extend(base, "aarch64", "generic", {"neon"});
+  Target a55 = extend(armv8, "cortex-a55", "cortex-a55", {"dotprod"});
+  a55.cpu.l2_bytes = 128 << 10;
+  return {armv8, a55};
+}
+
+/// `compute_units` is that of a typical card: it guides tile sizes and never limits what runs.
+Target nvidia(int sm, int compute_units, int64_t shared_kilobytes) {
+  return {.name = fmt::format("ptx:sm_{}", sm),
+          .backend = Backend::cuda,
+          .gpu = {.sm = sm,
+                  .compute_units = compute_units,
+                  .shared_bytes = shared_kilobytes << 10,
+                  .limits = {.grid = {0x7fffffff, 65535, 65535},
+                             .block = {1024, 1024, 64},
+                             .block_threads = 1024},
+                  .mma = sm >= 80 ? GpuTraits::Support::native : GpuTraits::Support::none,
+                  .shuffles = true,
+                  .async_copy = sm >= 80,
+                  .dependent_launch = sm >= 90,
+                  .f64 = true}};
+}
+
+/// The source asks for f64 only where the model computes with it.
+Target opencl() { return {.name = "opencl", .backend = Backend::opencl, .gpu = {.f64 = true}}; }
+
+}  // namespace
+
+std::vector<Target> known_targets() {
+  std::vector<Target> targets;
+  const auto add = [&](const std::vector<Target>& family) {
+    targets.insert(targets.end(), family.begin(), family.end());
+  };
+  add(x86_targets());
+  add(aarch64_targets());
+  add({nvidia(75, 40, 64), nvidia(80, 108, 163), nvidia(86, 82, 99), nvidia(89, 128, 99),
+       nvidia(90, 132, 227)});
+  add({opencl()});
+  return targets;
+}
+
+Target find_target(std::string_view name) {
+  std::string choices = "cpu";
+  for (const Target& target : known_targets()) {
+    if (target.name == name) return target;
+    choices += ", " + target.name;
+  }
+  fail("unknown target '{}'\n  the targets are {}", name, choices);
+}
+
+}  // namespace ingot
