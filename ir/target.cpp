@@ -69,11 +69,21 @@ Target nvidia(int sm, int compute_units, int64_t shared_kilobytes) {
                   .shuffles = true,
                   .async_copy = sm >= 80,
                   .dependent_launch = sm >= 90,
+                  .blocks_cooperate = true,
                   .f64 = true}};
 }
 
 /// The source asks for f64 only where the model computes with it.
 Target opencl() { return {.name = "opencl", .backend = Backend::opencl, .gpu = {.f64 = true}}; }
+
+/// For tests: the schedules of an NVIDIA GPU, on an OpenCL device whose caches are coherent.
+Target expanded_mma() {
+  Target target = opencl();
+  target.name = "opencl:expanded-mma";
+  target.gpu.mma = GpuTraits::Support::expanded;
+  target.gpu.blocks_cooperate = true;
+  return target;
+}
 
 }  // namespace
 
@@ -86,7 +96,7 @@ std::vector<Target> known_targets() {
   add(aarch64_targets());
   add({nvidia(75, 40, 64), nvidia(80, 108, 163), nvidia(86, 82, 99), nvidia(89, 128, 99),
        nvidia(90, 132, 227)});
-  add({opencl()});
+  add({opencl(), expanded_mma()});
   return targets;
 }
 

@@ -45,6 +45,7 @@ struct GpuTraits {
   bool shuffles = false;
   bool async_copy = false;
   bool dependent_launch = false;
+  bool blocks_cooperate = false;  // `AtomicAdd` passes one block's writes on to another
   bool f64 = false;
 };
 
