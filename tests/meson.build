@@ -3,3 +3,4 @@ doctest_dep = declare_dependency(
   compile_args: '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS')
 
 subdir('ir')
+subdir('emitters')
