@@ -3,9 +3,29 @@ llvm_config = find_program('llvm-config-22', 'llvm-config', version: ['>=22', '<
 llvm_include = run_command(llvm_config, '--includedir', check: true).stdout().strip()
 llvm_libdir = run_command(llvm_config, '--libdir', check: true).stdout().strip()
 
-llvm_link_args = [
-  '-L' + llvm_libdir, '-Wl,-rpath,' + llvm_libdir, '-llldELF', '-llldCommon',
-  '-l:libclang-cpp.so.22.1', '-lLLVM-22', '-lz', '-lzstd']
+back_ends = ['X86', 'AArch64', 'NVPTX']
+omitted_back_ends = ''
+foreach name : run_command(llvm_config, '--targets-built', check: true).stdout().split()
+  if name not in back_ends
+    omitted_back_ends += 'INGOT_OMIT(@0@)'.format(name)
+  endif
+endforeach
+
+# LLVM and Clang are always linked statically. An OpenCL driver such as PoCL brings another version
+# of Clang into the process, and would bind to a shared library of ours and crash.
+llvm_libraries = ['-llldELF', '-llldCommon']
+foreach name : [
+    'Frontend', 'Options', 'Driver', 'Parse', 'Serialization', 'Sema', 'APINotes', 'Edit',
+    'AnalysisLifetimeSafety', 'Analysis', 'ASTMatchers', 'AST', 'Lex', 'Basic', 'Support']
+  llvm_libraries += '-lclang' + name
+endforeach
+foreach library : run_command(llvm_config, '--link-static', '--libs', back_ends, 'passes', 'lto',
+    'dtlto', 'option', 'coverage', 'frontenddriver', 'windowsdriver', check: true).stdout().split()
+  if not library.startswith('-lPolly')
+    llvm_libraries += library
+  endif
+endforeach
+llvm_link_args = ['-L' + llvm_libdir, '-Wl,--gc-sections', llvm_libraries, '-lz', '-lzstd']
 
 emitters_library = static_library('ingot_emitters',
   'emit.cpp',
@@ -20,6 +40,7 @@ emitters_library = static_library('ingot_emitters',
   'opencl/source.cpp',
   cpp_args: [
     '-isystem', llvm_include,
+    '-DINGOT_OMITTED_BACK_ENDS=' + omitted_back_ends,
     '-DINGOT_OPENCL_BASE_HEADER="@0@"'.format(llvm_libdir / 'clang/22/include/opencl-c-base.h')],
   implicit_include_directories: false,
   dependencies: ir_dep)

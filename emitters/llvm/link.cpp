@@ -2,6 +2,7 @@
 
 #include <lld/Common/Driver.h>
 #include <llvm/ADT/SmallString.h>
+#include <llvm/Plugins/PassPlugin.h>
 #include <llvm/Support/Endian.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
@@ -11,6 +12,18 @@
 #include "ir/error.h"
 
 LLD_HAS_DRIVER(elf)
+
+// LLD refers to every back end and to Polly, for link-time optimisation that we never ask for.
+// Empty definitions keep those that we do not use out of the executable.
+#define INGOT_OMIT(name)                                \
+  extern "C" void LLVMInitialize##name##TargetInfo() {} \
+  extern "C" void LLVMInitialize##name##Target() {}     \
+  extern "C" void LLVMInitialize##name##TargetMC() {}   \
+  extern "C" void LLVMInitialize##name##AsmPrinter() {} \
+  extern "C" void LLVMInitialize##name##AsmParser() {}
+INGOT_OMITTED_BACK_ENDS
+
+llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {}; }
 
 namespace ingot {
 namespace {

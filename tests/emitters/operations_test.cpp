@@ -6,6 +6,7 @@
 #include <numbers>
 #include <random>
 
+#include "emitters/host.h"
 #include "ir/error.h"
 #include "passes/schedule/math.h"
 #include "tests/emitters/device.h"
@@ -87,7 +88,7 @@ std::vector<Scalar> edge_values(DType dtype) {
                                  1e308,
                                  std::numbers::pi,
                                  0x1.f37c8ap95,
-                                 0x1.6ac5b262ca1ffp849,
+                                 1e22,
                                  infinity}) {
     values.push_back(Scalar::of(dtype, magnitude));
     values.push_back(Scalar::of(dtype, -magnitude));
@@ -228,6 +229,18 @@ TEST_CASE("operations on AVX-512") { check_operations("cpu:x86-64-v4", 16); }
 TEST_CASE("operations on AArch64") { check_operations("cpu:aarch64", 4); }
 TEST_CASE("operations in OpenCL") { check_operations("opencl", 1); }
 TEST_CASE("operations in PTX") { check_operations("ptx:sm_80", 4); }
+
+TEST_CASE("the cosine of the f64 nearest to a multiple of a right angle") {
+  // The C library is no reference here: it is 8 ulp out. The value is from 400-digit arithmetic.
+  const Target target = host_target();
+  const Kernel kernel = for_each(target, 1, [&](Builder& b, const Index&) {
+    const Value place = b.parameter();
+    b.store(place, apply(b, target, Op::cos, {b.load({DType::f64}, place)}));
+  });
+  std::vector<Bytes> buffers{to_bytes<double>({0x1.6ac5b262ca1ffp849})};
+  load({kernel}, target)(0, buffers);
+  CHECK(std::abs((from_bytes<double>(buffers[0])[0] / -4.687165924254628e-19) - 1) < 0x1p-51);
+}
 
 }  // namespace
 }  // namespace ingot::test
