@@ -62,6 +62,12 @@ NodeId Graph::view(NodeId operand, Shape shape, Access access) {
   return add({node::View{std::move(access)}, {operand}, (*this)[operand].dtype, std::move(shape)});
 }
 
+NodeId Graph::keep(NodeId operand) {
+  const Node& kept = (*this)[operand];
+  return add(
+      {node::View{{axes(kept.shape)}, true}, {operand}, kept.dtype, kept.shape, kept.source});
+}
+
 NodeId Graph::map(Op op, NodeIds operands) {
   expect(!operands.empty(), "a map has operands");
   const Node& last = (*this)[operands.back()];

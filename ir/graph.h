@@ -48,6 +48,7 @@ struct Iota {
 /// Reshape, transpose, slice, broadcast, flip and pad.
 struct View {
   Access access;
+  bool keep = false;  // it gets a buffer of its own
 };
 
 /// Element by element, over operands of the node's shape.
@@ -183,6 +184,8 @@ class Graph {
   NodeId splat(Scalar value, const Shape& shape);
   NodeId iota(DType dtype, Shape shape, Index value);
   NodeId view(NodeId operand, Shape shape, Access access);
+  /// The same value, in a buffer of its own.
+  NodeId keep(NodeId operand);
   NodeId map(Op op, NodeIds operands);
   NodeId convert(NodeId operand, DType dtype);
   NodeId bitcast(NodeId operand, DType dtype);
@@ -226,6 +229,7 @@ struct Model {
 void check(const Graph& graph, const Node& node);
 /// Throws `Bug` unless every node and port is well formed.
 void verify(const Graph& graph);
+std::string describe(const NodeKind& kind);
 std::string to_string(const Graph& graph);
 
 }  // namespace ingot

@@ -33,49 +33,49 @@ std::string indented(const std::string& text) {
   return result;
 }
 
-std::string describe(const node::Input& input) { return fmt::format("input {}", input.port); }
-std::string describe(const node::Iota& iota) { return "iota " + to_string(iota.value); }
-std::string describe(const node::View& view) { return "view " + to_string(view.access); }
-std::string describe(const node::Map& map) { return std::string(info(map.op).name); }
-std::string describe(const node::Concat& concat) { return fmt::format("concat {}", concat.axis); }
-std::string describe(const node::Gather& gather) { return "gather " + to_string(gather.access); }
-std::string describe(const node::Result& result) {
-  return fmt::format("result {}", result.carried);
+std::string text_of(const node::Input& input) { return fmt::format("input {}", input.port); }
+std::string text_of(const node::Iota& iota) { return "iota " + to_string(iota.value); }
+std::string text_of(const node::View& view) {
+  return (view.keep ? "keep " : "view ") + to_string(view.access);
 }
+std::string text_of(const node::Map& map) { return std::string(info(map.op).name); }
+std::string text_of(const node::Concat& concat) { return fmt::format("concat {}", concat.axis); }
+std::string text_of(const node::Gather& gather) { return "gather " + to_string(gather.access); }
+std::string text_of(const node::Result& result) { return fmt::format("result {}", result.carried); }
 
-std::string describe(const node::Constant& constant) {
+std::string text_of(const node::Constant& constant) {
   const std::optional<Scalar> splat = constant.value.as_splat();
   return splat ? "constant " + to_string(*splat) : "constant";
 }
 
-std::string describe(const node::Reduce& reduce) {
+std::string text_of(const node::Reduce& reduce) {
   constexpr std::array results{"", " first position", " last position"};
   return fmt::format("reduce {}{} over {} of {}", info(reduce.op).name,
                      results.at(static_cast<size_t>(reduce.result)), to_string(reduce.extents),
                      to_string(reduce.access));
 }
 
-std::string describe(const node::Contract& contract) {
+std::string text_of(const node::Contract& contract) {
   constexpr std::array precisions{"", " in tf32", " in f16", " in bf16"};
   return fmt::format(
       "contract{} over {} of {} * {}", precisions.at(static_cast<size_t>(contract.precision)),
       to_string(contract.extents), to_string(contract.left), to_string(contract.right));
 }
 
-std::string describe(const node::Scatter& scatter) {
+std::string text_of(const node::Scatter& scatter) {
   return fmt::format("scatter {} to {}", scatter.combine ? info(*scatter.combine).name : "replace",
                      to_string(Access{scatter.access.coordinates, scatter.access.guards, {}}));
 }
 
-std::string describe(const node::Scan& scan) {
+std::string text_of(const node::Scan& scan) {
   return fmt::format("scan {} along {}", info(scan.op).name, scan.axis);
 }
 
-std::string describe(const node::Sort& sort) {
+std::string text_of(const node::Sort& sort) {
   return fmt::format("sort {} along {}", sort.descending ? "down" : "up", sort.axis);
 }
 
-std::string describe(const node::Loop& loop) {
+std::string text_of(const node::Loop& loop) {
   return fmt::format("loop t{} < {}{}, carrying {} {{\n{}}}", loop.depth, to_string(loop.trips),
                      loop.conditional ? " while true" : "", loop.carried,
                      indented(to_string(*loop.body)));
@@ -114,12 +114,16 @@ std::string to_string(const Access& access) {
                      to_string(access.guards), to_string(access.fill));
 }
 
+std::string describe(const NodeKind& kind) {
+  return std::visit([](const auto& settings) { return text_of(settings); }, kind);
+}
+
 std::string to_string(const Graph& graph) {
   std::string text;
   for (const NodeId id : graph.ids()) {
     const Node& node = graph[id];
     text += fmt::format("%{}: {}{} = ", id.number, to_string(node.dtype), to_string(node.shape));
-    text += std::visit([](const auto& kind) { return describe(kind); }, node.kind);
+    text += describe(node.kind);
     for (const NodeId operand : node.operands) text += fmt::format(" %{}", operand.number);
     text += node.source.empty() ? "\n" : fmt::format("  ; {}\n", node.source);
   }

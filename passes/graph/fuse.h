@@ -12,6 +12,7 @@ namespace ingot {
 struct Element {
   NodeId node;
   Indices coordinates;
+  NodeId within;  // that reduction, if any
 };
 
 inline constexpr int first_reduced_axis = 1000;
@@ -40,9 +41,13 @@ struct Group {
   bool can_overwrite(NodeId tensor) const;
 };
 
+/// The axes of a scatter's domain along which updates never meet, so that they may run at once.
+std::vector<int> independent_axes(const Group& scatter);
+
 /// A group for each stored node other than inputs, constants and the results of loops, in the
 /// graph's order. Two kinds have no members: a loop, and a concatenation whose operands are stored
-/// as its slices. No scatter reads its first operand in a way that stops it from working in place.
+/// as its slices. A scatter's updates are stored first if computing them would stop it from working
+/// in place.
 std::vector<Group> fuse(const Graph& graph);
 
 }  // namespace ingot

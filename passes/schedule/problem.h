@@ -10,6 +10,7 @@
 
 namespace ingot {
 
+/// Buffer 0 holds the run-time lengths.
 struct Buffer {
   Region region;  // in the arena and among the constants, its place is settled last
   std::optional<PackedConstant> constant;
@@ -44,6 +45,8 @@ struct Problem {
   const Predicate& predicate;
 
   const Node& root() const { return graph[group.root]; }
+  /// Whether it scatters, scans or sorts, which only the plain generator does.
+  bool is_serial() const;
   /// The group's contraction, if it has one.
   const Node* contraction() const;
   /// The domain's axes that number the rows.
@@ -54,6 +57,8 @@ struct Problem {
   /// The offset of each of the group's reads that is no literal, and last that of its store.
   /// They serve to compare loop orders.
   Indices offsets() const;
+  /// Only those within one reduction; or, given none, those outside them all.
+  Indices offsets(NodeId reduction) const;
 };
 
 /// How far `offset` moves as an axis goes from 0 to 1, with all other variables at their least.

@@ -40,6 +40,9 @@ class Reduction {
 /// The extents of a reduce or contract node.
 const Shape& reduced_extents(const Node& node);
 
+/// `sum` + `left` × `right`, in one dtype.
+Value multiply_add(KernelWriter& writer, Value left, Value right, Value sum);
+
 using NestBody = std::function<Values(const Indices& coordinates, const Values& carried)>;
 /// A loop for each extent, outermost first. The innermost ones are unrolled, as long as that makes
 /// no more than `unroll` copies of the body.

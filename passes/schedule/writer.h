@@ -39,6 +39,8 @@ class KernelWriter {
   /// Operations with their full meaning.
   Value apply(Op op, Values operands);
   Value convert(Value value, DType dtype);
+  /// As `Builder::holds`, but a scalar wherever all lanes must agree.
+  Value holds(const Indices& guards, int lanes);
   /// An integer as an index, clamped to a variable's range.
   Index clamped(Value integer, const Variable& range);
 
@@ -75,6 +77,8 @@ class KernelWriter {
   Value gather(const Request& request, const Access& access);
   Value concatenate(const Request& request, int axis);
 
+  /// The guards that keep a load inside its buffer.
+  Indices protection(const Request& request) const;
   Value load(const Placement& from, const Indices& coordinates, int lanes, const Indices& guards);
   Index offset(const Layout& layout, const Indices& coordinates);
   int alignment(const Placement& placement, const Index& offset) const;

@@ -1,0 +1,377 @@
+// Walks the graph backwards. By the time that it reaches a node it knows everywhere that the node
+// is needed, and either computes it in those places or makes it the root of a new group.
+#include "passes/graph/fuse.h"
+
+#include <algorithm>
+#include <set>
+
+#include "ir/error.h"
+#include "passes/graph/fold.h"
+#include "passes/graph/rewrite.h"
+
+namespace ingot {
+namespace {
+
+/// These bound a kernel's code, its arguments, and how often it computes one element.
+constexpr int max_members = 200;
+constexpr int max_operands = 40;
+constexpr int max_concat_parts = 8;
+constexpr int max_recomputation = 3;
+/// Recomputing this many elements costs less than another launch.
+constexpr double negligible_work = 2048;
+
+/// One place where a node is needed. Coordinates are over the axes of the group's root.
+struct Use {
+  int group;
+  Indices coordinates;
+  NodeId within;
+  double count;          // how often it is computed there
+  bool guarded = false;  // it may lie outside the tensor
+  bool stored = false;   // it must come from memory
+};
+
+bool is_stored_already(const Node& node) {
+  return node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Result>();
+}
+
+/// Kinds that are written by loops of their own.
+bool is_serial(const Node& node) {
+  return node.is<node::Scatter>() || node.is<node::Scan>() || node.is<node::Sort>();
+}
+
+Indices substituted(Indices indices, const Indices& point) {
+  for (Index& index : indices) {
+    index = index.substitute([&](const Variable& v) {
+      const bool own = v.kind == Variable::Kind::axis && v.id < first_reduced_axis;
+      return own ? std::optional(point.at(v.id)) : std::nullopt;
+    });
+  }
+  return indices;
+}
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, const std::set<NodeId>& forced)
+      : graph_(graph),
+        forced_(forced),
+        users_(users_of(graph)),
+        uses_(graph.size()),
+        follows_contraction_(graph.size()),
+        follows_reduction_(graph.size()) {
+    for (const NodeId id : graph.ids()) find_what_it_follows(id);
+  }
+
+  std::vector<Group> run() {
+    for (int i = graph_.size(); i-- > 0;) visit({i});
+    std::vector<Group> groups;
+    for (auto draft = drafts_.rbegin(); draft != drafts_.rend(); ++draft) {
+      groups.push_back(finish(std::move(*draft)));
+    }
+    return groups;
+  }
+
+ private:
+  struct Draft {
+    Group group;
+    std::set<NodeId> operands;  // needed, and not computed here so far
+    std::optional<std::vector<int>> column_axes;
+    NodeId contraction;
+  };
+
+  /// A node follows a contraction if it could be that contraction's epilogue, and a reduction if it
+  /// is computed element by element from that reduction's result.
+  void find_what_it_follows(NodeId id) {
+    const Node& node = graph_[id];
+    const auto* view = node.as<node::View>();
+    const bool moves = view && view->access.guards.empty() &&
+                       invert(view->access.coordinates, node.shape, graph_[node.operands[0]].shape);
+    follows_contraction_[id.number] = node.is<node::Contract>();
+    follows_reduction_[id.number] = node.is<node::Reduce>();
+    if (!moves && !node.is<node::Map>()) return;
+    for (const NodeId operand : node.operands) {
+      if (forced_.contains(operand)) continue;
+      const NodeIds& users = users_[operand.number];
+      const auto is_map = [&](NodeId user) { return graph_[user].is<node::Map>(); };
+      if (users.size() > 1 && !std::ranges::all_of(users, is_map)) continue;
+      if (follows_contraction_[operand.number]) follows_contraction_[id.number] = true;
+      if (follows_reduction_[operand.number]) follows_reduction_[id.number] = true;
+    }
+  }
+
+  void visit(NodeId id) {
+    const Node& node = graph_[id];
+    const std::vector<Use> uses = std::move(uses_[id.number]);
+    if (!is_stored_already(node) && !forced_.contains(id) && !must_store_.contains(id) &&
+        joins(id, uses)) {
+      for (const Use& use : uses) compute(id, use);
+      return;
+    }
+    for (const Use& use : uses) {
+      drafts_[use.group].group.reads.push_back({id, use.coordinates, use.within});
+    }
+    if (!is_stored_already(node)) start_group(id);
+  }
+
+  /// Decides whether a node is computed where it is used, and if so claims what that takes.
+  bool joins(NodeId id, const std::vector<Use>& uses) {
+    const Node& node = graph_[id];
+    if (const auto* view = node.as<node::View>()) return !view->keep;
+    if (node.is<node::Iota>()) return true;
+    if (uses.empty() || is_serial(node) || is_sliced(id)) return false;
+
+    Draft& draft = drafts_[uses[0].group];
+    const auto elsewhere = [&](const Use& use) { return use.stored || use.group != uses[0].group; };
+    if (std::ranges::any_of(uses, elsewhere) || std::ssize(draft.group.members) >= max_members ||
+        std::ssize(draft.operands) + std::ssize(node.operands) > max_operands) {
+      return false;
+    }
+    if (follows_contraction_[id.number]) return joins_as_epilogue(id, uses, draft);
+    if (follows_reduction_[id.number] && joins_once_a_row(id, uses, draft)) return true;
+    if (node.is<node::Reduce>()) return false;
+
+    double count = 0;
+    for (const Use& use : uses) count += use.count;
+    const auto size = static_cast<double>(element_count(node.shape));
+    return std::ssize(uses) <= 2 * int64_t{max_recomputation} &&
+           count <= std::max(max_recomputation * size, negligible_work);
+  }
+
+  bool joins_as_epilogue(NodeId id, const std::vector<Use>& uses, Draft& draft) {
+    const Use& use = uses[0];
+    const Node& root = graph_[draft.group.root];
+    if (uses.size() > 1 || use.guarded || use.within || is_serial(root) || draft.column_axes)
+      return false;
+    const std::optional<Indices> place = invert(use.coordinates, root.shape, graph_[id].shape);
+    if (!place) return false;
+    if (!graph_[id].is<node::Contract>()) return true;
+    if (draft.contraction) return false;
+    draft.group.place = *place;
+    return true;
+  }
+
+  /// The node must have one element for each row, by the same rows as the group's other reductions.
+  bool joins_once_a_row(NodeId id, const std::vector<Use>& uses, Draft& draft) {
+    const Node& root = graph_[draft.group.root];
+    const Indices& coordinates = uses[0].coordinates;
+    const auto differs = [&](const Use& use) {
+      return use.guarded || use.coordinates != coordinates;
+    };
+    if (draft.contraction || is_serial(root) || std::ranges::any_of(uses, differs)) return false;
+
+    std::set<int> used;
+    for (const Index& coordinate : coordinates) {
+      for (const Variable& v : coordinate.variables()) {
+        if (v.kind == Variable::Kind::axis) used.insert(v.id);
+      }
+    }
+    if (!used.empty() && *used.rbegin() >= first_reduced_axis) return false;
+    std::vector<int> columns;
+    int64_t rows = 1;
+    for (int i = 0; i < root.rank(); ++i) {
+      if (used.contains(i)) {
+        rows *= root.shape[i].high();
+      } else if (root.shape[i].high() > 1) {
+        columns.push_back(i);
+      }
+    }
+    if (rows > element_count(graph_[id].shape)) return false;
+    if (draft.column_axes && draft.column_axes != columns) return false;
+    if (!columns.empty() && !is_row_local(root, columns)) return false;
+    if (graph_[id].is<node::Reduce>()) draft.column_axes = columns;
+    return true;
+  }
+
+  /// A few very long rows would leave a few workers with all the columns to write.
+  static bool is_row_local(const Node& root, const std::vector<int>& columns) {
+    int64_t length = 1;
+    for (const int i : columns) length *= root.shape[i].high();
+    return length <= 1 << 16;
+  }
+
+  /// Whether a concatenation is better made by storing its operands side by side.
+  bool is_sliced(NodeId id) const {
+    const Node& node = graph_[id];
+    if (!node.is<node::Concat>()) return false;
+    const auto is_heavy = [&](NodeId part) {
+      return follows_contraction_[part.number] || graph_[part].is<node::Concat>();
+    };
+    return std::ssize(node.operands) > max_concat_parts ||
+           std::ranges::any_of(node.operands, is_heavy);
+  }
+
+  void start_group(NodeId id) {
+    const Node& node = graph_[id];
+    const int number = static_cast<int>(drafts_.size());
+    drafts_.push_back({{.root = id, .domain = node.shape, .place = axes(node.shape)}});
+    Draft& draft = drafts_.back();
+    if (node.is<node::Loop>() || is_sliced(id)) {
+      must_store_.insert(node.operands.begin(), node.operands.end());
+      for (const NodeId operand : node.operands) draft.group.reads.push_back({operand});
+      return;
+    }
+    if (node.is<node::Sort>()) draft.group.domain = graph_[node.operands[0]].shape;
+    if (const auto* scatter = node.as<node::Scatter>()) {
+      must_store_.insert(node.operands[0]);
+      draft.group.domain = graph_[node.operands[1]].shape;
+      draft.group.place = scatter->access.coordinates;
+    }
+    if (node.is<node::Reduce>()) draft.column_axes.emplace();
+    const Shape& domain = draft.group.domain;
+    compute(id, {number, axes(domain), {}, static_cast<double>(element_count(domain))});
+  }
+
+  /// Makes a node a member of a group, and passes the use on to its operands.
+  void compute(NodeId id, Use use) {
+    const Node& node = graph_[id];
+    Draft& draft = drafts_[use.group];
+    draft.operands.erase(id);
+    const bool again = !draft.group.members.empty() && draft.group.members.back() == id;
+    if (!again) draft.group.members.push_back(id);
+    if (node.is<node::Reduce>() || node.is<node::Contract>()) {
+      if (!again) reduce(id, use);
+      return;
+    }
+    if (node.is<node::Sort>()) use.stored = true;
+    Index start;
+    for (size_t i = node.is<node::Scatter>() ? 1 : 0; i < node.operands.size(); ++i) {
+      Use passed = i == 0 && !accesses_of(node).empty() ? through(*accesses_of(node)[0], use) : use;
+      if (i == 0 && node.is<node::Gather>()) passed.stored = true;
+      if (const auto* concat = node.as<node::Concat>()) {
+        const Index& length = graph_[node.operands[i]].shape[concat->axis];
+        passed.coordinates[concat->axis] = use.coordinates[concat->axis] - start;
+        passed.guarded = true;
+        passed.count *= static_cast<double>(length.high()) / node.shape[concat->axis].high();
+        start = start + length;
+      }
+      need(node.operands[i], passed);
+    }
+  }
+
+  void reduce(NodeId id, Use use) {
+    const Node& node = graph_[id];
+    Draft& draft = drafts_[use.group];
+    draft.group.reductions.push_back({id, use.coordinates});
+    const auto* contract = node.as<node::Contract>();
+    if (contract) draft.contraction = id;
+    const Shape& extents = contract ? contract->extents : node.as<node::Reduce>()->extents;
+    for (const Index& k : axes(extents, first_reduced_axis)) use.coordinates.push_back(k);
+    use.within = id;
+    use.count = static_cast<double>(element_count(node.shape)) * element_count(extents);
+    use.stored = contract != nullptr;
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      need(node.operands[i], through(*accesses_of(node)[i], use));
+    }
+  }
+
+  static Use through(const Access& access, Use use) {
+    const Access inner = access.at(use.coordinates);
+    use.coordinates = inner.coordinates;
+    use.guarded = use.guarded || !inner.guards.empty();
+    return use;
+  }
+
+  void need(NodeId id, const Use& use) {
+    std::vector<Use>& uses = uses_[id.number];
+    const auto same = std::ranges::find_if(uses, [&](const Use& other) {
+      return other.group == use.group && other.within == use.within &&
+             other.coordinates == use.coordinates;
+    });
+    if (same == uses.end()) {
+      uses.push_back(use);
+    } else {
+      same->guarded = same->guarded || use.guarded;
+      same->stored = same->stored || use.stored;
+      same->count = std::max(same->count, use.count);
+    }
+    if (!as_splat(graph_, id)) drafts_[use.group].operands.insert(id);
+  }
+
+  Group finish(Draft draft) const {
+    Group& group = draft.group;
+    std::ranges::reverse(group.members);
+    std::ranges::reverse(group.reductions);
+    if (draft.column_axes) group.column_axes = *draft.column_axes;
+    if (draft.contraction) {
+      group.domain = graph_[draft.contraction].shape;
+      group.reductions[0].coordinates = axes(group.domain);
+      for (Element& read : group.reads)
+        read.coordinates = substituted(read.coordinates, group.place);
+    }
+    return std::move(group);
+  }
+
+  const Graph& graph_;
+  const std::set<NodeId>& forced_;
+  std::set<NodeId> must_store_;
+  std::vector<NodeIds> users_;
+  std::vector<std::vector<Use>> uses_;
+  std::vector<bool> follows_contraction_;
+  std::vector<bool> follows_reduction_;
+  std::vector<Draft> drafts_;
+};
+
+bool are_disjoint(const Indices& a, const Indices& b) {
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (a[i].high() < b[i].low() || b[i].high() < a[i].low()) return true;
+  }
+  return false;
+}
+
+/// Whether a scatter's updates would see what earlier updates wrote.
+bool reads_own_writes(const Graph& graph, const Group& group) {
+  const Node& root = graph[group.root];
+  if (!root.is<node::Scatter>()) return false;
+  const bool writes_once = independent_axes(group).size() == group.domain.size();
+  return std::ranges::any_of(group.reads, [&](const Element& read) {
+    return read.node == root.operands[0] && !are_disjoint(read.coordinates, group.place) &&
+           !(writes_once && root.operands.size() == 2 && read.coordinates == group.place);
+  });
+}
+
+}  // namespace
+
+Group Group::copy_of(const Graph& graph, NodeId stored) {
+  const Shape& shape = graph[stored].shape;
+  return {.root = stored, .domain = shape, .place = axes(shape), .reads = {{stored, axes(shape)}}};
+}
+
+bool Group::computes(NodeId node) const {
+  return std::binary_search(members.begin(), members.end(), node);
+}
+
+bool Group::can_overwrite(NodeId tensor) const {
+  return std::ranges::all_of(reads, [&](const Element& read) {
+    return read.node != tensor || (!read.within && read.coordinates == place);
+  });
+}
+
+std::vector<int> independent_axes(const Group& scatter) {
+  std::vector<int> found;
+  for (int i = 0; i < std::ssize(scatter.domain); ++i) {
+    const Variable own{Variable::Kind::axis, i};
+    const auto tells_apart = [&](const Index& coordinate) {
+      const Index rest = coordinate.substitute(own, 0);
+      return coordinate.stride(own).value_or(0) != 0 && !rest.uses(Variable::Kind::axis) &&
+             !rest.uses(Variable::Kind::loaded);
+    };
+    if (scatter.domain[i].high() <= 1 || std::ranges::any_of(scatter.place, tells_apart))
+      found.push_back(i);
+  }
+  return found;
+}
+
+std::vector<Group> fuse(const Graph& graph) {
+  std::set<NodeId> forced;
+  for (const Port& port : graph.outputs) forced.insert(port.node);
+  while (true) {
+    std::vector<Group> groups = Fuser(graph, forced).run();
+    const size_t before = forced.size();
+    for (const Group& group : groups) {
+      const NodeIds& operands = graph[group.root].operands;
+      if (reads_own_writes(graph, group)) forced.insert(operands.begin() + 1, operands.end());
+    }
+    if (forced.size() == before) return groups;
+  }
+}
+
+}  // namespace ingot

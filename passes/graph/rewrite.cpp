@@ -1,0 +1,71 @@
+#include "passes/graph/rewrite.h"
+
+namespace ingot {
+namespace {
+
+Graph rewrite_live_nodes(const Graph& graph, const Rewriter& rewriter) {
+  std::vector<bool> live(graph.size());
+  for (const Port& port : graph.inputs) live[port.node.number] = true;
+  for (const Port& port : graph.outputs) live[port.node.number] = true;
+  for (int i = graph.size(); i-- > 0;) {
+    if (!live[i]) continue;
+    for (const NodeId operand : graph[{i}].operands) live[operand.number] = true;
+  }
+
+  Graph result;
+  NodeIds replacement(graph.size());
+  for (const NodeId id : graph.ids()) {
+    if (!live[id.number]) continue;
+    Node node = graph[id];
+    for (NodeId& operand : node.operands) operand = replacement[operand.number];
+    result.source = node.source;
+    replacement[id.number] = rewriter(result, std::move(node), id);
+  }
+  result.source.clear();
+  for (const auto& [name, id] : graph.inputs)
+    result.inputs.push_back({name, replacement[id.number]});
+  for (const auto& [name, id] : graph.outputs) result.output(name, replacement[id.number]);
+  result.states = graph.states;
+  return result;
+}
+
+template <class Pointer, class Kind>
+std::vector<Pointer> accesses_in(Kind& kind) {
+  if (auto* view = std::get_if<node::View>(&kind)) return {&view->access};
+  if (auto* reduce = std::get_if<node::Reduce>(&kind)) return {&reduce->access};
+  if (auto* gather = std::get_if<node::Gather>(&kind)) return {&gather->access};
+  if (auto* contract = std::get_if<node::Contract>(&kind))
+    return {&contract->left, &contract->right};
+  return {};
+}
+
+}  // namespace
+
+Graph rewrite(const Graph& graph, const Rewriter& rewriter) {
+  const auto unchanged = [](Graph& result, Node node, NodeId) {
+    return result.add(std::move(node));
+  };
+  return rewrite_live_nodes(rewrite_live_nodes(graph, rewriter), unchanged);
+}
+
+void rewrite_body(Node& node, const std::function<Graph(const Graph&)>& pass) {
+  if (auto* loop = std::get_if<node::Loop>(&node.kind)) {
+    loop->body = std::make_shared<Graph>(pass(*loop->body));
+  }
+}
+
+std::vector<NodeIds> users_of(const Graph& graph) {
+  std::vector<NodeIds> users(graph.size());
+  for (const NodeId id : graph.ids()) {
+    for (const NodeId operand : graph[id].operands) users[operand.number].push_back(id);
+  }
+  return users;
+}
+
+std::vector<Access*> accesses_of(Node& node) { return accesses_in<Access*>(node.kind); }
+
+std::vector<const Access*> accesses_of(const Node& node) {
+  return accesses_in<const Access*>(node.kind);
+}
+
+}  // namespace ingot

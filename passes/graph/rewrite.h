@@ -1,0 +1,28 @@
+// What graph passes share. A pass reads one graph and builds another.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+/// Adds a node's replacement to the new graph, and returns it. The node's operands are already
+/// those of the new graph. Inputs must stay inputs.
+using Rewriter = std::function<NodeId(Graph& result, Node node, NodeId old_id)>;
+
+/// Rewrites every node that an output needs. Nodes that end up unused are dropped.
+Graph rewrite(const Graph& graph, const Rewriter& rewriter);
+
+/// Applies a pass to the body, if the node is a loop.
+void rewrite_body(Node& node, const std::function<Graph(const Graph&)>& pass);
+
+/// For each node, those that have it as an operand.
+std::vector<NodeIds> users_of(const Graph& graph);
+
+/// The accesses through which a node reads its first operands.
+std::vector<Access*> accesses_of(Node& node);
+std::vector<const Access*> accesses_of(const Node& node);
+
+}  // namespace ingot

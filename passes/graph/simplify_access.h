@@ -1,0 +1,22 @@
+// The simplifications that move work from tensors into the index algebra.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+/// The value of an i32 or i64 iota or splat, as an expression over its axes.
+std::optional<Index> formula_of(const Graph& graph, NodeId id);
+/// The same for a view, sum, difference, multiple or conversion of such nodes.
+std::optional<Index> as_formula(const Graph& graph, const Node& node);
+
+/// Takes from a gather or scatter each index operand that follows a formula, as evenly spaced
+/// constants do, and puts the formula into its access.
+void use_index_formulas(const Graph& graph, Node& node);
+
+/// Splits a reduced axis k in two where an access has k / c or k % c, as it does after a reshape.
+void split_reduced_axes(Node& node);
+
+}  // namespace ingot

@@ -1,0 +1,27 @@
+// Turns steps over abstract buffers into a plan: places the buffers, then derives what must wait
+// for what. In that order, since reusing memory makes dependencies of its own.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "passes/schedule/problem.h"
+
+namespace ingot {
+
+/// A step whose regions, dependencies and flag are still to be filled in.
+struct DraftStep {
+  Step step;
+  std::vector<int> buffers;  // a launch's arguments, or a repeat's flag
+  bool fills = false;        // see `Task::fills`
+};
+
+/// Constants that the steps use are added to `variant`, which must hold their kernels. Buffers in
+/// the state space that have a negative offset are placed at `state_bytes`, which grows.
+Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Variant& variant,
+                 int64_t& state_bytes);
+
+/// Of every buffer in the arena and the state.
+int64_t buffer_alignment(const Target& target);
+
+}  // namespace ingot

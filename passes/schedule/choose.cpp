@@ -1,0 +1,63 @@
+#include "passes/schedule/choose.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "passes/schedule/cpu/generators.h"
+#include "passes/schedule/reduction.h"
+
+namespace ingot {
+
+Candidate generic_candidate(const Problem& problem) {
+  const Node& root = problem.root();
+  std::string name = "generic";
+  if (problem.is_serial() && root.is<node::Scatter>()) name = "scatter";
+  if (problem.is_serial() && root.is<node::Scan>()) name = "scan";
+  if (problem.is_serial() && root.is<node::Sort>()) name = "sort";
+  return {name, std::numeric_limits<double>::infinity(), write_generic};
+}
+
+Candidate halo_candidate() { return {"halo", 0, cpu::write_halo}; }
+
+Candidate choose(const Problem& problem, int rank) {
+  Candidates all;
+  if (!problem.is_serial()) {
+    all = problem.target.is_gpu() ? gpu::candidates(problem) : cpu::candidates(problem);
+  }
+  if (all.empty()) return generic_candidate(problem);
+  std::ranges::sort(all, {}, [](const Candidate& c) { return std::tie(c.cost, c.name); });
+  return all[rank % all.size()];
+}
+
+Launch describe_work(const Problem& problem) {
+  const Graph& graph = problem.graph;
+  const Group& group = problem.group;
+  Launch launch;
+  NodeIds nodes = group.members;
+  nodes.push_back(group.root);
+  for (const NodeId id : nodes) {
+    const std::string& source = graph[id].source;
+    if (!source.empty() && std::ranges::count(launch.sources, source) == 0)
+      launch.sources.push_back(source);
+  }
+  for (const Element& reduction : group.reductions) {
+    const Node& node = graph[reduction.node];
+    const int64_t steps = element_count(node.shape) * element_count(reduced_extents(node));
+    launch.flops += node.is<node::Contract>() ? 2 * steps : steps;
+  }
+  launch.bytes_moved = element_count(group.domain) * bytes(problem.destination.layout.dtype);
+  std::set<NodeId> counted;
+  for (const Element& read : group.reads) {
+    if (!counted.insert(read.node).second) continue;
+    const Layout& layout = problem.placements[read.node.number].layout;
+    const int64_t reduced = read.within ? element_count(reduced_extents(graph[read.within])) : 1;
+    const int64_t size =
+        std::min({element_count(graph[read.node].shape), element_count(layout.extents),
+                  element_count(group.domain) * reduced});
+    launch.bytes_moved += size * bytes(layout.dtype);
+  }
+  return launch;
+}
+
+}  // namespace ingot

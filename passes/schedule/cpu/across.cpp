@@ -1,0 +1,159 @@
+// Each lane computes a row of its own. With a window to reduce, several neighbouring vectors share
+// one pass over it, and so its weights and its overlapping inputs.
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/schedule/cpu/generators.h"
+#include "passes/schedule/cpu/loops.h"
+#include "passes/schedule/reduction.h"
+
+namespace ingot::cpu {
+namespace {
+
+struct Configuration {
+  Sweep rows;
+  int lanes;
+  int neighbours;        // along the last of the outer axes
+  double vector_cycles;  // for one vector and its neighbours
+};
+
+class AcrossWriter {
+ public:
+  AcrossWriter(KernelWriter& writer, const Configuration& config)
+      : w_(writer),
+        b_(writer.b),
+        config_(config),
+        domain_(writer.problem.group.domain),
+        length_(config.rows.length(domain_)) {}
+
+  void write() {
+    constexpr double chunk_cycles = 8192;
+    const int64_t vectors = ceil_div(length_.high(), config_.lanes);
+    const int64_t per_chunk =
+        std::clamp<int64_t>(static_cast<int64_t>(chunk_cycles / config_.vector_cycles), 1, vectors);
+    const std::vector<int>& outer = config_.rows.outer;
+    Shape work = extents_of(domain_, outer);
+    if (config_.neighbours > 1) work.back() = ceil_div(work.back(), config_.neighbours);
+    work.push_back(ceil_div(length_, per_chunk * config_.lanes));
+
+    const auto cycles =
+        static_cast<int64_t>(config_.vector_cycles * static_cast<double>(per_chunk));
+    for_each_point(w_, work, cycles, [&](const Indices& task) {
+      Indices point(domain_.size());
+      for (size_t i = 0; i < outer.size(); ++i) point[outer[i]] = task[i];
+      const auto run = [&](int neighbours) {
+        write_chunk(point, neighbours, task.back() * per_chunk, per_chunk,
+                    task.back() + 1 - work.back());
+        return Values{};
+      };
+      if (config_.neighbours == 1) return void(run(1));
+      const int64_t extent = domain_[outer.back()].constant();
+      const Index block = point[outer.back()];
+      const int left = static_cast<int>(extent % config_.neighbours);
+      const auto run_from = [&](const Index& start, int count) {
+        point[outer.back()] = start;
+        return run(count);
+      };
+      b_.branch(
+          left == 0 ? Value{} : b_.holds(Indices{extent / config_.neighbours - 1 - block}),
+          [&] { return run_from(block * config_.neighbours, config_.neighbours); },
+          [&] { return run_from(extent - left, left); });
+    });
+  }
+
+ private:
+  void write_chunk(const Indices& point, int neighbours, const Index& first, int64_t count,
+                   const Index& is_last) {
+    const auto body = [&](const Index& position, int lanes, const Indices& guards, const Values&) {
+      Indices vector = point;
+      set_position(vector, domain_, config_.rows.inner, position);
+      write_vectors(vector, neighbours, lanes, guards);
+      return Values{};
+    };
+    for_whole_vectors(b_, first, min(first + count, length_ / config_.lanes), config_.lanes, {},
+                      body);
+    b_.when(b_.holds(Indices{is_last}),
+            [&] { for_last_vector(b_, length_, config_.lanes, {}, body); });
+  }
+
+  void write_vectors(const Indices& point, int neighbours, int lanes, const Indices& guards) {
+    if (neighbours == 1) return write_row(w_, point, lanes, guards);
+    std::vector<Indices> points(neighbours, point);
+    const int axis = config_.rows.outer.back();
+    for (int i = 0; i < neighbours; ++i) points[i][axis] = point[axis] + i;
+    const Element& window = w_.problem.group.reductions[0];
+    const Values results = Reduction(w_, window).run(points, lanes, guards);
+    for (int i = 0; i < neighbours; ++i) {
+      w_.define(window.node, results[i]);
+      w_.store(points[i], lanes, guards);
+    }
+  }
+
+  KernelWriter& w_;
+  Builder& b_;
+  const Configuration& config_;
+  const Shape& domain_;
+  Index length_;
+};
+
+/// Cycles for one register's worth of results, when `accumulators` of them are in flight.
+double register_cycles(const Problem& problem, const Sweep& rows, int lanes, int accumulators) {
+  const Group& group = problem.group;
+  const auto accesses = [&](NodeId within) {
+    return access_cycles(group.domain, rows, problem.offsets(within), lanes, 0, !within);
+  };
+  const auto columns =
+      static_cast<double>(element_count(extents_of(group.domain, group.column_axes)));
+  double cycles = columns * (accesses({}) + operation_cycles(problem));
+  for (const Element& reduction : group.reductions) {
+    const double step =
+        (accesses(reduction.node) * (1 + (1.0 / accumulators)) / 2) + cycles_per_operation / 2;
+    cycles += std::max(step, operation_latency / accumulators) *
+              static_cast<double>(element_count(reduced_extents(problem.graph[reduction.node])));
+  }
+  return cycles;
+}
+
+}  // namespace
+
+void add_across(const Problem& problem, Candidates& candidates) {
+  const Group& group = problem.group;
+  const int lanes = natural_lanes(problem);
+  // Reads within a reduction happen many times a result, so they count for more.
+  Indices offsets;
+  for (const Element& reduction : group.reductions) {
+    const int64_t weight =
+        std::min<int64_t>(element_count(reduced_extents(problem.graph[reduction.node])), 4);
+    for (const Index& offset : problem.offsets(reduction.node))
+      offsets.insert(offsets.end(), weight, offset);
+  }
+  std::ranges::move(problem.offsets({}), std::back_inserter(offsets));
+  const Sweep rows = best_sweep(group.domain, problem.row_axes(), offsets, lanes);
+
+  const auto add = [&](int registers, int neighbours) {
+    const int width = lanes * registers;
+    const double cycles = register_cycles(problem, rows, lanes, registers * neighbours) * registers;
+    double total = cycles * static_cast<double>(rows.vectors(group.domain, width));
+    // A last, smaller block is slower, and doubles the code.
+    if (neighbours > 1 && group.domain[rows.outer.back()].constant() % neighbours != 0)
+      total *= 1.05;
+    const Configuration config{rows, width, neighbours, cycles * neighbours};
+    candidates.push_back(
+        {fmt::format("across_{}x{}", neighbours, width), total * nanoseconds_per_cycle,
+         [config](KernelWriter& writer) { AcrossWriter(writer, config).write(); }});
+  };
+  add(1, 1);
+  if (group.reductions.empty()) return;
+  for (int registers = 2; registers <= 4 && registers * lanes <= rows.length(group.domain).high();
+       registers *= 2) {
+    add(registers, 1);
+  }
+  if (group.reductions.size() > 1 || !group.column_axes.empty() || rows.outer.empty()) return;
+  const Index& extent = group.domain[rows.outer.back()];
+  const int64_t most =
+      std::min<int64_t>(extent.high(), (problem.target.cpu.vector_registers / 2) - 1);
+  for (int neighbours = 2; extent.is_constant() && neighbours <= most; ++neighbours)
+    add(1, neighbours);
+}
+
+}  // namespace ingot::cpu

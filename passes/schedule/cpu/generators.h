@@ -1,0 +1,17 @@
+// The CPU family's generators. Each adds its candidates for the problems that suit it.
+#pragma once
+
+#include "passes/schedule/generator.h"
+
+namespace ingot::cpu {
+
+/// Contractions, as register tiles of rows × vectors of columns.
+void add_matmul(const Problem& problem, Candidates& candidates);
+/// Vectors of neighbouring results: elementwise work, pooling, and depthwise convolution.
+void add_across(const Problem& problem, Candidates& candidates);
+/// Vectors along each reduction: softmax, norms, and matrix × vector.
+void add_along(const Problem& problem, Candidates& candidates);
+
+void write_halo(KernelWriter& writer);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,51 @@
+#include "passes/schedule/cpu/generators.h"
+#include "passes/schedule/cpu/loops.h"
+#include "passes/schedule/reduction.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// Fills a box of the destination's array. Its corner is in the tensor's coordinates.
+void fill_box(KernelWriter& w, const Indices& corner, const Shape& extents) {
+  if (element_count(extents) == 0) return;
+  const Layout& layout = w.problem.destination.layout;
+  const int lanes = lanes_of(w.problem.target, layout.dtype);
+  const Sweep sweep = best_sweep(extents, layout.order, {layout.offset(axes(extents))}, lanes);
+  Indices point(extents.size());
+  const auto fill = [&](const Index& position, int count, const Indices&, const Values&) {
+    set_position(point, extents, sweep.inner, position);
+    Indices coordinates = corner;
+    for (size_t i = 0; i < point.size(); ++i) coordinates[i] = corner[i] + point[i];
+    w.write(coordinates, w.b.literal(*layout.halo), count);
+    return Values{};
+  };
+  loop_nest(w.b, extents_of(extents, sweep.outer), {}, 1, [&](const Indices& outer, const Values&) {
+    for (size_t i = 0; i < outer.size(); ++i) point[sweep.outer[i]] = outer[i];
+    for_whole_vectors(w.b, 0, sweep.length(extents) / lanes, lanes, {}, fill);
+    return for_last_vector(w.b, sweep.length(extents), lanes, {}, fill);
+  });
+}
+
+}  // namespace
+
+// Peels the halo off one axis at a time, as a slab before the tensor and a slab after it.
+void write_halo(KernelWriter& writer) {
+  const Layout& layout = writer.problem.destination.layout;
+  const Dims dims = bounds(writer.problem.root().shape);
+  for_each_point(writer, {}, 1, [&](const Indices&) {
+    Indices corner;
+    for (const Index& origin : layout.origin) corner.push_back(-origin);
+    Shape extents = layout.extents;
+    for (const int i : layout.order) {
+      extents[i] = layout.origin[i];
+      fill_box(writer, corner, extents);
+      corner[i] = dims[i];
+      extents[i] = layout.extents[i] - layout.origin[i] - dims[i];
+      fill_box(writer, corner, extents);
+      corner[i] = 0;
+      extents[i] = dims[i];
+    }
+  });
+}
+
+}  // namespace ingot::cpu

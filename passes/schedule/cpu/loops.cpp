@@ -1,0 +1,168 @@
+#include "passes/schedule/cpu/loops.h"
+
+#include <algorithm>
+
+#include "passes/schedule/cpu/generators.h"
+#include "passes/schedule/reduction.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// A tile is long enough for handing it to a worker not to matter, and there are never very many.
+constexpr int64_t tile_work = 8192;
+constexpr int64_t most_tiles = 1024;
+
+}  // namespace
+
+int lanes_of(const Target& target, DType dtype) {
+  return std::max(1, target.cpu.vector_bytes / bytes(dtype));
+}
+
+int natural_lanes(const Problem& problem) {
+  int widest = 1;
+  for (const NodeId id : problem.group.members)
+    widest = std::max(widest, bytes(problem.graph[id].dtype));
+  widest = std::max(widest, bytes(problem.root().dtype));
+  // Indices are often the only 64-bit values, and should not halve everything else.
+  return std::clamp(problem.target.cpu.vector_bytes / std::min(widest, 4), 1, 32);
+}
+
+double operation_cycles(const Problem& problem) {
+  double cycles = 0;
+  for (const NodeId id : problem.group.members) {
+    if (const auto* map = problem.graph[id].as<node::Map>())
+      cycles += info(map->op).cost * cycles_per_operation;
+  }
+  return cycles;
+}
+
+Index Sweep::length(const Shape& extents) const {
+  Index product = 1;
+  for (const int i : inner) product = i == inner[0] ? extents[i] : product * extents[i].constant();
+  return product;
+}
+
+int64_t Sweep::vectors(const Shape& extents, int lanes) const {
+  return element_count(extents_of(extents, outer)) * ceil_div(length(extents).high(), lanes);
+}
+
+double access_cycles(const Shape& extents, const Sweep& sweep, const Indices& offsets, int lanes,
+                     int first_axis, bool last_is_store) {
+  const int64_t length = sweep.length(extents).high();
+  lanes = static_cast<int>(std::clamp<int64_t>(length, 1, lanes));
+  const Index vector(Variable{Variable::Kind::value, 0, 0, (length / lanes) - 1});
+  Indices point = axes(extents, first_axis);
+  set_position(point, extents, sweep.inner, vector * lanes + Builder::lane(lanes));
+  double cycles = 0;
+  for (const Index& offset : offsets) {
+    const Index moved = offset.substitute([&](const Variable& v) -> std::optional<Index> {
+      const int i = v.id - first_axis;
+      if (v.kind != Variable::Kind::axis || i < 0 || i >= std::ssize(point)) return {};
+      return point[i];
+    });
+    const int64_t stride = moved.stride({Variable::Kind::lane}).value_or(lanes + 2);
+    if (stride == 0 || stride == 1) {
+      cycles += cycles_per_operation;
+    } else {
+      cycles +=
+          std::abs(stride) <= 2 && !(last_is_store && &offset == &offsets.back()) ? 3 : 1.5 * lanes;
+    }
+  }
+  return cycles;
+}
+
+Sweep best_sweep(const Shape& extents, std::vector<int> axes, const Indices& offsets, int lanes,
+                 int first_axis) {
+  std::erase_if(axes, [&](int i) { return extents[i] == 1; });
+  std::ranges::sort(axes, {}, [&](int i) {
+    return std::pair(offsets.empty() ? 0 : -std::abs(step_along(offsets.back(), first_axis + i)),
+                     i);
+  });
+  Sweep best{axes, {}, cycles_per_operation * static_cast<double>(offsets.size())};
+  const auto total = [&](const Sweep& sweep) {
+    constexpr double loop_cycles = 6;
+    return ((sweep.cycles + 1) * static_cast<double>(sweep.vectors(extents, lanes))) +
+           (loop_cycles * static_cast<double>(element_count(extents_of(extents, sweep.outer))));
+  };
+  // Any run of neighbours in that order may fill the vectors.
+  for (auto end = axes.end(); end != axes.begin(); --end) {
+    for (auto begin = end - 1;; --begin) {
+      Sweep sweep{{axes.begin(), begin}, {begin, end}};
+      sweep.outer.insert(sweep.outer.end(), end, axes.end());
+      sweep.cycles = access_cycles(extents, sweep, offsets, lanes, first_axis, first_axis == 0);
+      if (best.inner.empty() || total(sweep) < total(best)) best = sweep;
+      if (begin == axes.begin() || !extents[*begin].is_constant()) break;
+    }
+  }
+  return best;
+}
+
+Values for_whole_vectors(Builder& b, const Index& first, const Index& end, int lanes,
+                         Values initial, const VectorBody& body) {
+  return b.loop(first, end, std::move(initial), [&](const Index& i, const Values& carried) {
+    return body(i * lanes + Builder::lane(lanes), lanes, {}, carried);
+  });
+}
+
+Values for_last_vector(Builder& b, const Index& length, int lanes, Values initial,
+                       const VectorBody& body) {
+  const Index left = length % lanes;
+  const Index start = length / lanes * lanes;
+  if (left == 0) return initial;
+  if (left.is_constant() && initial.empty()) {
+    const int count = static_cast<int>(left.constant());
+    return body(start + Builder::lane(count), count, {}, {});
+  }
+  const Index position = start + Builder::lane(lanes);
+  return b.branch(
+      b.holds(Indices{left - 1}),
+      [&] { return body(position, lanes, {length - 1 - position}, initial); },
+      [&] { return initial; });
+}
+
+void store_columns(KernelWriter& writer, Indices point, const Sweep& columns, int lanes) {
+  const Shape& domain = writer.problem.group.domain;
+  const Index length = columns.length(domain);
+  const auto store = [&](const Index& position, int count, const Indices& guards, const Values&) {
+    set_position(point, domain, columns.inner, position);
+    writer.store(point, count, guards);
+    return Values{};
+  };
+  loop_nest(writer.b, extents_of(domain, columns.outer), {}, 1,
+            [&](const Indices& outer, const Values&) {
+              for (size_t i = 0; i < outer.size(); ++i) point[columns.outer[i]] = outer[i];
+              for_whole_vectors(writer.b, 0, length / lanes, lanes, {}, store);
+              return for_last_vector(writer.b, length, lanes, {}, store);
+            });
+}
+
+void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
+                    const PointBody& body) {
+  Builder& b = writer.b;
+  const Dims dims = bounds(extents);
+  const int64_t points = element_count(dims);
+  const int64_t per_tile =
+      std::max(ceil_div(tile_work, std::max<int64_t>(work, 1)), ceil_div(points, most_tiles));
+  const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(points, per_tile), 1);
+  using Kind = instruction::Builtin::Kind;
+  const Index begin = b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1) * per_tile;
+  const Index end = min(b.bind(b.builtin(Kind::tile_end), 1, tiles) * per_tile, points);
+  b.when(writer.is_active(), [&] {
+    b.loop(begin, end, [&](const Index& position) {
+      const Indices point = unflatten(position, dims);
+      Indices guards;
+      for (size_t i = 0; i < extents.size(); ++i) add_guard(guards, extents[i] - 1 - point[i]);
+      b.when(b.holds(guards), [&] { body(point); });
+    });
+  });
+}
+
+Candidates candidates(const Problem& problem) {
+  Candidates all;
+  add_matmul(problem, all);
+  add_across(problem, all);
+  add_along(problem, all);
+  return all;
+}
+
+}  // namespace ingot::cpu

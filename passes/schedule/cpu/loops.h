@@ -1,0 +1,58 @@
+// Vector loops, and the part of the cost model that all CPU generators share.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "passes/schedule/generator.h"
+
+namespace ingot::cpu {
+
+/// Costs are counted in cycles of a core that does two vector operations or loads in each.
+inline constexpr double nanoseconds_per_cycle = 0.3;
+inline constexpr double cycles_per_operation = 0.5;
+inline constexpr double operation_latency = 4;
+
+/// How many elements of a type fill a vector register.
+int lanes_of(const Target& target, DType dtype);
+/// The same for the type that a group does most of its work in.
+int natural_lanes(const Problem& problem);
+/// The cycles that a group's operations on elements take for one vector.
+double operation_cycles(const Problem& problem);
+
+/// An order for loops over some axes. The `inner` ones count as one, and fill the vectors.
+struct Sweep {
+  std::vector<int> outer;
+  std::vector<int> inner;
+  double cycles = 0;  // for the memory accesses of one vector
+
+  Index length(const Shape& extents) const;
+  /// Vectors in all, with a partial one counted whole.
+  int64_t vectors(const Shape& extents, int lanes) const;
+};
+
+/// The cheapest sweep over `axes` of `extents`, given what is accessed. Offsets number those axes
+/// from `first_axis`, and the last of them orders the loops.
+Sweep best_sweep(const Shape& extents, std::vector<int> axes, const Indices& offsets, int lanes,
+                 int first_axis = 0);
+
+/// What `offsets` cost for one vector of a sweep, judged by how the writer would access them.
+double access_cycles(const Shape& extents, const Sweep& sweep, const Indices& offsets, int lanes,
+                     int first_axis, bool last_is_store);
+
+/// Is given a position that includes the lane.
+using VectorBody =
+    std::function<Values(const Index& position, int lanes, const Indices& guards, const Values&)>;
+
+/// Visits whole vectors `first` to `end` of a run of `length`.
+Values for_whole_vectors(Builder& b, const Index& first, const Index& end, int lanes,
+                         Values initial, const VectorBody& body);
+/// Visits what is left after the whole vectors: as one narrower vector, or under a guard if the
+/// length is a run-time value or values are carried.
+Values for_last_vector(Builder& b, const Index& length, int lanes, Values initial,
+                       const VectorBody& body);
+
+/// Stores each column of a row, by vectors.
+void store_columns(KernelWriter& writer, Indices point, const Sweep& columns, int lanes);
+
+}  // namespace ingot::cpu

@@ -1,0 +1,265 @@
+#include "passes/schedule/cpu/matmul.h"
+
+#include <algorithm>
+
+#include "passes/schedule/cpu/loops.h"
+#include "passes/schedule/reduction.h"
+
+namespace ingot::cpu {
+namespace {
+
+constexpr int64_t cache_line = 64;
+
+class MatmulWriter {
+ public:
+  MatmulWriter(KernelWriter& writer, const Matmul& matmul)
+      : w_(writer), b_(writer.b), p_(matmul), c_(matmul.contraction), columns_(c_.domain[p_.n]) {}
+
+  void write() {
+    if (p_.columns == Matmul::Columns::packed) pack_panels();
+    if (p_.columns == Matmul::Columns::copied) {
+      panels_ = b_.builtin(instruction::Builtin::Kind::scratch);
+      b_.kernel().scratch_bytes = p_.panels_per_block * p_.panel_bytes();
+    }
+    Shape tasks = extents_of(c_.domain, p_.batch);
+    tasks.push_back(ceil_div(columns_, p_.width() * p_.panels_per_block));
+    tasks.push_back(ceil_div(p_.length(p_.m), p_.rows * p_.tiles_per_task));
+    const int64_t work =
+        p_.tiles_per_task * p_.panels_per_block * p_.depth() * p_.rows * p_.vectors / 2;
+    for_each_point(w_, tasks, work, [&](const Indices& task) {
+      point_ = Indices(c_.domain.size());
+      for (size_t i = 0; i < p_.batch.size(); ++i) point_[p_.batch[i]] = task[i];
+      first_panel_ = task[p_.batch.size()] * p_.panels_per_block;
+      if (p_.columns == Matmul::Columns::copied)
+        for_each_panel([&](const Panel& panel) { copy(panel); });
+      write_tiles(task.back() * p_.tiles_per_task);
+    });
+  }
+
+ private:
+  /// Up to `width` columns. Those at and beyond a run-time end are `guarded`.
+  struct Panel {
+    Index number;
+    int64_t width;
+    bool guarded;
+  };
+
+  struct Tile {
+    Index number;
+    std::vector<Indices> rows;  // points, with n and k still to be set
+    Indices guards;             // one for each row, if some may not exist
+  };
+
+  /// The batch axes that the column operand depends on.
+  std::vector<int> panel_batch() const {
+    std::vector<int> used = p_.batch;
+    std::erase_if(used, [&](int i) { return !c_.columns.access.uses({Variable::Kind::axis, i}); });
+    return used;
+  }
+
+  /// As [batch..., panel, k..., column].
+  void pack_panels() {
+    Dims shape;
+    Indices point(c_.domain.size());
+    const auto next_axis = [&](int64_t extent) {
+      shape.push_back(extent);
+      return axis(static_cast<int>(shape.size()) - 1, extent);
+    };
+    for (const int i : panel_batch()) point[i] = next_axis(c_.domain[i].high());
+    const Index panel = next_axis(p_.panels());
+    for (const int i : p_.k) point[i] = next_axis(c_.domain[i].high());
+    point[p_.n] = panel * p_.width() + next_axis(p_.width());
+    const Indices guards{columns_.high() - 1 - point[p_.n]};
+    panels_ = w_.constant(pack(w_.problem.graph, c_.columns, shape, point, guards, p_.panel_dtype));
+  }
+
+  /// In bytes.
+  Index start_of(const Index& panel) const {
+    if (p_.columns == Matmul::Columns::copied) return (panel - first_panel_) * p_.panel_bytes();
+    Index batch;
+    for (const int i : panel_batch()) batch = batch * c_.domain[i].high() + point_[i];
+    return (batch * p_.panels() + panel) * p_.panel_bytes();
+  }
+
+  Index step_number(const Indices& k) const {
+    return flatten(k, bounds(extents_of(c_.domain, p_.k)));
+  }
+
+  Value address_of(const Panel& panel, const Indices& k, int vector) {
+    const Index element = step_number(k) * p_.width() + int64_t{vector} * p_.lanes;
+    return b_.advance(panels_, start_of(panel.number) + element * bytes(p_.panel_dtype));
+  }
+
+  int panel_alignment() const { return p_.lanes * bytes(p_.panel_dtype); }
+  int vectors_in(const Panel& panel) const {
+    return static_cast<int>(ceil_div(panel.width, p_.lanes));
+  }
+
+  Index column_of(const Panel& panel, int vector, int lanes) const {
+    return panel.number * p_.width() + int64_t{vector} * p_.lanes + Builder::lane(lanes);
+  }
+
+  Value read_columns(const Panel& panel, const Indices& k, int vector) {
+    Indices point = with_k(point_, k);
+    point[p_.n] = column_of(panel, vector, p_.lanes);
+    Access access = c_.columns.access.at(point);
+    if (access.guards.empty()) access.fill = {w_.problem.graph[c_.columns.node].dtype, 0};
+    if (panel.guarded || (vector + 1) * int64_t{p_.lanes} > panel.width) {
+      add_guard(access.guards, columns_ - 1 - point[p_.n]);
+    }
+    return w_.convert(w_.read(c_.columns.node, access, p_.lanes), c_.accumulator);
+  }
+
+  Indices with_k(Indices point, const Indices& k) const {
+    for (size_t i = 0; i < k.size(); ++i) point[p_.k[i]] = k[i];
+    return point;
+  }
+
+  void copy(const Panel& panel) {
+    loop_nest(b_, extents_of(c_.domain, p_.k), {}, 1, [&](const Indices& k, const Values&) {
+      for (int v = 0; v < vectors_in(panel); ++v) {
+        b_.store(address_of(panel, k, v), read_columns(panel, k, v), panel_alignment());
+      }
+      return Values{};
+    });
+  }
+
+  void for_each_panel(const std::function<void(const Panel&)>& body) {
+    const Index whole = columns_ / p_.width();
+    const Index end = first_panel_ + p_.panels_per_block;
+    b_.loop(first_panel_, min(end, whole),
+            [&](const Index& number) { body({number, p_.width(), false}); });
+    const Index left = columns_ % p_.width();
+    b_.when(b_.holds(Indices{left - 1, end - 1 - whole}), [&] {
+      body({whole, left.is_constant() ? left.constant() : p_.width(), !left.is_constant()});
+    });
+  }
+
+  /// A fixed number of rows is shared evenly: some tiles are one row short, and none is tiny.
+  void write_tiles(const Index& first) {
+    const Index length = p_.length(p_.m);
+    const Index end = first + p_.tiles_per_task;
+    const Index tall =
+        length.is_constant() ? length - p_.tiles() * (p_.rows - 1) : length / p_.rows;
+    b_.loop(first, min(end, tall),
+            [&](const Index& t) { write_tile(t, t * p_.rows, p_.rows, false); });
+    if (length.is_constant()) {
+      b_.loop(max(first, tall), min(end, p_.tiles()),
+              [&](const Index& t) { write_tile(t, t * (p_.rows - 1) + tall, p_.rows - 1, false); });
+    } else {
+      b_.when(b_.holds(Indices{length % p_.rows - 1, end - 1 - tall}),
+              [&] { write_tile(tall, tall * p_.rows, p_.rows - 1, true); });
+    }
+  }
+
+  void write_tile(const Index& number, const Index& first_row, int rows, bool guarded) {
+    const Index length = p_.length(p_.m);
+    Tile tile{number};
+    for (int r = 0; r < rows; ++r) {
+      const Index row = first_row + r;
+      tile.rows.push_back(point_);
+      set_position(tile.rows.back(), c_.domain, p_.m, guarded ? min(row, length - 1) : row);
+      if (guarded) tile.guards.push_back(length - 1 - row);
+    }
+    for_each_panel([&](const Panel& panel) { store(tile, panel, multiply(tile, panel)); });
+  }
+
+  Values multiply(const Tile& tile, const Panel& panel) {
+    const Values zeros(tile.rows.size() * vectors_in(panel),
+                       b_.literal({c_.accumulator, 0}, p_.lanes));
+    constexpr int64_t unroll_whole = 9;
+    constexpr int64_t unroll_by = 4;
+    Shape outer = extents_of(c_.domain, p_.k);
+    if (outer.empty() || (outer.back().is_constant() && outer.back().constant() <= unroll_whole)) {
+      return loop_nest(b_, outer, zeros, unroll_whole, [&](const Indices& k, const Values& sums) {
+        return step(tile, panel, k, sums);
+      });
+    }
+    const Index inner = outer.back();
+    outer.pop_back();
+    return loop_nest(b_, outer, zeros, 1, [&](Indices k, const Values& carried) {
+      k.emplace_back();
+      const auto one = [&](const Index& position, const Values& sums) {
+        k.back() = position;
+        return step(tile, panel, k, sums);
+      };
+      const Values most = b_.loop(0, inner / unroll_by, carried, [&](const Index& i, Values sums) {
+        k.back() = i * unroll_by;
+        prefetch_next_block(tile, panel, k, unroll_by);
+        for (int64_t u = 0; u < unroll_by; ++u) sums = one(i * unroll_by + u, sums);
+        return sums;
+      });
+      return b_.loop(inner / unroll_by * unroll_by, inner, most, one);
+    });
+  }
+
+  Values step(const Tile& tile, const Panel& panel, const Indices& k, Values sums) {
+    Values columns;
+    for (int v = 0; v < vectors_in(panel); ++v) {
+      columns.push_back(p_.columns == Matmul::Columns::in_place
+                            ? read_columns(panel, k, v)
+                            : w_.convert(b_.load({p_.panel_dtype, p_.lanes},
+                                                 address_of(panel, k, v), panel_alignment()),
+                                         c_.accumulator));
+    }
+    auto sum = sums.begin();
+    for (const Indices& row : tile.rows) {
+      const Value element = w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)));
+      const Value spread = b_.broadcast(w_.convert(element, c_.accumulator), p_.lanes);
+      for (const Value column : columns) {
+        *sum = multiply_add(w_, spread, column, *sum);
+        ++sum;
+      }
+    }
+    return sums;
+  }
+
+  /// Weights are usually far away. Each tile fetches its share of the next block, so that the whole
+  /// of it has arrived by the time it is needed, and memory is busy all the while.
+  void prefetch_next_block(const Tile& tile, const Panel& panel, const Indices& k, int64_t steps) {
+    if (p_.columns != Matmul::Columns::packed || p_.panels() == p_.panels_per_block ||
+        p_.tiles() == 1)
+      return;
+    const int64_t step_bytes = ceil_div(p_.width() * bytes(p_.panel_dtype), p_.tiles());
+    const Index share =
+        start_of(panel.number + p_.panels_per_block) + tile.number * (step_bytes * p_.depth());
+    for (int64_t offset = 0; offset < steps * step_bytes; offset += cache_line) {
+      b_.emit(instruction::Prefetch{2},
+              {b_.advance(panels_, share + step_number(k) * step_bytes + offset)});
+    }
+  }
+
+  void store(const Tile& tile, const Panel& panel, const Values& sums) {
+    const NodeId result = w_.problem.group.reductions[0].node;
+    const int vectors = vectors_in(panel);
+    for (size_t r = 0; r < tile.rows.size(); ++r) {
+      b_.when(tile.guards.empty() ? Value{} : b_.holds(Indices{tile.guards[r]}), [&] {
+        for (int v = 0; v < vectors; ++v) {
+          const int lanes =
+              static_cast<int>(std::min<int64_t>(p_.lanes, panel.width - (int64_t{v} * p_.lanes)));
+          Indices point = tile.rows[r];
+          point[p_.n] = column_of(panel, v, lanes);
+          w_.define(result, b_.extract(sums[(r * vectors) + v], 0, lanes));
+          w_.store(point, lanes, panel.guarded ? Indices{columns_ - 1 - point[p_.n]} : Indices{});
+        }
+      });
+    }
+  }
+
+  KernelWriter& w_;
+  Builder& b_;
+  const Matmul& p_;
+  const Contraction& c_;
+  Index columns_;
+  Value panels_;
+  Indices point_;  // of the current task: its batch coordinates
+  Index first_panel_;
+};
+
+}  // namespace
+
+void write_matmul(KernelWriter& writer, const Matmul& matmul) {
+  MatmulWriter(writer, matmul).write();
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,82 @@
+#include "passes/schedule/problem.h"
+
+#include <algorithm>
+
+#include "passes/graph/fold.h"
+
+namespace ingot {
+
+bool Problem::is_serial() const {
+  const Node& node = root();
+  return group.computes(group.root) &&
+         (node.is<node::Scatter>() || node.is<node::Scan>() || node.is<node::Sort>());
+}
+
+const Node* Problem::contraction() const {
+  if (group.reductions.empty()) return nullptr;
+  const Node& first = graph[group.reductions[0].node];
+  return first.is<node::Contract>() ? &first : nullptr;
+}
+
+std::vector<int> Problem::row_axes() const {
+  std::vector<int> rows;
+  for (int i = 0; i < std::ssize(group.domain); ++i) {
+    if (std::ranges::count(group.column_axes, i) == 0) rows.push_back(i);
+  }
+  return rows;
+}
+
+std::optional<Location> Problem::locate(NodeId node, const Access& access) const {
+  const Placement& placement = placements[node.number];
+  if (group.computes(node) || !placement || !placement.layout.has_fixed_strides()) return {};
+  return Location{&placement, placement.layout.offset(access.coordinates),
+                  placement.layout.needed_guards(access, graph[node].shape)};
+}
+
+Indices Problem::offsets(NodeId reduction) const {
+  Indices result;
+  for (const Element& read : group.reads) {
+    if (read.within != reduction || as_splat(graph, read.node)) continue;
+    result.push_back(placements[read.node.number].layout.offset(read.coordinates));
+  }
+  if (!reduction) result.push_back(destination.layout.offset(group.place));
+  return result;
+}
+
+Indices Problem::offsets() const {
+  Indices result;
+  for (const Element& reduction : group.reductions) {
+    std::ranges::move(offsets(reduction.node), std::back_inserter(result));
+  }
+  std::ranges::move(offsets({}), std::back_inserter(result));
+  return result;
+}
+
+int64_t step_along(const Index& offset, int axis) {
+  const auto at = [&](int64_t position) {
+    return offset.evaluate([&](const Variable& v) {
+      return v.kind == Variable::Kind::axis && v.id == axis ? position : v.low;
+    });
+  };
+  return at(1) - at(0);
+}
+
+Shape extents_of(const Shape& domain, const std::vector<int>& axes) {
+  Shape extents;
+  for (const int i : axes) extents.push_back(domain[i]);
+  return extents;
+}
+
+void set_position(Indices& point, const Shape& domain, const std::vector<int>& axes,
+                  const Index& position) {
+  const Indices coordinates = unflatten(position, bounds(extents_of(domain, axes)));
+  for (size_t i = 0; i < axes.size(); ++i) point[axes[i]] = coordinates[i];
+}
+
+Indices inside(const Indices& point, const Shape& domain, const std::vector<int>& axes) {
+  Indices guards;
+  for (const int i : axes) add_guard(guards, domain[i] - 1 - point[i]);
+  return guards;
+}
+
+}  // namespace ingot

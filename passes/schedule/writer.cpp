@@ -1,0 +1,209 @@
+// Computes a group's members where they are needed.
+#include "passes/schedule/writer.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/graph/fold.h"
+#include "passes/schedule/math.h"
+
+namespace ingot {
+namespace {
+
+Indices at_point(Indices indices, const Indices& point) {
+  for (Index& index : indices) index = index.substitute(Variable::Kind::axis, point);
+  return indices;
+}
+
+}  // namespace
+
+KernelWriter::KernelWriter(const Problem& problem, std::vector<Buffer>& buffers)
+    : problem(problem),
+      b(!problem.target.is_gpu() && problem.target.cpu.pointer_bits == 64 ? DType::i64
+                                                                          : DType::i32),
+      buffers_(buffers) {
+  b.on_symbol([this](int symbol) {
+    return b.load({DType::i32}, b.advance(pointer(0), int64_t{4} * symbol));
+  });
+}
+
+size_t KernelWriter::RequestHash::operator()(const Request& request) const {
+  size_t hash = request.node.number;
+  for (const Index& coordinate : request.coordinates) hash = (hash * 31) + coordinate.hash();
+  return hash;
+}
+
+Value KernelWriter::read(NodeId node, const Access& access, int lanes) {
+  return b.broadcast(through(node, access, lanes, false, false), lanes);
+}
+
+Value KernelWriter::read_as_stored(NodeId node, const Access& access, int lanes) {
+  return b.broadcast(through(node, access, lanes, false, true), lanes);
+}
+
+void KernelWriter::define(NodeId reduction, Value value) { reductions_[reduction] = value; }
+
+void KernelWriter::store(const Indices& point, int lanes, const Indices& guards) {
+  const Indices place = at_point(problem.group.place, point);
+  Indices needed;
+  for (const Index& guard : guards) add_guard(needed, guard);
+  write(place, widened({problem.group.root, place, lanes, !needed.empty()}), lanes, needed);
+}
+
+Value KernelWriter::apply(Op op, Values operands) {
+  const DType dtype = b.type(operands.back()).element;
+  return ingot::apply(b, problem.target, op, std::move(operands), dtype);
+}
+
+Value KernelWriter::convert(Value value, DType dtype) {
+  return b.type(value).element == dtype ? value : apply_convert(b, problem.target, value, dtype);
+}
+
+Index KernelWriter::clamped(Value integer, const Variable& range) {
+  if (b.type(integer).element == DType::u64) {
+    integer = b.compute(Op::min, {integer, b.literal({DType::u64, uint64_t{1} << 62})});
+  }
+  const auto fits = [](int64_t bound) { return bound == static_cast<int32_t>(bound); };
+  const DType given = b.type(integer).element;
+  const bool narrow =
+      (bits(given) < 32 || given == DType::i32) && fits(range.low) && fits(range.high);
+  const DType dtype = narrow ? DType::i32 : DType::i64;
+  Value value = b.convert(integer, dtype);
+  value = b.compute(Op::max, {value, b.literal(Scalar::of_integer(dtype, range.low))});
+  value = b.compute(Op::min, {value, b.literal(Scalar::of_integer(dtype, range.high))});
+  return b.bind(value, range.low, range.high);
+}
+
+Value KernelWriter::through(NodeId node, const Access& access, int lanes, bool speculative,
+                            bool as_stored) {
+  const Placement& placement = problem.placements[node.number];
+  const Shape& shape = problem.graph[node].shape;
+  const bool is_loaded = !problem.group.computes(node) && !as_splat(problem.graph, node);
+  const DType own = problem.graph[node].dtype;
+  const DType dtype = is_loaded && as_stored ? placement.layout.dtype : own;
+  Indices guards = is_loaded ? placement.layout.needed_guards(access, shape) : access.guards;
+  std::erase_if(guards, [](const Index& guard) { return guard.low() >= 0; });
+  const auto fill = [&] { return b.convert(b.literal(access.fill), dtype); };
+  if (std::ranges::any_of(guards, [](const Index& guard) { return guard.high() < 0; }))
+    return fill();
+
+  const Request request{node, access.coordinates, lanes, speculative || !guards.empty()};
+  const Value value = convert(element(request), dtype);
+  if (guards.empty()) return value;
+  if (is_loaded && access.fill.bits == 0) {  // the load's own mask may have done it all
+    const Indices mask = protection(request);
+    const auto is_masked = [&](const Index& guard) { return std::ranges::count(mask, guard) > 0; };
+    if (std::ranges::all_of(guards, is_masked)) return value;
+  }
+  return b.compute(Op::select, {holds(guards, lanes), value, fill()});
+}
+
+Value KernelWriter::widened(const Request& request) {
+  return convert(element(request), problem.graph[request.node].dtype);
+}
+
+Value KernelWriter::element(const Request& request) {
+  if (const auto reduction = reductions_.find(request.node); reduction != reductions_.end()) {
+    return reduction->second;
+  }
+  if (const auto known = known_.find(request);
+      known != known_.end() && b.is_visible(known->second)) {
+    return known->second;
+  }
+  Value value;
+  if (problem.group.computes(request.node)) {
+    value = compute(request);
+  } else if (const std::optional<Scalar> splat = as_splat(problem.graph, request.node)) {
+    value = b.literal(*splat);
+  } else {
+    const Placement& from = problem.placements[request.node.number];
+    expect(static_cast<bool>(from), "what a group does not compute is stored");
+    value = load(from, request.coordinates, request.lanes, protection(request));
+  }
+  return known_[request] = value;
+}
+
+Indices KernelWriter::protection(const Request& request) const {
+  if (!request.speculative) return {};
+  const Layout& layout = problem.placements[request.node.number].layout;
+  const Shape& shape = problem.graph[request.node].shape;
+  const Scalar fill = layout.halo.value_or(Scalar{});
+  Indices coordinates = request.coordinates;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (layout.extents[i] == 1) coordinates[i] = 0;
+  }
+  return layout.needed_guards(Access::padded(coordinates, shape, fill), shape);
+}
+
+Value KernelWriter::compute(const Request& request) {
+  const Node& node = problem.graph[request.node];
+  const auto& [id, coordinates, lanes, speculative] = request;
+  if (const auto* iota = node.as<node::Iota>()) {
+    return convert(b.value(iota->value.substitute(Variable::Kind::axis, coordinates), lanes),
+                   node.dtype);
+  }
+  if (const auto* view = node.as<node::View>()) {
+    return through(node.operands[0], view->access.at(coordinates), lanes, speculative, false);
+  }
+  if (const auto* gathering = node.as<node::Gather>()) return gather(request, gathering->access);
+  if (const auto* concat = node.as<node::Concat>()) return concatenate(request, concat->axis);
+  const auto* map = node.as<node::Map>();
+  expect(map != nullptr, "a generator defines each reduction before it is read");
+  Values operands;
+  for (const NodeId operand : node.operands) {
+    operands.push_back(widened({operand, coordinates, lanes, speculative}));
+  }
+  return ingot::apply(b, problem.target, map->op, std::move(operands), node.dtype);
+}
+
+Value KernelWriter::gather(const Request& request, const Access& access) {
+  const Node& node = problem.graph[request.node];
+  Values indices;
+  for (size_t i = 1; i < node.operands.size(); ++i) {
+    indices.push_back(
+        widened({node.operands[i], request.coordinates, request.lanes, request.speculative}));
+  }
+  const auto fetch = [&](const Indices& coordinates, int lane, int lanes) {
+    const Access resolved = access.at(coordinates).substitute([&](const Variable& v) {
+      if (v.kind != Variable::Kind::loaded) return std::optional<Index>();
+      const Value index = indices[v.id];
+      return std::optional(clamped(b.type(index).lanes > 1 ? b.extract(index, lane) : index, v));
+    });
+    return through(node.operands[0], resolved, lanes, request.speculative, false);
+  };
+  if (std::ranges::all_of(indices, [&](Value index) { return b.type(index).lanes == 1; })) {
+    return fetch(request.coordinates, 0, request.lanes);
+  }
+  Values lanes;
+  for (int lane = 0; lane < request.lanes; ++lane) {
+    lanes.push_back(fetch(at_lane(request.coordinates, lane), lane, 1));
+  }
+  return b.join(lanes);
+}
+
+Value KernelWriter::concatenate(const Request& request, int axis) {
+  const NodeIds& parts = problem.graph[request.node].operands;
+  // The value, given that it lies in part `first` or a later one, which starts at `start`.
+  const std::function<Value(size_t, const Index&, bool)> from =
+      [&](size_t first, const Index& start, bool speculative) {
+        const auto part = [&](bool may_miss) {
+          Request inner{parts[first], request.coordinates, request.lanes, may_miss};
+          inner.coordinates[axis] = inner.coordinates[axis] - start;
+          return b.broadcast(widened(inner), request.lanes);
+        };
+        const Index end = start + problem.graph[parts[first]].shape[axis];
+        const Index guard = end - 1 - request.coordinates[axis];
+        if (first + 1 == parts.size() || guard.low() >= 0) return part(speculative);
+        if (guard.high() < 0) return from(first + 1, end, speculative);
+        const Value is_here = holds({guard}, request.lanes);
+        if (b.type(is_here).lanes > 1) {
+          return b.compute(Op::select, {is_here, part(true), from(first + 1, end, true)});
+        }
+        return b.branch(
+            is_here, [&] { return Values{part(speculative)}; },
+            [&] { return Values{from(first + 1, end, speculative)}; })[0];
+      };
+  return from(0, 0, request.speculative);
+}
+
+}  // namespace ingot
