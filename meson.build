@@ -4,15 +4,21 @@ project('ingot', 'c',
   meson_version: '>=1.0',
   default_options: ['c_std=c99', 'cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'])
 
-subdir('loader')
-
 add_languages('cpp', native: false)
 add_project_arguments('-Wno-missing-field-initializers', '-ffp-contract=off', language: 'cpp')
 root_include = include_directories('.')
 fmt_dep = dependency('fmt')
 
+subdir('loader')
 subdir('ir')
 subdir('passes')
 subdir('emitters')
 subdir('aot')
+
+# It needs only the C library, so that it can be copied to the machine that a bundle is meant for.
+ingot_run = executable('ingot-run', 'aot/cli/run_main.cpp', 'aot/cli/embedded_fmt.cpp',
+  dependencies: tool_dep,
+  link_args: ['-static-libstdc++', '-static-libgcc'],
+  install: true)
+
 subdir('tests')

@@ -1,0 +1,3 @@
+subdir('bundle')
+subdir('run')
+subdir('cli')

@@ -1,0 +1,41 @@
+#include "aot/bundle/bundle_file.h"
+
+#include <utility>
+
+#include "ir/error.h"
+
+namespace ingot {
+
+BundleFile::BundleFile(FileBytes contents, std::string name, uint32_t flags)
+    : contents_(std::move(contents)), name_(std::move(name)) {
+  if (bytes().empty()) fail("{}: the file is empty", name_);
+  if (contents_.text().starts_with("version https://git-lfs")) {
+    fail("{}: not an Ingot bundle, but a Git LFS pointer; fetch it with `git lfs pull`", name_);
+  }
+  const ingot_options options{.flags = flags};
+  ingot_error error;
+  if (ingot_bundle_open(&bundle_, bytes().data(), bytes().size(), &options, &error)) {
+    fail("{}: {}", name_, error.message);
+  }
+}
+
+const ingot_format_header& BundleFile::header() const {
+  return *reinterpret_cast<const ingot_format_header*>(bytes().data());
+}
+
+std::span<const ingot_format_section> BundleFile::sections() const {
+  return {reinterpret_cast<const ingot_format_section*>(&header() + 1), header().section_count};
+}
+
+std::string BundleFile::read(const ingot_format_section& section) const {
+  const std::string_view stored = contents_.text().substr(section.offset, section.stored_bytes);
+  if (!section.compression) return std::string(stored);
+  std::string contents(section.bytes, '\0');
+  if (!ingot_zstd_decompress(nullptr, contents.data(), contents.size(), stored.data(),
+                             stored.size())) {
+    fail("{}: damaged bundle: a section does not decompress", name_);
+  }
+  return contents;
+}
+
+}  // namespace ingot

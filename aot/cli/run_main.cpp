@@ -1,0 +1,7 @@
+// ingot-run: the commands that need no compiler, for the machine that a bundle is meant for.
+#include "aot/cli/tool.h"
+
+int main(int argc, char** argv) {
+  return ingot::run_tool("ingot-run", "Runs, times and inspects bundles that Ingot has compiled",
+                         ingot::add_bundle_commands, argc, argv);
+}

@@ -1,0 +1,156 @@
+#include "aot/cli/tool.h"
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <system_error>
+
+#include "aot/bundle/inspect.h"
+#include "aot/run/run.h"
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+enum ExitCode { done = 0, bad_input = 1, bad_usage = 2, internal_error = 70 };
+
+int report(ExitCode code, const std::string& message) {
+  (void)std::fputs(("error: " + message + "\n").c_str(), stderr);
+  return code;
+}
+
+int parse_and_run(CLI::App& app, int argc, char** argv) {
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& problem) {
+    if (problem.get_exit_code() == 0) return app.exit(problem);  // --help or --version
+    if (argc == 1) {
+      (void)std::fputs(app.help().c_str(), stderr);
+      return bad_usage;
+    }
+    const auto chosen = app.get_subcommands();
+    if (chosen.empty()) {
+      return report(bad_usage, fmt::format("'{}' is not a command\n  see `{} --help`", argv[1],
+                                           app.get_name()));
+    }
+    return report(bad_usage, fmt::format("{}\n  see `{} {} --help`", problem.what(), app.get_name(),
+                                         chosen[0]->get_name()));
+  }
+  return done;
+}
+
+void add_run_options(CLI::App& command, RunOptions& options) {
+  command.add_option("bundle", options.bundle, "The .bundle file")->required()->type_name("FILE");
+  command.add_option("-i,--input", options.inputs, "An input, from a .npy or TensorProto .pb file")
+      ->type_name("NAME=FILE")
+      ->allow_extra_args(false);
+  command.add_option("-o,--output-dir", options.output_folder, "Write DIR/output_0.npy, ...")
+      ->type_name("DIR");
+  add_session_options(command, options.session);
+  command.add_option("--target", options.session.target, "Use the variant of this name");
+  command.add_option("--entry", options.entry, "The entry point; by default, the first");
+  command.add_option("--dim", options.dimensions, "A variable dimension that no input file gives")
+      ->type_name("NAME=N")
+      ->allow_extra_args(false);
+  command.add_option("--steps", options.steps, "Call this many times, with the same inputs")
+      ->check(CLI::Range(1, 1'000'000'000).description(""));
+  command.add_flag("--device-io", options.device_io, "Keep inputs and outputs in GPU memory");
+}
+
+void add_run(CLI::App& app) {
+  const auto options = std::make_shared<RunOptions>();
+  CLI::App& command = *app.add_subcommand("run", "Run a bundle on inputs from files");
+  add_run_options(command, *options);
+  command.add_flag("--poison", options->session.poison, "Fill working memory with NaNs first");
+  command.callback([options] { run_bundle(*options); });
+}
+
+void add_bench(CLI::App& app) {
+  const auto options = std::make_shared<BenchOptions>();
+  CLI::App& command = *app.add_subcommand("bench", "Time a bundle, seeding any missing inputs");
+  add_run_options(command, options->run);
+  command.add_option("--seconds", options->seconds, "How long to time, without --steps")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->capture_default_str();
+  command.add_option("--warmup", options->warmup, "Untimed calls before that")
+      ->check(CLI::Range(1, 1'000'000'000).description(""))
+      ->capture_default_str();
+  command.add_flag("--profile", options->run.session.profile, "Also time each kernel launch");
+  command.add_flag("--json", options->json, "Report as JSON");
+  command.callback([options] { bench_bundle(*options); });
+}
+
+void add_inspect(CLI::App& app) {
+  struct Options {
+    std::string bundle;
+    std::string folder;
+    bool json = false;
+  };
+  const auto options = std::make_shared<Options>();
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Show a bundle's inputs, outputs, memory and kernels");
+  command.add_option("bundle", options->bundle, "The .bundle file")->required()->type_name("FILE");
+  command.add_flag("--json", options->json, "Report as JSON");
+  command.add_option("--extract", options->folder, "Write each variant's code into a folder")
+      ->type_name("DIR");
+  command.callback([options] {
+    const BundleFile file(options->bundle);
+    if (!options->folder.empty()) extract_code(file, options->folder);
+    if (options->json) {
+      fmt::print("{}", inspect_as_json(file));
+    } else if (options->folder.empty()) {
+      fmt::print("{}", inspect_as_text(file));
+    }
+  });
+}
+
+}  // namespace
+
+void add_session_options(CLI::App& command, SessionOptions& options) {
+  const auto choose = [&options](const std::string& name) {
+    options.backend = name == "cpu"    ? Backend::cpu
+                      : name == "cuda" ? Backend::cuda
+                                       : Backend::opencl;
+  };
+  command
+      .add_option_function<std::string>("--backend", choose, "By default, the best that runs here")
+      ->check(CLI::IsMember({"cpu", "cuda", "opencl"}));
+  command.add_option("--device", options.device, "A GPU, by number or by part of its name")
+      ->type_name("N|NAME");
+  command.add_option("--threads", options.threads, "On the CPU; by default, one a processor")
+      ->check(CLI::Range(0, 4096).description(""));
+}
+
+void add_bundle_commands(CLI::App& app) {
+  add_run(app);
+  add_bench(app);
+  add_inspect(app);
+}
+
+int run_tool(const std::string& name, const std::string& description,
+             void (*add_commands)(CLI::App& app), int argc, char** argv) {
+  (void)std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file size is a failed write
+  try {
+    CLI::App app(description, name);
+    app.set_version_flag("--version", name + " " INGOT_VERSION);
+    app.require_subcommand(1);
+    add_commands(app);
+    const int code = parse_and_run(app, argc, argv);
+    if (std::fflush(stdout) != 0) fail("cannot write the results: {}", std::strerror(errno));
+    return code;
+  } catch (const Error& problem) {
+    return report(bad_input, problem.what());
+  } catch (const std::bad_alloc&) {
+    return report(bad_input, "out of memory");
+  } catch (const std::system_error& problem) {
+    return report(bad_input, problem.what());
+  } catch (const std::exception& problem) {
+    return report(internal_error,
+                  fmt::format("{}\n  this is a bug in Ingot, not in your model", problem.what()));
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,26 @@
+// What `ingot` and `ingot-run` share: the commands that need only a bundle, and the exit codes.
+#pragma once
+
+#include <string>
+
+namespace CLI {
+class App;
+}
+
+namespace ingot {
+
+struct SessionOptions;
+
+/// Builds a command line with `add_commands`, and runs the callback of the one that is chosen.
+/// Returns 0 when done; 1 after an `Error`; 2 for bad usage, such as a `CLI::ValidationError`; and
+/// 70 after a `Bug`. Messages go to standard error.
+int run_tool(const std::string& name, const std::string& description,
+             void (*add_commands)(CLI::App& app), int argc, char** argv);
+
+/// Adds `run`, `bench` and `inspect`.
+void add_bundle_commands(CLI::App& app);
+
+/// Adds --backend, --device and --threads. The options must outlive the parsing.
+void add_session_options(CLI::App& command, SessionOptions& options);
+
+}  // namespace ingot

@@ -1,0 +1,45 @@
+// The `run` and `bench` commands, apart from their command lines.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "aot/run/session.h"
+
+namespace ingot {
+
+struct RunOptions {
+  std::string bundle;
+  SessionOptions session;
+  std::string entry;                    // the first, if empty
+  std::vector<std::string> inputs;      // NAME=FILE, or FILE for the next input in order
+  std::vector<std::string> dimensions;  // NAME=N
+  std::string output_folder;
+  int64_t steps = 0;  // calls; 0 leaves it to the command
+  bool device_io = false;
+};
+
+/// Writes the last call's outputs as output_K.npy, and lists them on standard output.
+void run_bundle(const RunOptions& options);
+
+struct BenchOptions {
+  RunOptions run;
+  double seconds = 1;  // how long to time, without `run.steps`
+  int64_t warmup = 3;  // calls before that
+  bool json = false;
+};
+
+/// Times calls, and reports on standard output. With `run.session.profile`, a second set of calls
+/// is then timed launch by launch.
+void bench_bundle(const BenchOptions& options);
+
+/// Sets the dimensions and reads the inputs that the options name. The others are seeded if that is
+/// allowed, and are otherwise an `Error`.
+PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed_missing);
+/// Replaces no file until all are written.
+void write_outputs(const std::vector<Tensor>& outputs, const std::string& folder);
+/// Such as "cpu:x86-64-v3 on 2 threads". Says on standard error why it is not a better variant.
+std::string announce_choice(Session& session);
+
+}  // namespace ingot

@@ -1,0 +1,159 @@
+/* What the core shares with the optional files. Nothing here is public.
+ *
+ * Once ingot_bundle_open has accepted a bundle, every range, index and offset in its manifest is
+ * in bounds, so the accessors below check nothing.
+ */
+#ifndef INGOT_CORE_H
+#define INGOT_CORE_H
+
+#include "ingot.h"
+#include "ingot_format.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Text and arithmetic that would otherwise come from libc or the compiler's runtime. ---- */
+
+/* Sets the error and returns `status`. The format knows %s, %u (uint32_t) and %z (size_t). */
+ingot_status ingot_fail(ingot_error* error, ingot_status status, const char* format, ...);
+/* Adds to the message. */
+void ingot_explain(ingot_error* error, const char* format, ...);
+/* Copies bytes, or writes zeros when `from` is NULL. */
+void ingot_copy(void* to, const void* from, size_t bytes);
+size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder);
+uint32_t ingot_checksum(const uint8_t* bytes, size_t size);
+
+static inline size_t ingot_round_up(size_t value, size_t power_of_two) {
+  return (value + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+/* ---- The manifest. ---- */
+
+static inline const ingot_format_range* ingot_table(const ingot_bundle* bundle, int table) {
+  return (const ingot_format_range*)(const void*)bundle->manifest_ + table;
+}
+
+#define INGOT_RECORDS(bundle, type, table)          \
+  ((const type*)(const void*)((bundle)->manifest_ + \
+                              ingot_table(bundle, INGOT_TABLE_##table)->first))
+
+static inline const char* ingot_string(const ingot_bundle* bundle, uint32_t offset) {
+  return INGOT_RECORDS(bundle, char, STRINGS) + offset;
+}
+
+static inline const ingot_format_section* ingot_sections(const ingot_bundle* bundle) {
+  return (const ingot_format_section*)(const void*)(bundle->bytes_ + sizeof(ingot_format_header));
+}
+
+static inline const ingot_format_section* ingot_slot(const ingot_bundle* bundle,
+                                                     const ingot_format_variant* variant,
+                                                     uint32_t slot) {
+  return ingot_sections(bundle) +
+         INGOT_RECORDS(bundle, uint32_t, INDICES)[variant->sections.first + slot];
+}
+
+static inline uint64_t ingot_offset(const ingot_format_argument* argument) {
+  return (uint64_t)argument->offset_high << 32 | argument->offset_low;
+}
+
+static inline const ingot_format_plan* ingot_plan(const ingot_model* model, uint32_t entry) {
+  return INGOT_RECORDS(&model->bundle, ingot_format_plan, PLANS) + model->variant_->plans.first +
+         entry;
+}
+
+static inline const ingot_format_kernel* ingot_kernel(const ingot_model* model,
+                                                      const ingot_format_command* launch) {
+  return INGOT_RECORDS(&model->bundle, ingot_format_kernel, KERNELS) +
+         model->variant_->kernels.first + launch->operand;
+}
+
+static inline const ingot_format_argument* ingot_arguments(const ingot_bundle* bundle,
+                                                           const ingot_format_command* command) {
+  return INGOT_RECORDS(bundle, ingot_format_argument, ARGUMENTS) + command->arguments.first;
+}
+
+/* Checks the manifest of a bundle whose sections are already known to be in bounds. */
+int ingot_manifest_is_valid(const ingot_bundle* bundle);
+
+/* NULL when out of range. */
+const ingot_format_tensor* ingot_tensor_record(const ingot_bundle* bundle, uint32_t entry,
+                                               ingot_role role, uint32_t index);
+
+/* ---- Models. ---- */
+
+/* Variants from best to worst: pass NULL first, then the last result. NULL ends the list. */
+const ingot_format_variant* ingot_next_variant(const ingot_bundle* bundle, ingot_backend backend,
+                                               const ingot_format_variant* previous);
+/* Returns whether `cpu` can run the variant; if not, adds what it lacks to the message. */
+int ingot_cpu_fits(const ingot_bundle* bundle, const ingot_format_variant* variant,
+                   const ingot_cpu* cpu, ingot_error* error);
+/* Fills in all of a model but its sections and its device. */
+void ingot_model_choose(ingot_model* model, const ingot_bundle* bundle,
+                        const ingot_format_variant* variant);
+/* Expands a compressed section. */
+ingot_status ingot_decompress(const ingot_bundle* bundle, const ingot_format_section* section,
+                              void* to, ingot_error* error);
+/* The largest over the entry points, each rounded up to INGOT_ALIGNMENT. */
+void ingot_working_bytes(const ingot_model* model, size_t* arena, size_t* scratch);
+
+/* ---- Running. ---- */
+
+/* Checks all of an entry point's inputs or outputs against the current dimensions. */
+ingot_status ingot_check_tensors(const ingot_context* context, uint32_t entry, ingot_role role,
+                                 const ingot_tensor* tensor, uint32_t count, ingot_error* error);
+
+/* One checked call of ingot_run. */
+typedef struct ingot_call {
+  ingot_context* context;
+  uint32_t entry;
+  const ingot_tensor* tensors[2]; /* by ingot_role */
+  uint32_t counts[2];
+} ingot_call;
+
+/* Walks a plan's launches in order, unrolling repeats. */
+typedef struct ingot_cursor {
+  const ingot_bundle* bundle;
+  const ingot_format_command* first;
+  const ingot_format_command* next;
+  const ingot_format_command* ends[INGOT_MAX_REPEAT_DEPTH + 1]; /* ends[0] is the plan's */
+  const ingot_format_command* repeats[INGOT_MAX_REPEAT_DEPTH];
+  int32_t trips[INGOT_MAX_REPEAT_DEPTH];
+  uint32_t depth;
+} ingot_cursor;
+
+void ingot_cursor_start(ingot_cursor* cursor, const ingot_model* model, uint32_t entry);
+/* The next launch, or NULL. Repeats end early on their flags, unless `arena` is NULL. */
+const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, const uint8_t* arena);
+
+/* Whether a launch comes next with no fence before it, so that moving to it reads no flag. */
+static inline int ingot_cursor_is_straight(const ingot_cursor* cursor) {
+  return cursor->next != cursor->ends[cursor->depth] && cursor->next->kind == INGOT_COMMAND_LAUNCH;
+}
+
+/* Runs tiles [begin, end) of a CPU launch on this thread. */
+void ingot_run_tiles(const ingot_call* call, const ingot_format_command* launch,
+                     const int32_t* trips, uint32_t begin, uint32_t end, void* scratch);
+
+/* A back end. Memory is named by a handle: a host pointer, a CUdeviceptr or a cl_mem. */
+typedef struct ingot_driver {
+  ingot_status (*create)(ingot_context* context, const ingot_context_options* options,
+                         ingot_error* error);
+  void (*destroy)(ingot_context* context); /* also after a `create` that failed halfway */
+  void (*unload)(ingot_model* model);
+  ingot_status (*run)(const ingot_call* call, ingot_error* error);
+  ingot_status (*wait)(ingot_context* context, ingot_error* error);
+  ingot_status (*allocate)(ingot_context* context, size_t bytes, void** memory, ingot_error* error);
+  void (*free)(ingot_context* context, void* memory);
+  /* Writes zeros when `from` is NULL. */
+  ingot_status (*write)(ingot_context* context, void* memory, const void* from, size_t bytes,
+                        ingot_error* error);
+  ingot_status (*read)(ingot_context* context, void* memory, void* to, size_t bytes,
+                       ingot_error* error);
+} ingot_driver;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

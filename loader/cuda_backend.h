@@ -1,0 +1,78 @@
+/* What the two halves of the CUDA back end share: cuda.c holds devices, memory and runs, and
+ * cuda_graph.c turns a plan into a graph. Nothing here is public. */
+#ifndef INGOT_CUDA_BACKEND_H
+#define INGOT_CUDA_BACKEND_H
+
+#include "cuda_driver.h"
+#include "host.h"
+
+typedef struct cuda_model {
+  cuda_api api;
+  int device;
+  int holds_primary_context;
+  void* module;
+  void** functions; /* one a kernel */
+  cuda_address constants[INGOT_MAX_VARIANT_SECTIONS];
+} cuda_model;
+
+/* An input or output, and where the graph expects it. */
+typedef struct cuda_binding {
+  size_t staging; /* its offset in both staging buffers */
+  cuda_address address;
+  int has_moved; /* since the graph's nodes were last updated */
+} cuda_binding;
+
+typedef struct cuda_node {
+  const ingot_format_command* launch;
+  int32_t trips[INGOT_MAX_REPEAT_DEPTH];
+  void* handle;
+  void* event; /* recorded after it, when profiling */
+  int has_successor;
+} cuda_node;
+
+/* One entry point. */
+typedef struct cuda_graph {
+  void* graph;
+  void* executable;
+  void* start_event;
+  cuda_node* nodes;
+  size_t node_count;
+  uint32_t input_count;
+  uint32_t binding_count;
+  cuda_binding* bindings; /* inputs, then outputs */
+} cuda_graph;
+
+typedef struct cuda_context {
+  int owns_stream;
+  cuda_address arena; /* the one allocation, which also holds the next three */
+  cuda_address state;
+  cuda_address dimensions;
+  cuda_address staging;
+  size_t arena_bytes;
+  uint8_t* pinned;
+  int32_t uploaded[INGOT_MAX_DIMENSIONS];
+  cuda_graph* graphs;
+} cuda_context;
+
+ingot_status ingot_cuda_check(const cuda_api* api, int result, const char* function,
+                              ingot_error* error);
+
+/* Calls the driver, and returns from the caller if that fails. Needs `api` and `error` in scope. */
+#define CUDA_TRY(function, ...)                                              \
+  do {                                                                       \
+    const ingot_status failure =                                             \
+        ingot_cuda_check(api, api->function(__VA_ARGS__), #function, error); \
+    if (failure) return failure;                                             \
+  } while (0)
+
+/* All of these need the model's CUDA context to be current. */
+ingot_status ingot_cuda_build_graph(const ingot_context* context, uint32_t entry, cuda_graph* graph,
+                                    ingot_error* error);
+/* Updates the nodes that use a binding that has moved. */
+ingot_status ingot_cuda_rebind(const ingot_context* context, cuda_graph* graph, ingot_error* error);
+/* Adds the times of a finished run to the context's profile. */
+ingot_status ingot_cuda_add_times(const ingot_context* context, const cuda_graph* graph,
+                                  ingot_error* error);
+void ingot_cuda_destroy_graph(const cuda_api* api, cuda_graph* graph);
+
+#endif
