@@ -92,25 +92,31 @@ class CpuLowering final : public Lowering {
     return std::min(access.alignment, harmless_alignment());
   }
 
+  /// As bytes, since LLVM would align a vector to its whole size.
+  llvm::Type* storage_for(llvm::Type* type) {
+    return llvm::ArrayType::get(ir_.getInt8Ty(), module().getDataLayout().getTypeStoreSize(type));
+  }
+
   llvm::Value* zeros(llvm::Type* type) {
-    llvm::GlobalVariable*& constant = zeros_[type];
+    llvm::Type* storage = storage_for(type);
+    llvm::GlobalVariable*& constant = zeros_[storage];
     if (constant == nullptr) {
-      constant = new llvm::GlobalVariable(module(), type, true, llvm::GlobalValue::PrivateLinkage,
-                                          llvm::Constant::getNullValue(type));
+      constant =
+          new llvm::GlobalVariable(module(), storage, true, llvm::GlobalValue::PrivateLinkage,
+                                   llvm::Constant::getNullValue(storage));
       constant->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
-      const uint64_t size = module().getDataLayout().getTypeAllocSize(type);
-      constant->setAlignment(
-          std::max(harmless_alignment(), llvm::commonAlignment(llvm::Align(64), size)));
+      const llvm::Align within_a_line =
+          llvm::commonAlignment(llvm::Align(64), storage->getArrayNumElements());
+      constant->setAlignment(std::max(harmless_alignment(), within_a_line));
     }
     return constant;
   }
 
   llvm::Value* sink(llvm::Type* type) {
-    llvm::AllocaInst*& slot = sinks_[type];
+    llvm::Type* storage = storage_for(type);
+    llvm::AllocaInst*& slot = sinks_[storage];
     if (slot == nullptr) {
-      const uint64_t size = module().getDataLayout().getTypeStoreSize(type);
-      slot = new llvm::AllocaInst(llvm::ArrayType::get(ir_.getInt8Ty(), size), 0, nullptr,
-                                  harmless_alignment());
+      slot = new llvm::AllocaInst(storage, 0, nullptr, harmless_alignment());
       slot->insertInto(&function_->front(), function_->front().begin());
     }
     return slot;

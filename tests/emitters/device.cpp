@@ -67,6 +67,17 @@ Device load_in_qemu(const std::vector<Kernel>& kernels, const Code& code, const 
 
 }  // namespace
 
+void assemble(const std::string& ptx, const Target& target) {
+  const Folder folder;
+  if (!folder.has_program("ptxas")) {
+    fmt::print("skipped: assembling PTX, for want of ptxas\n");
+    return;
+  }
+  folder.write("module.ptx", ptx);
+  expect(folder.run(fmt::format("ptxas -O0 -arch sm_{} module.ptx", target.gpu.sm)),
+         "ptxas accepts the module");
+}
+
 Device load_on_cpu(const std::vector<Kernel>& kernels, const Code& code, const Target& target) {
   return host_runs(target) ? load_natively(kernels, code) : load_in_qemu(kernels, code, target);
 }
@@ -75,6 +86,7 @@ Device load(const std::vector<Kernel>& kernels, const Target& target) {
   std::vector<Kernel> named = kernels;
   for (size_t i = 0; i < named.size(); ++i) named[i].name = fmt::format("k{}", i);
   const Code code = emit(named, target);
+  if (target.backend == Backend::cuda) assemble(code.bytes, target);
   Device device = target.backend == Backend::cpu    ? load_on_cpu(named, code, target)
                   : target.backend == Backend::cuda ? load_on_cuda(named, code)
                                                     : load_on_opencl(named, code);

@@ -22,6 +22,9 @@ inline constexpr int32_t counter_value = 5;
 /// Emits the kernels and loads them. Says "skipped" and gives nothing if the target cannot run.
 Device load(const std::vector<Kernel>& kernels, const Target& target);
 
+/// Throws if NVIDIA's assembler is at hand and refuses the module.
+void assemble(const std::string& ptx, const Target& target);
+
 Device load_on_cpu(const std::vector<Kernel>& kernels, const Code& code, const Target& target);
 Device load_on_opencl(const std::vector<Kernel>& kernels, const Code& code);
 Device load_on_cuda(const std::vector<Kernel>& kernels, const Code& code);
