@@ -1,3 +1,4 @@
 subdir('bundle')
+subdir('import')
 subdir('run')
 subdir('cli')

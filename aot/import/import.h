@@ -14,7 +14,8 @@ namespace ingot {
 
 struct DimRange {
   int64_t low;
-  int64_t high;  // equal to `low` for a fixed size
+  int64_t high;     // equal to `low` for a fixed size
+  std::string sum;  // if not empty, the size is instead this sum of others, such as "past+seq"
 };
 
 /// Every name must be one that the model has.

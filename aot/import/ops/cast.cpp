@@ -42,10 +42,12 @@ Value decode_float(Value code, const SmallFloat& format) {
   // Subnormal numbers share the least normal exponent, and lack the leading one.
   const Value exponent = maximum(size >> format.mantissa_bits, 1);
   const Value digits = size - ((exponent - 1) << format.mantissa_bits);
-  Value result = convert(digits, DType::f32) * power_of_two(exponent - (format.bias + format.mantissa_bits));
+  Value result =
+      convert(digits, DType::f32) * power_of_two(exponent - (format.bias + format.mantissa_bits));
   result = select(less(format.largest_code, size), nan, result);
   if (format.specials == Specials::nan_and_infinity) {
-    result = select(equal(size, format.largest_code + 1), std::numeric_limits<double>::infinity(), result);
+    result = select(equal(size, format.largest_code + 1), std::numeric_limits<double>::infinity(),
+                    result);
   }
   result = select(equal(code & format.sign_bit, 0), result, -result);
   if (format.specials != Specials::nan_for_negative_zero) return result;
@@ -55,9 +57,11 @@ Value decode_float(Value code, const SmallFloat& format) {
 Value encode_float(Value x, const SmallFloat& format, bool saturate) {
   constexpr double beyond_every_format = 1 << 20;
   const Value size = minimum(abs(x), beyond_every_format);
-  const Value exponent = maximum((bitcast(size, DType::i32) >> f32_mantissa_bits) - f32_bias, 1 - format.bias);
+  const Value exponent =
+      maximum((bitcast(size, DType::i32) >> f32_mantissa_bits) - f32_bias, 1 - format.bias);
   // Digits that round up to the next power of two carry into the exponent by themselves.
-  const Value digits = convert(round(size * power_of_two(format.mantissa_bits - exponent)), DType::i32);
+  const Value digits =
+      convert(round(size * power_of_two(format.mantissa_bits - exponent)), DType::i32);
   const bool has_overflow_code = !saturate && format.specials != Specials::none;
   const Value code = minimum(((exponent + (format.bias - 1)) << format.mantissa_bits) + digits,
                              format.largest_code + (has_overflow_code ? 1 : 0));
@@ -85,7 +89,8 @@ Value encode_exponent_only(Value x, const CastOptions& options) {
                     : options.rounding == CastOptions::Rounding::nearest ? one / 2
                                                                          : 0;
   const Value code = (bitcast(abs(x), DType::i32) + carry) >> f32_mantissa_bits;
-  return select(is_nan(x), exponent_only_nan, minimum(code, exponent_only_nan - (options.saturate ? 1 : 0)));
+  return select(is_nan(x), exponent_only_nan,
+                minimum(code, exponent_only_nan - (options.saturate ? 1 : 0)));
 }
 
 /// To i32 or f32.

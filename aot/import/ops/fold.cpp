@@ -52,7 +52,10 @@ std::optional<Index> whole_number(const Scalar& scalar) {
 
 /// Whether a dtype holds every value exactly, with room to compute.
 bool fits(const Index& index, DType dtype) {
-  const int digits = dtype == DType::bf16 ? 8 : dtype == DType::f16 ? 11 : dtype == DType::f32 ? 24 : std::min(bits(dtype) - 1, 40);
+  const int digits = dtype == DType::bf16  ? 8
+                     : dtype == DType::f16 ? 11
+                     : dtype == DType::f32 ? 24
+                                           : std::min(bits(dtype) - 1, 40);
   const int64_t limit = int64_t{1} << digits;
   return index.high() < limit && index.low() > (is_float(dtype) || is_signed(dtype) ? -limit : -1);
 }
@@ -107,7 +110,8 @@ std::optional<Index> map_indices(Op op, DType from, DType to, const Indices& ope
   if (op == Op::max) return max(operands[0], operands[1]);
   if (std::ranges::all_of(operands, &Index::is_constant)) {
     std::vector<Scalar> scalars;
-    for (const Index& operand : operands) scalars.push_back(Scalar::of_integer(from, operand.constant()));
+    for (const Index& operand : operands)
+      scalars.push_back(Scalar::of_integer(from, operand.constant()));
     return whole_number(evaluate(op, to, scalars));
   }
   if (!std::ranges::all_of(operands, [](const Index& index) { return fits(index, DType::i64); })) {
@@ -132,7 +136,8 @@ bool Folder::is_constant(NodeId id) {
   while (std::ssize(constant_) <= id.number) {
     const Node& node = graph_[{static_cast<int>(constant_.size())}];
     constant_.push_back(
-        std::ranges::all_of(node.operands, [&](NodeId operand) { return constant_[operand.number]; }) &&
+        std::ranges::all_of(node.operands,
+                            [&](NodeId operand) { return constant_[operand.number]; }) &&
         !varies_itself(node));
   }
   return constant_[id.number];
@@ -180,12 +185,15 @@ std::optional<Indices> Folder::compute_indices(NodeId id) {
   const Node& node = graph_[id];
   if (!is_small(node)) return std::nullopt;
   const std::optional<Tensor> known = is_constant(id) ? tensor(id) : std::nullopt;
-  if (!known && !std::ranges::all_of(node.operands, [&](NodeId operand) { return indices_.at(operand).has_value(); })) {
+  if (!known && !std::ranges::all_of(node.operands, [&](NodeId operand) {
+        return indices_.at(operand).has_value();
+      })) {
     return std::nullopt;
   }
   Indices elements;
   for (int64_t position = 0; position < element_count(node.shape); ++position) {
-    const std::optional<Index> next = known ? whole_number(known->at(position)) : element(node, position);
+    const std::optional<Index> next =
+        known ? whole_number(known->at(position)) : element(node, position);
     if (!next) return std::nullopt;
     elements.push_back(*next);
   }
@@ -245,7 +253,8 @@ std::optional<Index> Folder::read(NodeId operand, const Access& access) const {
   if (std::ranges::any_of(access.guards, [](const Index& guard) { return guard.constant() < 0; })) {
     return whole_number(access.fill);
   }
-  return indices_.at(operand)->at(flatten(access.coordinates, bounds(graph_[operand].shape)).constant());
+  return indices_.at(operand)->at(
+      flatten(access.coordinates, bounds(graph_[operand].shape)).constant());
 }
 
 std::vector<int> Folder::inputs_behind(NodeId id) const {

@@ -66,7 +66,8 @@ Value power(Value base, double exponent) {
     if (exponent == 0.5) return sqrt(base);
     if (exponent == -0.5 || exponent == -1 || exponent == -2) return 1 / power(base, -exponent);
   }
-  return power(base, full(base.graph(), base.dtype() == DType::f64 ? DType::f64 : DType::f32, exponent));
+  return power(base,
+               full(base.graph(), base.dtype() == DType::f64 ? DType::f64 : DType::f32, exponent));
 }
 
 Value tan(Value x) { return sin(x) / cos(x); }

@@ -16,7 +16,8 @@ Value take_from(Value data, Value indices, int along, int batch_axes) {
   const Shape chosen = indices.shape();
   if (batch_axes < 0 || batch_axes > along || batch_axes > indices.rank() ||
       !std::equal(chosen.begin(), chosen.begin() + batch_axes, from.begin())) {
-    fail("shapes {} and {} do not share {} batch axes", to_string(from), to_string(chosen), batch_axes);
+    fail("shapes {} and {} do not share {} batch axes", to_string(from), to_string(chosen),
+         batch_axes);
   }
   Shape shape(from.begin(), from.begin() + along);
   shape.insert(shape.end(), chosen.begin() + batch_axes, chosen.end());
@@ -37,7 +38,8 @@ Indices coordinates_along(Value data, Value indices, int64_t axis) {
   Indices coordinates = axes(indices.shape());
   for (int i = 0; i < data.rank(); ++i) {
     if (i != data.axis(axis) && (data.extent(i) - indices.extent(i)).low() < 0) {
-      fail("indices {} reach outside shape {}", to_string(indices.shape()), to_string(data.shape()));
+      fail("indices {} reach outside shape {}", to_string(indices.shape()),
+           to_string(data.shape()));
     }
   }
   coordinates[data.axis(axis)] = loaded(0, data.extent(axis));
@@ -60,7 +62,8 @@ struct Slices {
     for (int k = 0; k < depth; ++k) {
       const Index& extent = from[batch_axes + k];
       coordinates.push_back(loaded(k, extent));
-      indices.push_back(align(wrap_negative(pick(tuples, -1, k), extent), 0, static_cast<int>(shape.size())));
+      indices.push_back(
+          align(wrap_negative(pick(tuples, -1, k), extent), 0, static_cast<int>(shape.size())));
     }
     coordinates.insert(coordinates.end(), at.begin() + tuples.rank() - 1, at.end());
   }
@@ -77,17 +80,20 @@ Value gather(Value data, const Values& indices, const Shape& shape, Indices coor
     return view(data, shape, std::move(coordinates));
   }
   Graph& graph = data.graph();
-  return {graph, graph.gather(data.id(), broadcast_all(indices, shape), shape, {std::move(coordinates)})};
+  return {graph,
+          graph.gather(data.id(), broadcast_all(indices, shape), shape, {std::move(coordinates)})};
 }
 
 Value scatter(Value data, Value updates, const Values& indices, node::Scatter how) {
   if (updates.is_empty() || data.is_empty()) return data;
   Graph& graph = data.graph();
-  return {graph, graph.scatter(data.id(), updates.id(), broadcast_all(indices, updates.shape()), std::move(how))};
+  return {graph, graph.scatter(data.id(), updates.id(), broadcast_all(indices, updates.shape()),
+                               std::move(how))};
 }
 
 Value wrap_negative(Value indices, const Index& extent) {
-  if (!is_integer(indices.dtype())) fail("indices must be integers, not {}", to_string(indices.dtype()));
+  if (!is_integer(indices.dtype()))
+    fail("indices must be integers, not {}", to_string(indices.dtype()));
   if (bits(indices.dtype()) < 32) indices = convert(indices, DType::i32);
   const Value count = iota(indices.graph(), indices.dtype(), {}, extent);
   if (is_signed(indices.dtype())) indices = select(less(indices, 0), indices + count, indices);
@@ -115,7 +121,8 @@ Value take_nd(Value data, Value indices, int batch_axes) {
 
 Value put_along(Value data, Value indices, Value updates, int64_t axis, std::optional<Op> combine) {
   if (updates.shape() != indices.shape()) {
-    fail("updates {} do not fit indices {}", to_string(updates.shape()), to_string(indices.shape()));
+    fail("updates {} do not fit indices {}", to_string(updates.shape()),
+         to_string(indices.shape()));
   }
   return scatter(data, updates, {wrap_negative(indices, data.extent(axis))},
                  {{coordinates_along(data, indices, axis)}, combine});
@@ -124,7 +131,8 @@ Value put_along(Value data, Value indices, Value updates, int64_t axis, std::opt
 Value put_nd(Value data, Value indices, Value updates, std::optional<Op> combine) {
   const Slices slices(data, indices, 0);
   if (updates.shape() != slices.shape) {
-    fail("the updates must have shape {}, not {}", to_string(slices.shape), to_string(updates.shape()));
+    fail("the updates must have shape {}, not {}", to_string(slices.shape),
+         to_string(updates.shape()));
   }
   return scatter(data, updates, slices.indices, {{slices.coordinates}, combine});
 }
@@ -138,12 +146,14 @@ Value put_at(Value data, int64_t axis, const Index& at, Value part) {
 Value one_hot(Value indices, const Index& depth, int64_t axis) {
   if (depth.low() < 0) fail("the depth must not be negative");
   const Value raised = unsqueeze(convert(indices, DType::i64), {axis});
-  return equal(raised, align(arange(indices.graph(), DType::i64, depth), raised.axis(axis), raised.rank()));
+  return equal(raised,
+               align(arange(indices.graph(), DType::i64, depth), raised.axis(axis), raised.rank()));
 }
 
 Value reverse_sequences(Value x, Value lengths, int64_t batch_axis, int64_t time_axis) {
   require_rank(lengths, 1, "the lengths");
-  const Value step = align(arange(x.graph(), DType::i32, x.extent(time_axis)), x.axis(time_axis), x.rank());
+  const Value step =
+      align(arange(x.graph(), DType::i32, x.extent(time_axis)), x.axis(time_axis), x.rank());
   const Value length = align(convert(lengths, DType::i32), x.axis(batch_axis), x.rank());
   const Value source = select(less(step, length), length - 1 - step, step);
   return take_along(x, broadcast(source, x.shape()), time_axis);

@@ -94,7 +94,8 @@ Value contract_in_turn(const std::vector<Labelled>& operands, const std::string&
     Labelled other = operands[next];
     other.value = next == 1 ? other.value : convert(other.value, partial.value.dtype());
     std::string needed = result;
-    for (size_t later = next + 1; later < operands.size(); ++later) needed += operands[later].labels;
+    for (size_t later = next + 1; later < operands.size(); ++later)
+      needed += operands[later].labels;
     std::string kept;
     for (const char label : partial.labels + other.labels) {
       if (has(needed, label) && !has(kept, label)) kept += label;
@@ -133,7 +134,8 @@ Value matmul(Value a, Value b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, {1})), {-1});
   const Index depth = a.extent(-1);
   if (depth != b.extent(-2)) {
-    fail("shapes {} and {} do not fit a matrix product", to_string(a.shape()), to_string(b.shape()));
+    fail("shapes {} and {} do not fit a matrix product", to_string(a.shape()),
+         to_string(b.shape()));
   }
   Shape left_batch = a.shape();
   Shape right_batch = b.shape();

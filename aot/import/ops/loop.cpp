@@ -15,7 +15,8 @@ LoopBuilder::LoopBuilder(Graph& outer, const Index& trips, int depth, bool condi
 }
 
 Value LoopBuilder::add_input(Value outer) {
-  return {*body_, body_->input(fmt::format("operand{}", body_->inputs.size()), outer.dtype(), outer.shape())};
+  return {*body_, body_->input(fmt::format("operand{}", body_->inputs.size()), outer.dtype(),
+                               outer.shape())};
 }
 
 Value LoopBuilder::capture(Value outer) {
@@ -79,14 +80,18 @@ void LoopBuilder::finish() {
     if (node.is<node::Input>()) node.kind = node::Input{ports.at(id)};
     body->add(std::move(node));
   }
-  for (size_t i = 0; i < carried_.size(); ++i) body->output(fmt::format("next{}", i), carried_[i].next.id());
+  for (size_t i = 0; i < carried_.size(); ++i)
+    body->output(fmt::format("next{}", i), carried_[i].next.id());
   if (trips_.high() <= 0) {
     results_ = operands;
     return;
   }
-  results_ = outer_.loop(operands, {body, trips_, static_cast<int>(carried_.size()), depth_, conditional_});
+  results_ = outer_.loop(operands,
+                         {body, trips_, static_cast<int>(carried_.size()), depth_, conditional_});
 }
 
-Value LoopBuilder::result(Value carried) const { return {outer_, results_.at(position_of(carried))}; }
+Value LoopBuilder::result(Value carried) const {
+  return {outer_, results_.at(position_of(carried))};
+}
 
 }  // namespace ingot::ops

@@ -50,7 +50,8 @@ Indices regroup_by_gather(Graph& graph, const Shape& shape, const Indices& coord
                           const Shape& to, const Shape& from, Values& computed) {
   const auto number = [&](const Index& index) { return iota(graph, DType::i64, shape, index); };
   Value position = number(0);
-  for (size_t i = 0; i < to.size(); ++i) position = position * number(to[i]) + number(coordinates[i]);
+  for (size_t i = 0; i < to.size(); ++i)
+    position = position * number(to[i]) + number(coordinates[i]);
   Indices result(from.size());
   for (size_t i = from.size(); i-- > 0;) {
     if (from[i] == 1) continue;
@@ -97,7 +98,8 @@ Value reshape(Value x, const Shape& shape) {
   if (from == shape) return x;
   const std::vector<Volume> have = prefix_volumes(from);
   const std::vector<Volume> want = prefix_volumes(shape);
-  if (have.back().coefficient == 0 && want.back().coefficient == 0) return view(x, shape, Indices{});
+  if (have.back().coefficient == 0 && want.back().coefficient == 0)
+    return view(x, shape, Indices{});
   if (have.back() != want.back()) {
     fail("shape {} cannot be reshaped to {}", to_string(from), to_string(shape));
   }
@@ -131,7 +133,8 @@ Index missing_extent(const Shape& shape, const Shape& others) {
     if (divides) left.factors.erase(found);
   }
   if (!divides) {
-    fail("shape {} cannot be reshaped to {} and one more axis", to_string(shape), to_string(others));
+    fail("shape {} cannot be reshaped to {} and one more axis", to_string(shape),
+         to_string(others));
   }
   return product(product(left.factors), left.coefficient / taken.coefficient);
 }
@@ -177,7 +180,8 @@ Value align(Value x, int axis, int rank) {
 
 Value transpose(Value x, const Dims& permutation) {
   if (std::ssize(permutation) != x.rank()) {
-    fail("a permutation of {} axes does not fit shape {}", permutation.size(), to_string(x.shape()));
+    fail("a permutation of {} axes does not fit shape {}", permutation.size(),
+         to_string(x.shape()));
   }
   mark_axes(permutation, x.rank());
   Shape shape;
@@ -202,8 +206,8 @@ Value flip(Value x, int64_t axis) { return slice(x, axis, x.extent(axis) - 1, x.
 Value slice(Value x, int64_t axis, const Index& start, const Index& count, int64_t step) {
   const int along = x.axis(axis);
   const Index last = start + (count - 1) * step;
-  if (count.high() < 0 ||
-      (count.low() > 0 && (min(start, last).high() < 0 || (x.extent(along) - max(start, last)).high() <= 0))) {
+  if (count.high() < 0 || (count.low() > 0 && (min(start, last).high() < 0 ||
+                                               (x.extent(along) - max(start, last)).high() <= 0))) {
     fail("{} elements from position {} do not fit in axis {} of shape {}", to_string(count),
          to_string(start), along, to_string(x.shape()));
   }
@@ -231,7 +235,8 @@ Value slice_range(Value x, int64_t axis, const Index& start, const Index& stop, 
 Value pick(Value x, int64_t axis, const Index& position) {
   const int along = x.axis(axis);
   if (position.high() < 0 || (x.extent(along) - position).high() <= 0) {
-    fail("position {} is outside axis {} of shape {}", to_string(position), along, to_string(x.shape()));
+    fail("position {} is outside axis {} of shape {}", to_string(position), along,
+         to_string(x.shape()));
   }
   Shape shape = x.shape();
   shape.erase(shape.begin() + along);
@@ -248,7 +253,8 @@ Values split(Value x, int64_t axis, const Shape& sizes) {
     start = start + size;
   }
   if (start != x.extent(axis)) {
-    fail("parts of {} do not make up axis {} of shape {}", to_string(sizes), axis, to_string(x.shape()));
+    fail("parts of {} do not make up axis {} of shape {}", to_string(sizes), axis,
+         to_string(x.shape()));
   }
   return parts;
 }
@@ -334,7 +340,8 @@ Value depth_to_space(Value x, int64_t block, bool blocks_first) {
   const Value blocks =
       blocks_first
           ? transpose(reshape(x, {in[0], block, block, channels, in[2], in[3]}), {0, 3, 4, 1, 5, 2})
-          : transpose(reshape(x, {in[0], channels, block, block, in[2], in[3]}), {0, 1, 4, 2, 5, 3});
+          : transpose(reshape(x, {in[0], channels, block, block, in[2], in[3]}),
+                      {0, 1, 4, 2, 5, 3});
   return reshape(blocks, {in[0], channels, in[2] * block, in[3] * block});
 }
 

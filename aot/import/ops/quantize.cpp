@@ -37,7 +37,8 @@ void centre_weights(Value& weights, Value& zero_point) {
 
 void require_bytes(Value a, Value b) {
   for (const DType dtype : {a.dtype(), b.dtype()}) {
-    if (dtype != DType::i8 && dtype != DType::u8) fail("the operands must be i8 or u8, not {}", to_string(dtype));
+    if (dtype != DType::i8 && dtype != DType::u8)
+      fail("the operands must be i8 or u8, not {}", to_string(dtype));
   }
 }
 

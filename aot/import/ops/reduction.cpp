@@ -60,7 +60,8 @@ Value reduce(Op op, Value x, const Dims& axes, bool keep_axes) {
   if (axes.empty()) return x;
   if (x.dtype() == DType::boolean && op == Op::min) op = Op::bit_and;
   if (x.dtype() == DType::boolean && op == Op::max) op = Op::bit_or;
-  if (!accepts(op, x.dtype())) fail("{} cannot be reduced by {}", to_string(x.dtype()), info(op).name);
+  if (!accepts(op, x.dtype()))
+    fail("{} cannot be reduced by {}", to_string(x.dtype()), info(op).name);
   const Value operand = op == Op::add || op == Op::multiply ? widen(x) : x;
   return convert(reduce_axes(operand, axes, keep_axes, {op}), x.dtype());
 }
@@ -68,7 +69,8 @@ Value reduce(Op op, Value x, const Dims& axes, bool keep_axes) {
 Value sum(Value x, const Dims& axes, bool keep_axes) { return reduce(Op::add, x, axes, keep_axes); }
 
 Value mean(Value x, const Dims& axes, bool keep_axes) {
-  const Value wide = convert(x, bits(x.dtype()) < 32 && is_integer(x.dtype()) ? DType::i32 : widened(x.dtype()));
+  const Value wide =
+      convert(x, bits(x.dtype()) < 32 && is_integer(x.dtype()) ? DType::i32 : widened(x.dtype()));
   const Value total = sum(wide, axes, keep_axes);
   const Value count = count_along(wide, axes);
   return convert(is_float(x.dtype()) ? total * (1 / count) : total / count, x.dtype());
@@ -87,8 +89,9 @@ Value arg_reduce(Op op, Value x, int64_t axis, bool keep_axis, bool last_of_ties
   using Result = node::Reduce::Result;
   if (x.extent(axis) == 0) fail("an empty axis has no {}", info(op).name);
   if (x.dtype() == DType::boolean) x = convert(x, DType::u8);
-  return reduce_axes(x, {axis}, keep_axis,
-                     {.op = op, .result = last_of_ties ? Result::last_position : Result::first_position});
+  return reduce_axes(
+      x, {axis}, keep_axis,
+      {.op = op, .result = last_of_ties ? Result::last_position : Result::first_position});
 }
 
 Value softmax(Value x, const Dims& axes) {
@@ -140,7 +143,8 @@ Value cumulate(Op op, Value x, int64_t axis, bool exclusive, bool reverse) {
 
 TopK top_k(Value x, int64_t axis, const Index& count, bool largest) {
   if (count.low() < 0 || (x.extent(axis) - count).low() < 0) {
-    fail("{} elements cannot be chosen from axis {} of shape {}", to_string(count), axis, to_string(x.shape()));
+    fail("{} elements cannot be chosen from axis {} of shape {}", to_string(count), axis,
+         to_string(x.shape()));
   }
   Graph& graph = x.graph();
   if (x.is_empty() || count == 0) {

@@ -13,7 +13,9 @@ namespace {
 using Grid = Resize::Grid;
 using Rounding = Resize::Rounding;
 
-Value number(Value beside, const Index& index) { return iota(beside.graph(), DType::f32, {}, index); }
+Value number(Value beside, const Index& index) {
+  return iota(beside.graph(), DType::f32, {}, index);
+}
 
 /// The scale, if it is the same at every length; otherwise zero.
 double fixed_scale(const Index& input, const Resize::Axis& along) {
@@ -93,9 +95,11 @@ Value resize_filtered(Value x, const Resize::Axis& along, const Resize& how) {
 
   // Tables of [output position, tap].
   const Value centre = unsqueeze(source_positions(x, along, how.grid), {1});
-  const Value taps = floor(centre) + iota(x.graph(), DType::f32, {2 * reach}, axis(0, 2 * reach) + 1 - reach);
+  const Value taps =
+      floor(centre) + iota(x.graph(), DType::f32, {2 * reach}, axis(0, 2 * reach) + 1 - reach);
   const Value distance = abs(taps - centre) * narrowing;
-  Value weights = is_cubic ? cubic_weight(distance, how.cubic_coefficient) : maximum(1 - distance, 0);
+  Value weights =
+      is_cubic ? cubic_weight(distance, how.cubic_coefficient) : maximum(1 - distance, 0);
   if (how.exclude_outside) {
     weights = select(less_equal(0, taps) & less(taps, number(x, input)), weights, 0);
   }
@@ -147,10 +151,12 @@ Value resize(Value x, const Resize& how) {
       const Value here = less_equal(0, at) & less_equal(at, number(x, x.extent(along.axis) - 1));
       inside = inside ? inside & here : here;
     }
-    x = is_nearest || along.extent == 0 ? resize_nearest(x, along, how) : resize_filtered(x, along, how);
+    x = is_nearest || along.extent == 0 ? resize_nearest(x, along, how)
+                                        : resize_filtered(x, along, how);
   }
   if (inside) x = select(inside, x, how.outside);
-  const bool rounds = !is_nearest && !is_float(dtype) && (how.antialias || how.filter == Resize::Filter::cubic);
+  const bool rounds =
+      !is_nearest && !is_float(dtype) && (how.antialias || how.filter == Resize::Filter::cubic);
   return convert(rounds ? round(x) : x, dtype);
 }
 

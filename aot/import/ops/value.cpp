@@ -39,7 +39,9 @@ int64_t fixed(const Index& extent) {
 
 Index product(const Index& a, const Index& b) {
   if (!a.is_constant() && !b.is_constant()) {
-    fail("one axis would be the product of two variable lengths\n  give one a fixed size with --dim");
+    fail(
+        "one axis would be the product of two variable lengths\n  give one a fixed size with "
+        "--dim");
   }
   int64_t largest = 0;
   if (__builtin_mul_overflow(a.high(), b.high(), &largest)) fail("a size overflows 64 bits");
@@ -102,9 +104,8 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
       extent = shorter[i];
     } else if (shorter[i] != 1 && shorter[i] != extent) {
       fail("shapes {} and {} do not broadcast{}", to_string(a), to_string(b),
-           extent.is_constant() && shorter[i].is_constant()
-               ? ""
-               : " at every length that --dim allows");
+           extent.is_constant() && shorter[i].is_constant() ? ""
+                                                            : " at every length that --dim allows");
     }
   }
   return result;

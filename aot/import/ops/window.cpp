@@ -26,7 +26,8 @@ Access window_access(const Shape& input, const Window& window, Indices leading, 
     const Index at = axis(first_position + i, output[i]) * window.strides[i] +
                      axis(first_tap + i, window.kernel[i]) * window.dilations[i] - window.before[i];
     if (window.before[i].high() > 0) add_guard(access.guards, at);
-    if (window.after[i].high() > 0 || window.round_up) add_guard(access.guards, input[2 + i] - 1 - at);
+    if (window.after[i].high() > 0 || window.round_up)
+      add_guard(access.guards, input[2 + i] - 1 - at);
     access.coordinates.push_back(at);
   }
   return access;
@@ -45,7 +46,8 @@ Value reduce_windows(Op op, Value x, const Window& window, node::Reduce::Result 
 /// The axes of a convolution that come before the spatial ones: [N, Co], or [N, G, Co / G].
 struct Channels {
   Channels(const Index& batch, int64_t groups, int64_t outputs_per_group)
-      : shape(groups == 1 ? Shape{batch, outputs_per_group} : Shape{batch, groups, outputs_per_group}),
+      : shape(groups == 1 ? Shape{batch, outputs_per_group}
+                          : Shape{batch, groups, outputs_per_group}),
         rank(static_cast<int>(shape.size())),
         element(axis(0, batch)),
         group(axis(1, groups)),
@@ -96,9 +98,8 @@ Value convolve_phase(Value x, Value weights, const Window& window, const Channel
   const int rank = channels.rank + window.rank();
   const int64_t depth = weights.size(0) / (channels.rank == 2 ? 1 : channels.shape[1].constant());
   const Index input_channel = channels.group * depth + axis(rank, depth);
-  node::Contract how{{{channels.element, input_channel}, {}, fill},
-                     {{input_channel, channels.output}},
-                     {depth}};
+  node::Contract how{
+      {{channels.element, input_channel}, {}, fill}, {{input_channel, channels.output}}, {depth}};
   for (int i = 0; i < window.rank(); ++i) {
     const int64_t phase = phases[i].constant();
     const PhaseTaps taps = taps_of_phase(window, i, phase);
@@ -126,7 +127,8 @@ Value convolve_phases_at_once(Value x, Value weights, const Window& window, int6
   for (int i = 0; i < rank; ++i) {
     plain.kernel[i] = ceil_div(window.kernel[i], window.strides[i]);
     plain.before[i] = plain.kernel[i] - 1;
-    plain.after[i] = max(ceil_div(spatial[i] + window.before[i], window.strides[i]) - x.extent(2 + i), 0);
+    plain.after[i] =
+        max(ceil_div(spatial[i] + window.before[i], window.strides[i]) - x.extent(2 + i), 0);
   }
   const Shape packed = joined({groups * outputs * phase_count, depth}, to_shape(plain.kernel));
   const Indices at = axes(packed);
@@ -165,12 +167,14 @@ void Window::check(const Shape& input) const {
     fail("a window of {} axes does not fit input {}", kernel.size(), to_string(input));
   }
   for (const size_t size : {strides.size(), dilations.size(), before.size(), after.size()}) {
-    if (size != kernel.size()) fail("strides, dilations and padding must each cover {} axes", rank());
+    if (size != kernel.size())
+      fail("strides, dilations and padding must each cover {} axes", rank());
   }
   constexpr int64_t largest = int64_t{1} << 30;
   for (int i = 0; i < rank(); ++i) {
     const auto [least, most] = std::minmax({kernel[i], strides[i], dilations[i]});
-    if (least <= 0 || most > largest) fail("kernel sizes, strides and dilations must be from 1 to 2^30");
+    if (least <= 0 || most > largest)
+      fail("kernel sizes, strides and dilations must be from 1 to 2^30");
     if (std::max(before[i].high(), after[i].high()) > largest ||
         std::min(before[i].low(), after[i].low()) < -largest) {
       fail("padding must be within 2^30");
@@ -195,9 +199,12 @@ Shape Window::output(const Shape& input) const {
     const Index room = input[2 + i] + before[i] + after[i] - span(i);
     Index last = room / strides[i];
     // Rounding up never adds a window that starts in the padding after the input.
-    if (round_up) last = max(last, min(ceil_div(room, strides[i]), (input[2 + i] + before[i] - 1) / strides[i]));
+    if (round_up)
+      last =
+          max(last, min(ceil_div(room, strides[i]), (input[2 + i] + before[i] - 1) / strides[i]));
     if (last.high() < 0 && input[2 + i] != 0) {
-      fail("a window that spans {} does not fit axis {} of input {}", span(i), 2 + i, to_string(input));
+      fail("a window that spans {} does not fit axis {} of input {}", span(i), 2 + i,
+           to_string(input));
     }
     extents.push_back(max(last + 1, 0));
   }
@@ -213,9 +220,9 @@ Value convolve(Value x, Value weights, const Window& window, int64_t groups,
   const Channels channels(x.extent(0), groups, outputs);
   const int rank = channels.rank + window.rank();
   const Shape extents = joined({depth}, to_shape(window.kernel));
-  const Access left =
-      window_access(x.shape(), window, {channels.element, channels.group * depth + axis(rank, depth)},
-                    channels.rank, rank + 1, fill.value_or(Scalar{x.dtype(), 0}));
+  const Access left = window_access(x.shape(), window,
+                                    {channels.element, channels.group * depth + axis(rank, depth)},
+                                    channels.rank, rank + 1, fill.value_or(Scalar{x.dtype(), 0}));
   const Access right{joined({channels.group * outputs + channels.output}, axes(extents, rank))};
   const Value sums = contract(x, weights, joined(channels.shape, spatial), {left, right, extents});
   return reshape(sums, joined({x.extent(0), weights.extent(0)}, spatial));
@@ -240,11 +247,13 @@ Value convolve_transposed(Value x, Value weights, const Window& window, int64_t 
   const Channels channels(x.extent(0), groups, weights.size(1));
   const Shape leading{x.extent(0), groups * weights.size(1)};
   Shape positions;
-  for (int i = 0; i < window.rank(); ++i) positions.push_back(ceil_div(spatial[i], window.strides[i]));
+  for (int i = 0; i < window.rank(); ++i)
+    positions.push_back(ceil_div(spatial[i], window.strides[i]));
   Values parts;
   for (int64_t phase = 0; phase < phase_count; ++phase) {
-    const Value part = convolve_phase(x, weights, window, channels, positions,
-                                      unflatten(phase, window.strides), fill.value_or(Scalar{x.dtype(), 0}));
+    const Value part =
+        convolve_phase(x, weights, window, channels, positions, unflatten(phase, window.strides),
+                       fill.value_or(Scalar{x.dtype(), 0}));
     parts.push_back(reshape(part, joined(leading, positions)));
   }
   if (phase_count == 1) return parts[0];
@@ -279,7 +288,8 @@ Value window_counts(Value x, const Window& window, DType dtype, bool count_paddi
     return full(graph, Scalar::of_integer(dtype, element_count(window.kernel)));
   }
   access.coordinates.clear();
-  return reduce(full(graph, dtype, 1), joined({1, 1}, spatial), {Op::add, access, to_shape(window.kernel)});
+  return reduce(full(graph, dtype, 1), joined({1, 1}, spatial),
+                {Op::add, access, to_shape(window.kernel)});
 }
 
 Value average_pool(Value x, const Window& window, bool count_padding) {

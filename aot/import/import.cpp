@@ -1,0 +1,61 @@
+#include "aot/import/import.h"
+
+#include <xxhash.h>
+
+#include <array>
+
+#include "aot/import/onnx/importer.h"
+#include "aot/import/source.h"
+#include "aot/import/state.h"
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+/// Names what people most often have in hand when they believe that they have a model.
+[[noreturn]] void refuse_format(std::string_view bytes) {
+  constexpr auto signatures = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"PK\x03\x04",
+       "a zip archive, such as a PyTorch or Keras checkpoint; export it to ONNX or TFLite"},
+      {"\x80\x02", "a Python pickle, such as a PyTorch checkpoint; export it to ONNX"},
+      {"\x89HDF", "an HDF5 file, such as a Keras model; convert it to TFLite"},
+      {"GGUF", "a GGUF file, which holds weights but no graph"},
+      {"\x1f\x8b", "compressed with gzip; unpack it"},
+      {"<", "HTML or XML, perhaps a web page that was saved in place of the file"},
+  });
+  for (const auto& [signature, what] : signatures) {
+    if (bytes.starts_with(signature)) fail("this is not a model: it is {}", what);
+  }
+  fail("this is not a model: Ingot reads ONNX, TFLite and JSON graphs");
+}
+
+Imported import_by_content(const MappedFile& file, const ImportOptions& options) {
+  if (file.bytes.empty()) fail("the file is empty");
+  if (onnx::looks_like_model(file.bytes)) return onnx::import_model(file, options);
+  refuse_format(file.bytes);
+}
+
+/// Reads through a mapping of its own, so that the pages do not stay resident.
+uint64_t hash_file(const std::filesystem::path& path, uint64_t seed) {
+  const MappedFile file = map_file(path);
+  return XXH3_64bits_withSeed(file.bytes.data(), file.bytes.size(), seed);
+}
+
+}  // namespace
+
+Imported import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  try {
+    Imported imported = import_by_content(map_file(path), options);
+    if (!options.states.empty()) {
+      for (Entry& entry : imported.model.entries)
+        entry.graph = with_states(entry.graph, options.states);
+    }
+    if (imported.files.empty()) imported.files.push_back(path);
+    for (const auto& file : imported.files) imported.hash = hash_file(file, imported.hash);
+    return imported;
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,154 @@
+#include "aot/import/onnx/call.h"
+
+#include <fmt/format.h>
+
+#include "aot/import/model_limits.h"
+
+namespace ingot::onnx {
+
+Items Call::items_from(int first) const {
+  return {inputs_.begin() + std::min(first, input_count()), inputs_.end()};
+}
+
+Value Call::input(int number) const {
+  if (!has(number)) fail("input {} is missing", number);
+  const Item& item = inputs_[number];
+  if (!item.tensor) fail("input '{}' is a sequence, not a tensor", node_.inputs[number]);
+  if (item.count) {
+    fail(
+        "the size of '{}' depends on the data, which this operator does not support\n"
+        "  end the model at that tensor",
+        node_.inputs[number]);
+  }
+  return item.tensor;
+}
+
+Values Call::inputs_from(int first) const {
+  Values values{input(first)};
+  for (int i = first + 1; i < input_count(); ++i) values.push_back(input(i));
+  return values;
+}
+
+Values Call::sequence(int number) const {
+  if (!has(number) || !inputs_[number].sequence) fail("input {} must be a sequence", number);
+  return *inputs_[number].sequence;
+}
+
+std::optional<Tensor> Call::try_known(Value value) const {
+  return scope_.region().folder.tensor(value.id());
+}
+
+std::optional<Indices> Call::try_known_indices(Value value) const {
+  return scope_.region().folder.indices(value.id());
+}
+
+Value Call::folded(Value value) const {
+  if (!value || graph()[value.id()].is<node::Constant>()) return value;
+  const std::optional<Tensor> known = try_known(value);
+  return known ? ops::constant(graph(), *known) : value;
+}
+
+void Call::need_value(Value value, std::string_view what) const {
+  const std::string need = fmt::format("{} must be known when compiling", what);
+  if (scope_.region().loop) fail("{}, but changes as the loop runs", need);
+  const std::vector<int> ports = scope_.region().folder.inputs_behind(value.id());
+  if (ports.empty())
+    fail("{}, but depends on a variable length\n  give that one size with --dim", need);
+  std::vector<std::string> names;
+  for (const int port : ports) names.push_back(graph().inputs[port].name);
+  throw NeedsValues(
+      fmt::format("{}, but depends on input '{}'\n  make that a constant with --bind {}=VALUE",
+                  need, fmt::join(names, "', '"), names[0]),
+      ports);
+}
+
+Tensor Call::known(int input) const {
+  const Value value = this->input(input);
+  if (element_count(value.shape()) > limits::parts) {
+    fail("'{}' has shape {}, where a short list belongs", node_.inputs[input],
+         to_string(value.shape()));
+  }
+  if (is_storage_only(value.dtype()))
+    fail("'{}' cannot be {}", node_.inputs[input], to_string(value.dtype()));
+  const std::optional<Tensor> known = try_known(value);
+  if (!known) need_value(value, "'" + node_.inputs[input] + "'");
+  return *known;
+}
+
+Scalar Call::known_scalar(int input) const {
+  const Tensor tensor = known(input);
+  if (tensor.size() != 1)
+    fail("'{}' must be one number, not {}", node_.inputs[input], tensor.size());
+  return tensor.at(0);
+}
+
+Indices Call::known_indices(int input) const {
+  const std::optional<Indices> elements = try_known_indices(this->input(input));
+  return elements ? *elements : to_shape(known_integers(input));
+}
+
+Index Call::known_index(int input) const {
+  const Indices elements = known_indices(input);
+  if (elements.size() != 1)
+    fail("'{}' must be one number, not {}", node_.inputs[input], elements.size());
+  return elements[0];
+}
+
+std::optional<Dims> Call::list(std::string_view attribute, int input) const {
+  if (has(input)) return known_integers(input);
+  return has(attribute) ? std::optional(integers(attribute)) : std::nullopt;
+}
+
+const AttributeProto& Call::attribute(std::string_view name) const {
+  const auto found = attributes_.find(name);
+  if (found == attributes_.end()) fail("attribute '{}' is missing", name);
+  return *found->second;
+}
+
+int64_t Call::integer(std::string_view name) const {
+  const Dims& values = attribute(name).integers;
+  if (values.size() != 1) fail("attribute '{}' must be an integer", name);
+  return values[0];
+}
+
+double Call::real(std::string_view name, double otherwise) const {
+  if (!has(name)) return otherwise;
+  const AttributeProto& found = attribute(name);
+  if (found.integers.size() == 1) return static_cast<double>(found.integers[0]);
+  if (found.reals.size() != 1) fail("attribute '{}' must be a number", name);
+  return found.reals[0];
+}
+
+std::string Call::text(std::string_view name, std::string_view otherwise) const {
+  if (!has(name)) return std::string(otherwise);
+  const std::vector<std::string>& values = attribute(name).strings;
+  if (values.size() != 1) fail("attribute '{}' must be a string", name);
+  return values[0];
+}
+
+Dims Call::integers(std::string_view name, const Dims& otherwise) const {
+  if (!has(name)) return otherwise;
+  const AttributeProto& found = attribute(name);
+  if (!found.reals.empty() || !found.strings.empty())
+    fail("attribute '{}' must hold integers", name);
+  return found.integers.empty() ? otherwise : found.integers;
+}
+
+DType Call::dtype(std::string_view name, DType otherwise) const {
+  const int64_t element_type = integer(name, 0);
+  return element_type == 0 ? otherwise : to_dtype(element_type);
+}
+
+Tensor Call::tensor(std::string_view name) const {
+  const AttributeProto& found = attribute(name);
+  if (!found.tensor) fail("attribute '{}' must be a tensor", name);
+  return scope_.translation().tensors.read(*found.tensor);
+}
+
+const GraphProto& Call::subgraph(std::string_view name) const {
+  const AttributeProto& found = attribute(name);
+  if (!found.graph) fail("attribute '{}' must be a graph", name);
+  return *found.graph;
+}
+
+}  // namespace ingot::onnx

@@ -1,0 +1,319 @@
+// If, Loop and Scan. What is known when compiling is folded; the rest becomes Loop nodes.
+#include <array>
+#include <limits>
+
+#include "aot/import/model_limits.h"
+#include "aot/import/onnx/operators.h"
+#include "aot/import/ops/indexing.h"
+#include "aot/import/ops/movement.h"
+
+namespace ingot::onnx {
+namespace {
+
+using namespace ops;
+
+Items run_subgraph(Call& call, const GraphProto& proto, Region& region, const Items& inputs) {
+  Scope scope(call.scope(), proto, region);
+  scope.define_inputs(inputs);
+  return scope.run();
+}
+
+Values tensors_of(const Items& items) {
+  Values values;
+  for (const Item& item : items) {
+    if (!item.tensor || item.count)
+      fail("only tensors of known size can pass through control flow that is decided at run time");
+    values.push_back(item.tensor);
+  }
+  return values;
+}
+
+/// A Loop node under construction, into whose body subgraphs are translated.
+struct Body {
+  Body(Call& call, const Index& trips, bool conditional)
+      : call(call),
+        loop(call.graph(), trips, call.scope().region().depth, conditional),
+        region{loop.body(), &loop, call.scope().region().depth + 1} {}
+
+  Values run(const GraphProto& proto, const Values& inputs) {
+    return tensors_of(run_subgraph(call, proto, region, {inputs.begin(), inputs.end()}));
+  }
+
+  Values finish(const Values& carried) {
+    loop.finish();
+    Values results;
+    for (const Value each : carried) results.push_back(loop.result(each));
+    return results;
+  }
+
+  Call& call;
+  LoopBuilder loop;
+  Region region;
+};
+
+/// A branch that is worth skipping: one that multiplies matrices or loops.
+bool is_heavy(const Graph& graph, int first, int end) {
+  for (int i = first; i < end; ++i) {
+    if (graph[{i}].is<node::Contract>() || graph[{i}].is<node::Loop>()) return true;
+  }
+  return false;
+}
+
+/// One trip of a branch if `condition` holds; otherwise the results are `others`.
+Values run_only_if(Call& call, Value condition, const GraphProto& branch, const Values& others) {
+  Body body(call, 1, true);
+  body.loop.carry(condition);
+  const Values results = body.run(branch, {});
+  Values carried;
+  for (size_t i = 0; i < results.size(); ++i) {
+    carried.push_back(body.loop.carry(others[i]));
+    body.loop.update(carried[i], results[i]);
+  }
+  return body.finish(carried);
+}
+
+Values choose_at_run_time(Call& call, Value condition) {
+  Graph& graph = call.graph();
+  const GraphProto& then_branch = call.subgraph("then_branch");
+  const GraphProto& else_branch = call.subgraph("else_branch");
+  const int first = graph.size();
+  const Values if_true = tensors_of(run_subgraph(call, then_branch, call.scope().region(), {}));
+  const Values if_false = tensors_of(run_subgraph(call, else_branch, call.scope().region(), {}));
+  if (if_true.size() != if_false.size()) fail("the branches give different numbers of results");
+  const bool skips = is_heavy(graph, first, graph.size());
+  Values results;
+  for (size_t i = 0; i < if_true.size(); ++i) {
+    if (if_true[i].shape() != if_false[i].shape()) {
+      fail("the branches give shapes {} and {}", to_string(if_true[i].shape()),
+           to_string(if_false[i].shape()));
+    }
+    results.push_back(skips ? full(graph, if_true[i].dtype(), 0, if_true[i].shape())
+                            : select(condition, if_true[i], if_false[i]));
+  }
+  if (!skips) return results;
+  return run_only_if(call, ~condition, else_branch,
+                     run_only_if(call, condition, then_branch, results));
+}
+
+Results if_else(Call& call) {
+  const Value condition = reshape(convert(call.input(0), DType::boolean), {});
+  if (const std::optional<Tensor> known = call.try_known(condition)) {
+    return run_subgraph(call, call.subgraph(known->at(0).bits != 0 ? "then_branch" : "else_branch"),
+                        call.scope().region(), {});
+  }
+  try {
+    return choose_at_run_time(call, condition);
+  } catch (const NeedsValues&) {
+    throw;
+  } catch (const Error& error) {
+    call.need_value(condition, fmt::format("{}\n  so the condition", error.what()));
+  }
+}
+
+/// The trip count and the condition of a Loop, either of which may be absent.
+struct LoopLimits {
+  explicit LoopLimits(Call& call)
+      : count(call.has(0) ? reshape(call.input(0), {}) : Value()),
+        condition(call.has(1) ? call.input(1) : full(call.graph(), DType::boolean, 1)),
+        heeds_condition(call.has(1)) {
+    const std::optional<Indices> known = count ? call.try_known_indices(count) : std::nullopt;
+    // Exporters write a `while` loop with the largest integer as its count.
+    if (known && (*known)[0].high() < unbounded) trips = max((*known)[0], 0);
+    if (known && !trips) count = {};
+  }
+
+  static constexpr int64_t unbounded = std::numeric_limits<int32_t>::max();
+  Value count;
+  std::optional<Index> trips;
+  Value condition;
+  bool heeds_condition;
+};
+
+void check_body_outputs(size_t outputs, size_t carried) {
+  if (outputs < carried) fail("the body gives {} results, but {} are carried", outputs, carried);
+}
+
+/// A loop that makes all its trips, which is the only kind that can stack a result from each.
+std::optional<Values> counted_loop(Call& call, const LoopLimits& limits) {
+  const std::optional<Tensor> starts = call.try_known(limits.condition);
+  if (!limits.trips || !starts || starts->at(0).bits == 0) return std::nullopt;
+  Body body(call, *limits.trips, false);
+  Values inputs{iota(body.loop.body(), DType::i64, {}, body.loop.trip()),
+                body.loop.capture(limits.condition)};
+  for (const Value initial : tensors_of(call.items_from(2)))
+    inputs.push_back(body.loop.carry(initial));
+  const Values outputs = body.run(call.subgraph("body"), inputs);
+  check_body_outputs(outputs.size(), inputs.size() - 1);
+  const std::optional<Tensor> goes_on = body.region.folder.tensor(outputs[0].id());
+  if (limits.heeds_condition && (!goes_on || goes_on->size() != 1 || goes_on->at(0).bits == 0))
+    return std::nullopt;
+
+  Values carried(inputs.begin() + 2, inputs.end());
+  for (size_t i = 0; i < carried.size(); ++i) body.loop.update(carried[i], outputs[1 + i]);
+  for (size_t i = 1 + carried.size(); i < outputs.size(); ++i)
+    carried.push_back(body.loop.collect(outputs[i], body.loop.trip()));
+  return body.finish(carried);
+}
+
+Values conditional_loop(Call& call, const LoopLimits& limits) {
+  if (!limits.count && !limits.heeds_condition) fail("the loop never ends");
+  Body body(call, limits.trips.value_or(LoopLimits::unbounded), true);
+  const bool counts = limits.count && !limits.trips;
+  const Value starts = reshape(limits.condition, {});
+  const Value running = body.loop.carry(counts ? starts & less(0, limits.count) : starts);
+  const Value trip = iota(body.loop.body(), DType::i64, {}, body.loop.trip());
+  Values inputs{trip, reshape(running, limits.condition.shape())};
+  for (const Value initial : tensors_of(call.items_from(2)))
+    inputs.push_back(body.loop.carry(initial));
+  const Values outputs = body.run(call.subgraph("body"), inputs);
+  check_body_outputs(outputs.size(), inputs.size() - 1);
+  if (outputs.size() >= inputs.size())
+    fail("a loop that stacks its results needs a known number of trips");
+
+  const Value goes_on = limits.heeds_condition ? reshape(outputs[0], {}) : running;
+  body.loop.update(running,
+                   counts ? goes_on & less(trip + 1, body.loop.capture(limits.count)) : goes_on);
+  const Values carried(inputs.begin() + 2, inputs.end());
+  for (size_t i = 0; i < carried.size(); ++i) body.loop.update(carried[i], outputs[1 + i]);
+  return body.finish(carried);
+}
+
+/// For a loop whose values change shape from trip to trip, or are sequences.
+Items unrolled_loop(Call& call, const LoopLimits& limits) {
+  const GraphProto& proto = call.subgraph("body");
+  const int64_t trips = limits.count ? call.known_integer(0) : LoopLimits::unbounded;
+  Items state = call.items_from(2);
+  state.insert(state.begin(), limits.condition);
+  check_body_outputs(proto.outputs.size(), state.size());
+  std::vector<Values> stacked(proto.outputs.size() - state.size());
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    if (limits.heeds_condition) {
+      const Value condition = reshape(state[0].tensor, {});
+      const std::optional<Tensor> goes_on = call.try_known(condition);
+      if (!goes_on) call.need_value(condition, "the number of trips");
+      if (goes_on->at(0).bits == 0) break;
+    }
+    if (trip == limits::parts)
+      fail("the loop must be unrolled, and has more than the limit of {} trips", limits::parts);
+    Items inputs = state;
+    inputs.insert(inputs.begin(), full(call.graph(), Scalar::of_integer(DType::i64, trip)));
+    const Items outputs = run_subgraph(call, proto, call.scope().region(), inputs);
+    std::copy_n(outputs.begin(), state.size(), state.begin());
+    for (size_t i = 0; i < stacked.size(); ++i)
+      stacked[i].push_back(tensors_of({outputs[state.size() + i]})[0]);
+  }
+  state.erase(state.begin());
+  for (const Values& parts : stacked) {
+    if (parts.empty()) fail("a loop that stacks its results must make a trip");
+    state.emplace_back(stack(parts, 0));
+  }
+  return state;
+}
+
+Results loop(Call& call) {
+  const LoopLimits limits(call);
+  if (element_count(limits.condition.shape()) != 1) fail("the condition must be one boolean");
+  try {
+    const std::optional<Values> results = counted_loop(call, limits);
+    return results ? *results : conditional_loop(call, limits);
+  } catch (const Error&) {
+    // If the body itself is at fault, the first trip says so again.
+    return unrolled_loop(call, limits);
+  }
+}
+
+/// A list attribute with one entry for each of `count` tensors, zero by default.
+Dims one_each(Call& call, std::string_view name, size_t count) {
+  Dims values = call.integers(name, Dims(count, 0));
+  if (values.size() != count) fail("attribute '{}' must have {} entries", name, count);
+  return values;
+}
+
+Values scan_tensors(Call& call, const Values& operands) {
+  const int64_t scanned = call.integer("num_scan_inputs");
+  if (scanned < 1 || scanned > std::ssize(operands))
+    fail("there cannot be {} scanned inputs", scanned);
+  const size_t states = operands.size() - scanned;
+  const Dims input_axes = one_each(call, "scan_input_axes", scanned);
+  const Dims reversed =
+      one_each(call, call.opset() < 9 ? "directions" : "scan_input_directions", scanned);
+  const Index trips = operands[states].extent(input_axes[0]);
+
+  Body body(call, trips, false);
+  const auto position = [&](int64_t backward) {
+    return backward != 0 ? trips - 1 - body.loop.trip() : body.loop.trip();
+  };
+  Values inputs;
+  for (size_t i = 0; i < states; ++i) inputs.push_back(body.loop.carry(operands[i]));
+  Values carried = inputs;
+  for (int64_t i = 0; i < scanned; ++i) {
+    if (operands[states + i].extent(input_axes[i]) != trips)
+      fail("the scanned inputs differ in length");
+    inputs.push_back(
+        pick(body.loop.capture(operands[states + i]), input_axes[i], position(reversed[i])));
+  }
+  const Values outputs = body.run(call.subgraph("body"), inputs);
+  check_body_outputs(outputs.size(), states);
+  const Dims output_axes = one_each(call, "scan_output_axes", outputs.size() - states);
+  const Dims prepends = one_each(call, "scan_output_directions", outputs.size() - states);
+  for (size_t i = 0; i < states; ++i) body.loop.update(carried[i], outputs[i]);
+  for (size_t i = states; i < outputs.size(); ++i)
+    carried.push_back(body.loop.collect(outputs[i], position(prepends[i - states])));
+  Values results = body.finish(carried);
+  for (size_t i = states; i < results.size(); ++i)
+    results[i] = move_axis(results[i], 0, output_axes[i - states]);
+  return results;
+}
+
+Results scan(Call& call) {
+  if (call.opset() >= 9) return scan_tensors(call, call.inputs_from(0));
+  // At opset 8 every tensor has a batch axis first.
+  if (call.has(0)) fail("sequence lengths are not supported");
+  const Values operands = call.inputs_from(1);
+  std::vector<Values> batches(call.subgraph("body").outputs.size());
+  for (int64_t element = 0; element < operands[0].size(0); ++element) {
+    Values own;
+    for (const Value operand : operands) own.push_back(pick(operand, 0, element));
+    const Values results = scan_tensors(call, own);
+    for (size_t i = 0; i < results.size(); ++i) batches[i].push_back(results[i]);
+  }
+  Values results;
+  for (const Values& batch : batches) results.push_back(stack(batch, 0));
+  return results;
+}
+
+Results sequence_map(Call& call) {
+  const size_t length = call.sequence(0).size();
+  const GraphProto& proto = call.subgraph("body");
+  std::vector<Values> mapped(proto.outputs.size());
+  for (size_t position = 0; position < length; ++position) {
+    Items inputs = call.items_from(0);
+    for (Item& input : inputs) {
+      if (input.sequence && input.sequence->size() != length)
+        fail("the sequences differ in length");
+      if (input.sequence) input = Item((*input.sequence)[position]);
+    }
+    const Values outputs = tensors_of(run_subgraph(call, proto, call.scope().region(), inputs));
+    for (size_t i = 0; i < outputs.size(); ++i) mapped[i].push_back(outputs[i]);
+  }
+  Items results;
+  for (const Values& elements : mapped) results.push_back(Item::sequence_of(elements));
+  return results;
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"If", if_else, "then_branch else_branch",
+     "A condition that varies needs branches of one shape"},
+    {"Loop", loop, "body", "Stacked results and changing shapes need a known number of trips"},
+    {"Scan", scan,
+     "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+     "scan_output_directions",
+     "No sequence lengths"},
+    {"SequenceMap", sequence_map, "body"},
+});
+
+}  // namespace
+
+Operators control_operators() { return table; }
+
+}  // namespace ingot::onnx

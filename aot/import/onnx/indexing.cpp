@@ -1,0 +1,162 @@
+// Operators that read or write at positions which tensors give.
+#include "aot/import/ops/indexing.h"
+
+#include <array>
+
+#include "aot/import/onnx/operators.h"
+#include "aot/import/ops/functions.h"
+#include "aot/import/ops/movement.h"
+
+namespace ingot::onnx {
+namespace {
+
+using namespace ops;
+
+/// Known indices that step evenly make a view, which costs nothing.
+Value take_as_view(Value data, Value indices, Indices known, int along) {
+  const Index extent = data.extent(along);
+  for (Index& index : known) {
+    if (index.high() < -extent.high() || index.low() >= extent.high()) {
+      fail("index {} is outside axis {} of shape {}", to_string(index), along,
+           to_string(data.shape()));
+    }
+    if (index.high() < 0) index = index + extent;
+    if (index.low() < 0 || (extent - index).low() <= 0) return {};
+  }
+  if (indices.rank() == 0) return pick(data, along, known[0]);
+  const Index step = known.size() > 1 ? known[1] - known[0] : Index(1);
+  for (size_t i = 1; i < known.size(); ++i) {
+    if (known[i] - known[i - 1] != step || !step.is_constant()) return {};
+  }
+  Shape shape = data.shape();
+  const Shape chosen = indices.shape();
+  shape.insert(shape.erase(shape.begin() + along), chosen.begin(), chosen.end());
+  return reshape(slice(data, along, known[0], std::ssize(known), step.constant()), shape);
+}
+
+Results gather_slices(Call& call) {
+  const Value data = call.input(0);
+  const Value indices = call.input(1);
+  const int along = data.axis(call.integer("axis", 0));
+  const std::optional<Indices> known = call.try_known_indices(indices);
+  const Value viewed =
+      known && !known->empty() ? take_as_view(data, indices, *known, along) : Value();
+  return viewed ? viewed : take(data, indices, along);
+}
+
+std::optional<Op> combination(Call& call, DType dtype) {
+  const bool is_boolean = dtype == DType::boolean;
+  return call.choice<std::optional<Op>>("reduction",
+                                        {{"none", std::nullopt},
+                                         {"add", is_boolean ? Op::bit_or : Op::add},
+                                         {"mul", is_boolean ? Op::bit_and : Op::multiply},
+                                         {"max", is_boolean ? Op::bit_or : Op::max},
+                                         {"min", is_boolean ? Op::bit_and : Op::min}});
+}
+
+Results scatter_elements(Call& call) {
+  const Value data = call.input(0);
+  return put_along(data, call.input(1), call.input(2), call.integer("axis", 0),
+                   combination(call, data.dtype()));
+}
+
+/// Exporters write an assignment to a slice as a ScatterND with a constant table of all its
+/// coordinates. Where those step evenly, the access can say so, and no table is read at run time.
+std::optional<Indices> affine_coordinates(const Tensor& tuples, const Shape& data) {
+  const Dims grid(tuples.shape.begin(), tuples.shape.end() - 1);
+  const Dims strides = row_major_strides(grid);
+  const Dims values = tuples.to_integers();
+  const int64_t depth = tuples.shape.back();
+  Indices coordinates;
+  for (int64_t k = 0; k < depth; ++k) {
+    const auto at = [&](int64_t position) { return values[(position * depth) + k]; };
+    for (int64_t position = 0; position < element_count(grid); ++position) {
+      if (at(position) < 0 || at(position) >= data[k].low()) return std::nullopt;
+    }
+    Dims steps;
+    Index coordinate = at(0);
+    for (size_t i = 0; i < grid.size(); ++i) {
+      steps.push_back(grid[i] > 1 ? at(strides[i]) - at(0) : 0);
+      coordinate = coordinate + axis(static_cast<int>(i), grid[i]) * steps[i];
+    }
+    for (int64_t position = 0; position < element_count(grid); ++position) {
+      int64_t expected = at(0);
+      for (size_t i = 0; i < grid.size(); ++i)
+        expected += position / strides[i] % grid[i] * steps[i];
+      if (at(position) != expected) return std::nullopt;
+    }
+    coordinates.push_back(coordinate);
+  }
+  return coordinates;
+}
+
+Results scatter_nd(Call& call) {
+  const Value data = call.input(0);
+  const Value indices = call.input(1);
+  const Value updates = call.input(2);
+  const std::optional<Op> combine = combination(call, data.dtype());
+  const Value general = put_nd(data, indices, updates, combine);
+  const std::optional<Tensor> known = indices.is_empty() ? std::nullopt : call.try_known(indices);
+  std::optional<Indices> coordinates =
+      known ? affine_coordinates(*known, data.shape()) : std::nullopt;
+  if (!coordinates) return general;
+  const Indices at = axes(updates.shape());
+  coordinates->insert(coordinates->end(), at.begin() + indices.rank() - 1, at.end());
+  return scatter(data, updates, {}, {{*coordinates}, combine});
+}
+
+Results tensor_scatter(Call& call) {
+  const Value cache = call.input(0);
+  const Value update = call.input(1);
+  const int along = cache.axis(call.integer("axis", -2));
+  Value positions =
+      align(arange(call.graph(), DType::i64, update.extent(along)), along, cache.rank());
+  if (call.has(2)) positions = positions + align(call.input(2), 0, cache.rank());
+  if (call.choice<bool>("mode", {{"linear", false}, {"circular", true}})) {
+    positions = floor_modulo(positions, iota(call.graph(), DType::i64, {}, cache.extent(along)));
+  }
+  return put_along(cache, broadcast(positions, update.shape()), update, along, std::nullopt);
+}
+
+Results one_hot_values(Call& call) {
+  const Index depth = call.known_index(1);
+  Value indices = convert(call.input(0), DType::i64);
+  if (call.opset() >= 11)
+    indices =
+        select(less(indices, 0), indices + iota(call.graph(), DType::i64, {}, depth), indices);
+  const Value values = call.input(2);
+  return select(one_hot(indices, depth, call.integer("axis", -1)), pick(values, 0, 1),
+                pick(values, 0, 0));
+}
+
+constexpr auto table = std::to_array<Operator>({
+    {"Gather", gather_slices, "axis"},
+    {"GatherElements",
+     [](Call& call) -> Results {
+       return take_along(call.input(0), call.input(1), call.integer("axis", 0));
+     },
+     "axis"},
+    {"GatherND",
+     [](Call& call) -> Results {
+       return take_nd(call.input(0), call.input(1),
+                      call.input(1).axis(call.integer("batch_dims", 0)));
+     },
+     "batch_dims"},
+    {"OneHot", one_hot_values, "axis"},
+    {"ReverseSequence",
+     [](Call& call) -> Results {
+       return reverse_sequences(call.input(0), call.input(1), call.integer("batch_axis", 1),
+                                call.integer("time_axis", 0));
+     },
+     "batch_axis time_axis"},
+    {"Scatter", scatter_elements, "axis"},
+    {"ScatterElements", scatter_elements, "axis reduction"},
+    {"ScatterND", scatter_nd, "reduction"},
+    {"TensorScatter", tensor_scatter, "axis mode"},
+});
+
+}  // namespace
+
+Operators indexing_operators() { return table; }
+
+}  // namespace ingot::onnx

@@ -1,0 +1,218 @@
+#include "aot/import/onnx/scope.h"
+
+#include <algorithm>
+
+#include "aot/import/model_limits.h"
+#include "aot/import/onnx/operators.h"
+
+namespace ingot::onnx {
+namespace {
+
+/// The names that a node reads, in its subgraphs too.
+void collect_reads(const NodeProto& node, std::vector<const std::string*>& names) {
+  for (const std::string& input : node.inputs) names.push_back(&input);
+  for (const AttributeProto& attribute : node.attributes) {
+    if (!attribute.graph) continue;
+    for (const NodeProto& inner : attribute.graph->nodes) collect_reads(inner, names);
+    for (const ValueInfoProto& output : attribute.graph->outputs) names.push_back(&output.name);
+  }
+}
+
+void check_limits(Value value) {
+  if (value.rank() > limits::rank)
+    fail("rank {} is above the limit of {}", value.rank(), limits::rank);
+  const Dims sizes = bounds(value.shape());
+  if (element_count(sizes) > limits::elements ||
+      std::ranges::any_of(sizes, [](int64_t size) { return size > limits::elements; })) {
+    fail("shape {} is above the limit of {} elements", to_string(value.shape()), limits::elements);
+  }
+}
+
+Item capture(ops::LoopBuilder& loop, const Item& outer) {
+  if (outer.count) fail("a loop cannot read a tensor whose size depends on the data");
+  if (!outer.sequence) return outer.tensor ? Item(loop.capture(outer.tensor)) : Item();
+  Values elements;
+  for (const Value element : *outer.sequence) elements.push_back(loop.capture(element));
+  return Item::sequence_of(elements);
+}
+
+}  // namespace
+
+Item Item::sequence_of(Values elements) {
+  if (std::ssize(elements) > limits::parts)
+    fail("a sequence is above the limit of {} elements", limits::parts);
+  Item item;
+  item.sequence = std::move(elements);
+  return item;
+}
+
+Item Item::counted(Value capacity, int axis, Value count) {
+  Item item(capacity);
+  item.count = count;
+  item.counted_axis = axis;
+  return item;
+}
+
+Scope::Scope(Translation& translation, Region& region)
+    : translation_(translation),
+      region_(region),
+      proto_(translation.model.graph),
+      opsets_(&translation.model.opsets) {}
+
+Scope::Scope(Scope& parent, const GraphProto& proto, Region& region)
+    : translation_(parent.translation_),
+      region_(region),
+      proto_(proto),
+      parent_(&parent),
+      opsets_(parent.opsets_),
+      function_attributes_(parent.function_attributes_),
+      prefix_(parent.prefix_),
+      nesting_(parent.nesting_ + 1) {
+  if (nesting_ > limits::nesting)
+    fail("subgraphs and functions nest deeper than the limit of {}", limits::nesting);
+}
+
+void Scope::define_inputs(const Items& items) {
+  if (items.size() != proto_.inputs.size()) {
+    fail("the subgraph takes {} inputs, but is given {}", proto_.inputs.size(), items.size());
+  }
+  for (size_t i = 0; i < items.size(); ++i) define(proto_.inputs[i].name, items[i]);
+}
+
+Item Scope::find(const std::string& name) {
+  if (name.empty()) return {};
+  if (const auto found = names_.find(name); found != names_.end()) return found->second;
+  if (const auto found = proto_.initializers.find(name); found != proto_.initializers.end()) {
+    return names_[name] = ops::constant(region_.graph, translation_.tensors.read(found->second));
+  }
+  if (!parent_) fail("nothing computes '{}'", name);
+  const Item outer = parent_->find(name);
+  return &parent_->region_ == &region_ ? outer : capture(*region_.loop, outer);
+}
+
+/// Depth first, so a file whose nodes are out of order is fine; otherwise in the file's order.
+std::vector<const NodeProto*> Scope::needed_nodes() const {
+  std::map<std::string_view, const NodeProto*> producers;
+  for (const NodeProto& node : proto_.nodes) {
+    for (const std::string& output : node.outputs) {
+      if (!output.empty() && !producers.emplace(output, &node).second)
+        fail("two nodes compute '{}'", output);
+    }
+  }
+  std::vector<const NodeProto*> order;
+  std::vector<bool> seen(proto_.nodes.size());
+  std::vector<std::pair<const NodeProto*, bool>> pending;  // and whether its operands are placed
+  const auto visit = [&](const std::string& name) {
+    if (const auto found = producers.find(name); found != producers.end())
+      pending.emplace_back(found->second, false);
+  };
+  for (size_t i = proto_.outputs.size(); i-- > 0;) visit(proto_.outputs[i].name);
+  bool is_sorted = true;
+  while (!pending.empty()) {
+    const auto [node, is_ready] = pending.back();
+    pending.pop_back();
+    if (is_ready) order.push_back(node);
+    if (seen[node - proto_.nodes.data()]) continue;
+    seen[node - proto_.nodes.data()] = true;
+    pending.emplace_back(node, true);
+    std::vector<const std::string*> reads;
+    collect_reads(*node, reads);
+    const size_t first = pending.size();
+    for (const std::string* name : reads) visit(*name);
+    for (size_t i = first; i < pending.size(); ++i)
+      is_sorted = is_sorted && pending[i].first <= node;
+  }
+  if (is_sorted) std::ranges::sort(order);
+  return order;
+}
+
+Items Scope::run() {
+  const std::string caller = region_.graph.source;
+  for (const NodeProto* node : needed_nodes()) {
+    const auto located = [&](const Error& error) {
+      return fmt::format("node '{}' ({}): {}", display_name(*node), qualified_name(*node),
+                         error.what());
+    };
+    try {
+      translate(*node);
+    } catch (const NeedsValues& error) {
+      throw NeedsValues(located(error), error.ports);
+    } catch (const Error& error) {
+      throw Error(located(error));
+    }
+  }
+  region_.graph.source = caller;
+  Items outputs;
+  for (const ValueInfoProto& output : proto_.outputs) outputs.push_back(find(output.name));
+  return outputs;
+}
+
+void Scope::translate(const NodeProto& node) {
+  if (++translation_.nodes_translated > limits::nodes)
+    fail("the model grows beyond the limit of {} nodes", limits::nodes);
+  region_.graph.source = prefix_ + display_name(node);
+  Items inputs;
+  for (const std::string& name : node.inputs) inputs.push_back(find(name));
+  Items results = build(node, std::move(inputs));
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.outputs[i].empty()) continue;
+    // Refusing is left to a reader, since old models name training outputs that nothing reads.
+    if (i >= results.size()) continue;
+    settle(results[i]);
+    define(node.outputs[i], std::move(results[i]));
+  }
+}
+
+Items Scope::build(const NodeProto& node, Items inputs) {
+  Attributes attributes;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (attribute.reference.empty()) {
+      attributes[attribute.name] = &attribute;
+    } else if (function_attributes_ && function_attributes_->contains(attribute.reference)) {
+      attributes[attribute.name] = function_attributes_->at(attribute.reference);
+    }
+  }
+  const auto& functions = translation_.model.functions;
+  if (const auto function = functions.find(qualified_name(node)); function != functions.end()) {
+    return call_function(function->second, std::move(inputs), std::move(attributes));
+  }
+  const Operator* found = find_operator(node);
+  if (!found) fail("the operator is not supported");
+  const auto own = opsets_->find(node.domain);
+  const auto models = translation_.model.opsets.find(node.domain);
+  if (own == opsets_->end() && models == translation_.model.opsets.end() && node.domain.empty()) {
+    fail("the model does not say which opset it uses");
+  }
+  const int64_t opset = own != opsets_->end()                       ? own->second
+                        : models != translation_.model.opsets.end() ? models->second
+                                                                    : 1;
+  Call call(*this, node, opset, std::move(inputs), std::move(attributes));
+  return found->build(call).items;
+}
+
+Items Scope::call_function(const FunctionProto& function, Items inputs, Attributes attributes) {
+  for (const AttributeProto& attribute : function.defaults)
+    attributes.try_emplace(attribute.name, &attribute);
+  Scope body(*this, function.body, region_);
+  body.parent_ = nullptr;
+  body.opsets_ = &function.opsets;
+  body.function_attributes_ = &attributes;
+  body.prefix_ = region_.graph.source + "/";
+  inputs.resize(std::max(inputs.size(), function.body.inputs.size()));
+  body.define_inputs(inputs);
+  return body.run();
+}
+
+/// Shape arithmetic whose result turns out not to vary becomes a constant, which later passes could
+/// not tell.
+void Scope::settle(Item& item) {
+  if (!item.tensor) return;
+  check_limits(item.tensor);
+  const NodeId id = item.tensor.id();
+  if (!translation_.has_symbols || is_float(item.tensor.dtype()) || region_.folder.is_constant(id))
+    return;
+  if (const std::optional<Tensor> known = region_.folder.tensor(id))
+    item.tensor = ops::constant(region_.graph, *known);
+}
+
+}  // namespace ingot::onnx

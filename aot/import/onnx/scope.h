@@ -1,0 +1,103 @@
+// Translates one ONNX graph, subgraph or function body, node by node. Errors name the node.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "aot/import/onnx/proto.h"
+#include "aot/import/ops/loop.h"
+
+namespace ingot::onnx {
+
+using ops::Value;
+using ops::Values;
+
+/// The integers that a DequantizeLinear read. The scale and zero point broadcast against them.
+struct Quantized {
+  Value steps;
+  Value scale;
+  Value zero_point;
+};
+
+/// What an ONNX name stands for: a tensor, a sequence of known length, or an absent optional.
+struct Item {
+  Item() = default;
+  Item(Value value) : tensor(value) {}
+  static Item sequence_of(Values elements);
+  /// A tensor whose size along `axis` the data decides: only the first `count` positions count.
+  static Item counted(Value capacity, int axis, Value count);
+
+  bool is_present() const { return tensor || sequence; }
+
+  Value tensor;
+  std::optional<Values> sequence;
+  std::optional<Quantized> quantized;
+  Value count;
+  int counted_axis = 0;
+};
+using Items = std::vector<Item>;
+
+/// A value had to be known when compiling, and would be if these input ports were bound.
+class NeedsValues : public Error {
+ public:
+  NeedsValues(const std::string& message, std::vector<int> ports)
+      : Error(message), ports(std::move(ports)) {}
+  std::vector<int> ports;
+};
+
+/// What all scopes of one model share.
+struct Translation {
+  const ModelProto& model;
+  TensorReader& tensors;
+  bool has_symbols = false;
+  int64_t nodes_translated = 0;
+};
+
+/// The graph that nodes are added to: the model's own, or the body of a loop.
+struct Region {
+  Graph& graph;
+  ops::LoopBuilder* loop = nullptr;
+  int depth = 0;
+  ops::Folder folder{graph};
+};
+
+using Attributes = std::map<std::string, const AttributeProto*, std::less<>>;
+
+class Scope {
+ public:
+  /// The model's own graph.
+  Scope(Translation& translation, Region& region);
+  /// A subgraph, which sees the names of `parent`. `region` is the parent's, or a loop within it.
+  Scope(Scope& parent, const GraphProto& proto, Region& region);
+
+  Translation& translation() const { return translation_; }
+  Region& region() const { return region_; }
+
+  void define(const std::string& name, Item item) { names_[name] = std::move(item); }
+  /// Defines the graph's inputs, in order.
+  void define_inputs(const Items& items);
+  /// Translates the nodes that the outputs need, and returns the outputs.
+  Items run();
+
+ private:
+  Item find(const std::string& name);
+  std::vector<const NodeProto*> needed_nodes() const;
+  void translate(const NodeProto& node);
+  Items build(const NodeProto& node, Items inputs);
+  Items call_function(const FunctionProto& function, Items inputs, Attributes attributes);
+  void settle(Item& item);
+
+  Translation& translation_;
+  Region& region_;
+  const GraphProto& proto_;
+  Scope* parent_ = nullptr;
+  const Opsets* opsets_;
+  const Attributes* function_attributes_ = nullptr;
+  std::string prefix_;  // the calls of functions that led here
+  int nesting_ = 0;
+  std::map<std::string, Item> names_;
+};
+
+}  // namespace ingot::onnx
