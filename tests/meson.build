@@ -4,3 +4,4 @@ doctest_dep = declare_dependency(
 
 subdir('ir')
 subdir('emitters')
+subdir('loader')

@@ -1,0 +1,139 @@
+#include <dlfcn.h>
+#include <doctest/doctest.h>
+
+#include <array>
+
+#include "tests/loader/mock_cuda.h"
+#include "tests/loader/sample.h"
+
+namespace ingot::sample {
+namespace {
+
+bool runs(Backend backend) {
+  const std::string problem = error_of([&] { Session(bundle(), {.backend = backend}); });
+  const bool is_absent = problem.find("is missing") != problem.npos ||
+                         problem.find("cuInit failed") != problem.npos ||
+                         problem.find("device is installed") != problem.npos ||
+                         problem.find("no CUDA device suits") != problem.npos;
+  if (is_absent) MESSAGE("skipped: ", problem);
+  return !is_absent;
+}
+
+mock_cuda& fresh_mock() {
+  void* state = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "mock_cuda_state");
+  REQUIRE(state != nullptr);
+  return *static_cast<mock_cuda*>(state) = {.level = 90};
+}
+
+/// A second model and context, on the first one's native context and stream, with tensors at
+/// offsets within one buffer of the first one's.
+void check_sharing(Backend backend) {
+  Session owner(bundle(), {.backend = backend});
+  const ingot_options options{.backend = owner.model().backend,
+                              .native_context = owner.model().native_context};
+  const ingot_context_options context_options{.stream = owner.context().stream};
+  ingot_model model;
+  ingot_context context;
+  ingot_error error;
+  REQUIRE(!ingot_load_memory(&model, bundle().bytes().data(), bundle().bytes().size(), &options,
+                             &error));
+  REQUIRE(!ingot_context_create(&context, &model, &context_options, &error));
+  CHECK(context.stream == owner.context().stream);
+
+  std::array<int32_t, 16> host{1, 2, 3, 4, 5, 6, 7, 8};
+  void* memory = nullptr;
+  REQUIRE(!ingot_device_allocate(&owner.context(), sizeof host, &memory, &error));
+  REQUIRE(!ingot_device_write(&owner.context(), memory, host.data(), sizeof host, &error));
+  std::array<ingot_tensor, 4> tensors{};
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    tensors[i] = {.data = memory, .bytes = 16, .memory = INGOT_DEVICE, .offset = 16 * i};
+  }
+  REQUIRE(!ingot_set_dimension(&context, 0, 4, &error));
+  CHECK(!ingot_run(&context, 0, &tensors[0], 2, &tensors[2], 2, &error));
+  CHECK(!ingot_device_read(&owner.context(), memory, host.data(), sizeof host, &error));
+  CHECK(Numbers(&host[8], &host[12]) == Oracle().call({1, 2, 3, 4}, {5, 6, 7, 8})[0]);
+
+  tensors[0].offset = 4;
+  CHECK(ingot_run(&context, 0, &tensors[0], 2, &tensors[2], 2, &error) == INGOT_ERROR_ARGUMENT);
+  CHECK_MENTIONS(error.message, "misaligned");
+  ingot_device_free(&owner.context(), memory);
+  ingot_context_destroy(&context);
+  ingot_unload(&model);
+}
+
+TEST_CASE("installed GPU drivers run every kind of plan") {
+  for (const Backend backend : {Backend::cuda, Backend::opencl}) {
+    if (!runs(backend)) continue;
+    check_backend({.backend = backend, .poison = true});
+    check_backend({.backend = backend, .profile = true});
+    check_sharing(backend);
+    CHECK_MENTIONS(error_of([&] { Session(bundle(), {.backend = backend, .device = "abacus"}); }),
+                   "device 0 is");
+  }
+}
+
+// These run in a process of their own, with the mock first on the library path.
+TEST_SUITE("mock CUDA") {
+  TEST_CASE("the graph has every edge that it needs, and everything is released") {
+    const mock_cuda& mock = fresh_mock();
+    check_backend({.backend = Backend::cuda, .poison = true});
+    CHECK(mock.programmatic_edges > 0);
+    check_backend({.backend = Backend::cuda, .profile = true});
+    check_sharing(Backend::cuda);
+    CHECK(mock.live_objects == 0);
+    CHECK(mock.context_depth == 0);
+  }
+
+  TEST_CASE("a run allocates nothing, and updates only nodes whose tensors have moved") {
+    const mock_cuda& mock = fresh_mock();
+    Session session(bundle());
+    CHECK(std::string(session.model().device) == "Mock H100");
+    const std::vector<Tensor> inputs{tensor(ramp(8, 0)), tensor(ramp(8, 1))};
+    PreparedCall on_device(session, inputs, 0, INGOT_DEVICE);
+    const int allocations = mock.allocations;
+    session.run(inputs);
+    CHECK(mock.node_updates == 0);
+    on_device.run();
+    CHECK(mock.node_updates == 10);  // of 13
+    const int waits = mock.waits;
+    on_device.run();
+    CHECK(mock.node_updates == 10);
+    CHECK(mock.waits == waits + 1);  // the caller's own
+    CHECK(mock.allocations == allocations);
+    CHECK(mock.last_stream == session.context().stream);
+  }
+
+  TEST_CASE("an older GPU is passed over, by name") {
+    fresh_mock().level = 75;
+    const BundleFile file = make_bundle(program({"cpu", "ptx:sm_80"}));
+    const Session session(file);
+    CHECK(session.model().backend == INGOT_BACKEND_CPU);
+    CHECK_MENTIONS(session.model().skipped,
+                   "ptx:sm_80: no CUDA device suits it; Mock H100 is sm_75");
+    CHECK_MENTIONS(error_of([&] { Session(file, {.device = "H100"}); }), "no variant runs here");
+  }
+
+  TEST_CASE("any one failed driver call comes back as an error, and leaks nothing") {
+    int errors = 0;
+    for (int failing = 1;; ++failing) {
+      mock_cuda& mock = fresh_mock();
+      mock.failing_call = failing;
+      int calls_before_release = 0;
+      const std::string problem = error_of([&] {
+        Session session(bundle(), {.backend = Backend::cuda});
+        Oracle oracle;
+        check_call(session, oracle, 5);
+        calls_before_release = mock.calls;
+        mock.failing_call = 0;
+      });
+      errors += problem != "no error";
+      CHECK(mock.live_objects == 0);
+      CHECK(mock.context_depth == 0);
+      if (calls_before_release && calls_before_release < failing) break;
+    }
+    CHECK(errors > 100);
+  }
+}
+
+}  // namespace
+}  // namespace ingot::sample

@@ -1,0 +1,18 @@
+/* The mock CUDA driver's dials and counters: its symbol `mock_cuda_state`. */
+#ifndef INGOT_MOCK_CUDA_H
+#define INGOT_MOCK_CUDA_H
+
+typedef struct mock_cuda {
+  int level;        /* compute capability */
+  int failing_call; /* the value of `calls` at which one fails */
+  int calls;
+  int context_depth;
+  int live_objects;
+  int allocations;
+  int node_updates;
+  int programmatic_edges;
+  int waits;
+  void* last_stream;
+} mock_cuda;
+
+#endif
