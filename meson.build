@@ -15,6 +15,14 @@ subdir('passes')
 subdir('emitters')
 subdir('aot')
 
+ingot = executable('ingot',
+  'aot/cli/compile_command.cpp',
+  'aot/cli/main.cpp',
+  'aot/cli/model_arguments.cpp',
+  cpp_args: '-DINGOT_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [tool_dep, verify_dep],
+  install: true)
+
 # It needs only the C library, so that it can be copied to the machine that a bundle is meant for.
 ingot_run = executable('ingot-run', 'aot/cli/run_main.cpp', 'aot/cli/embedded_fmt.cpp',
   dependencies: tool_dep,

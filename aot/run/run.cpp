@@ -59,20 +59,6 @@ std::vector<std::string> match_files(const Descriptions& inputs,
   return files;
 }
 
-/// Floats in [-1, 1) and any bytes. Wider integers tend to be indices or masks, so they get 0 or 1.
-Tensor seeded_tensor(DType dtype, const Dims& shape, uint64_t seed) {
-  TensorBuffer buffer(dtype, shape);
-  if (is_storage_only(dtype)) return buffer.tensor();
-  for (int64_t i = 0, size = buffer.tensor().size(); i < size; ++i) {
-    seed = seed * 6364136223846793005 + 1442695040888963407;
-    const auto top = static_cast<int64_t>(seed >> 40);
-    const int64_t integer = is_integer(dtype) && bytes(dtype) == 1 ? top : top >> 23;
-    buffer.set(i, is_float(dtype) ? Scalar::of(dtype, static_cast<double>(top) / (1 << 23) - 1)
-                                  : Scalar::of_integer(dtype, integer));
-  }
-  return buffer.tensor();
-}
-
 void set_dimension(Session& session, const std::string& argument) {
   const size_t split = argument.rfind('=');
   const char* end = argument.data() + argument.size();
@@ -109,6 +95,19 @@ std::string output_path(const std::string& folder, size_t number) {
 }
 
 }  // namespace
+
+Tensor seeded_tensor(DType dtype, const Dims& shape, uint64_t seed) {
+  TensorBuffer buffer(dtype, shape);
+  if (is_storage_only(dtype)) return buffer.tensor();
+  for (int64_t i = 0, size = buffer.tensor().size(); i < size; ++i) {
+    seed = seed * 6364136223846793005 + 1442695040888963407;
+    const auto top = static_cast<int64_t>(seed >> 40);
+    const int64_t integer = is_integer(dtype) && bytes(dtype) == 1 ? top : top >> 23;
+    buffer.set(i, is_float(dtype) ? Scalar::of(dtype, static_cast<double>(top) / (1 << 23) - 1)
+                                  : Scalar::of_integer(dtype, integer));
+  }
+  return buffer.tensor();
+}
 
 PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed_missing) {
   const int entry = entry_of(session, options);

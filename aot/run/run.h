@@ -34,6 +34,8 @@ struct BenchOptions {
 /// is then timed launch by launch.
 void bench_bundle(const BenchOptions& options);
 
+/// Floats in [-1, 1) and any bytes. Wider integers tend to be indices or masks, so they get 0 or 1.
+Tensor seeded_tensor(DType dtype, const Dims& shape, uint64_t seed);
 /// Sets the dimensions and reads the inputs that the options name. The others are seeded if that is
 /// allowed, and are otherwise an `Error`.
 PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed_missing);

@@ -1,0 +1,101 @@
+#include "aot/cli/compile_command.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <filesystem>
+
+#include "aot/bundle/writer.h"
+#include "emitters/host.h"
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+/// One line on a terminal, written over as work goes on, and gone at the end.
+class ProgressLine {
+ public:
+  ProgressLine() = default;
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine() { write(""); }
+
+  void show(std::string_view stage, int done = 0, int total = 1) const {
+    constexpr int width = 24;
+    if (total <= 1) return write(fmt::format("{}...", stage).c_str());
+    const std::string bar(static_cast<size_t>(width * done / total), '#');
+    write(fmt::format("{} [{:{}}] {}/{}", stage, bar, width, done, total).c_str());
+  }
+
+  void write(const char* text) const {
+    if (is_terminal_) (void)std::fprintf(stderr, "\r\033[K%s", text);
+  }
+
+ private:
+  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
+};
+
+/// A path as Make and Ninja read it.
+std::string escaped(const std::string& path) {
+  std::string text;
+  size_t backslashes = 0;
+  for (const char c : path) {
+    if (c == '\n' || c == '\r') fail("a depfile cannot name '{}', which has a line break", path);
+    if (c == ' ') text.append(backslashes, '\\');
+    if (c == ' ' || c == '#') text += '\\';
+    if (c == '$') text += '$';
+    text += c;
+    backslashes = c == '\\' ? backslashes + 1 : 0;
+  }
+  return text;
+}
+
+}  // namespace
+
+void CompileCommand::run() const {
+  const WriteOptions writing{compression, strip, parse_budgets(budgets)};
+  CompileOptions options = arguments.compile_options();
+  const ProgressLine progress;
+  options.progress = [&](std::string_view stage, int done, int total) {
+    progress.show(stage, done, total);
+  };
+
+  progress.show("reading the model");
+  Imported imported = import_model(model, arguments.import_options());
+  for (const std::string& file : arguments.bound_files()) imported.files.emplace_back(file);
+  std::string rule = depfile.empty() ? "" : escaped(output) + ":";
+  for (const std::filesystem::path& file : imported.files) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(file, output, ignored))
+      fail("{}: the output would replace an input", output);
+    if (!depfile.empty()) rule += " " + escaped(std::filesystem::absolute(file).string());
+  }
+
+  Program program = compile(std::move(imported.model), options);
+  program.provenance = {{"compiler", "ingot " INGOT_VERSION},
+                        {"options", arguments.summary()},
+                        {"model_hash", fmt::format("{:016x}", imported.hash)}};
+  progress.show("writing the bundle");
+  if (!depfile.empty()) write_file(depfile, rule + "\n");
+  const BundleFile bundle = write_bundle(program, output, writing);
+  progress.write(fmt::format("wrote {}: {} bytes\n", output, bundle.bytes().size()).c_str());
+}
+
+void list_targets() {
+  fmt::print("{:24}this machine's: {}\n", "cpu", host_target().name);
+  for (const Target& target : known_targets()) {
+    if (target.is_gpu()) {
+      const GpuTraits& gpu = target.gpu;
+      fmt::print("{:24}{} threads and {} KiB of shared memory a block{}\n", target.name,
+                 gpu.limits.block_threads, gpu.shared_bytes / 1024,
+                 gpu.mma == GpuTraits::Support::native ? ", tensor cores" : "");
+    } else if (target.cpu.vector_bytes == 0) {
+      fmt::print("{:24}no vectors\n", target.name);
+    } else {
+      fmt::print("{:24}{} vector registers of {} bits\n", target.name, target.cpu.vector_registers,
+                 target.cpu.vector_bytes * 8);
+    }
+  }
+}
+
+}  // namespace ingot

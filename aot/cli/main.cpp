@@ -1,0 +1,120 @@
+// ingot: the compiler's command line.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <memory>
+
+#include "aot/cli/compile_command.h"
+#include "aot/cli/tool.h"
+#include "aot/verify/verify.h"
+
+namespace ingot {
+namespace {
+
+void add_repeated(CLI::App& command, const char* name, std::vector<std::string>& values,
+                  const char* form, const char* description) {
+  command.add_option(name, values, description)->type_name(form)->allow_extra_args(false);
+}
+
+void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
+  add_repeated(command, "-t,--target", arguments.targets, "TARGET",
+               "Repeatable; by default cpu. See `ingot targets`");
+  add_repeated(command, "--shape", arguments.shapes, "NAME=1,3,224,224", "The shape of an input");
+  add_repeated(command, "--dim", arguments.dims, "NAME=N|LOW..HIGH",
+               "The size of a named dimension, or its range at run time");
+  add_repeated(command, "--bind", arguments.bindings, "NAME=FILE|LITERAL",
+               "Make an input a constant");
+  add_repeated(command, "--state", arguments.states, "INPUT=OUTPUT",
+               "Keep a value between calls, zero at first");
+  command
+      .add_option("--precision", arguments.precision,
+                  "Of matrix products; by default, what the model says")
+      ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
+  const char* debugging = "Debugging";
+  command.add_option("--dump", arguments.dump_folder, "Write what each pass makes into a folder")
+      ->type_name("DIR")
+      ->group(debugging);
+  command.add_flag("--generic", arguments.generic_only, "Use only the plain, slow generator")
+      ->group(debugging);
+  command
+      .add_option("--rank", arguments.configuration_rank,
+                  "Use each kernel's n-th best configuration")
+      ->check(CLI::Range(0, 1'000'000).description(""))
+      ->group(debugging);
+}
+
+void on_run(CLI::App& command, std::function<void()> action) {
+  command.callback([action = std::move(action)] {
+    try {
+      action();
+    } catch (const UsageError& error) {
+      throw CLI::ValidationError(error.what());
+    }
+  });
+}
+
+void add_compile(CLI::App& app) {
+  const auto options = std::make_shared<CompileCommand>();
+  CLI::App& command = *app.add_subcommand("compile", "Compile a model into a bundle");
+  command.add_option("model", options->model, "An ONNX, TFLite or JSON model")
+      ->required()
+      ->type_name("FILE");
+  command.add_option("-o,--output", options->output, "The bundle to write")
+      ->required()
+      ->type_name("FILE");
+  add_model_arguments(command, options->arguments);
+  add_repeated(command, "--budget", options->budgets, "KEY=N",
+               "Fail if a count of `inspect --json` is above N");
+  command
+      .add_flag("--compress{9}", options->compression,
+                "Compress with zstd; --compress=N sets the level")
+      ->check(CLI::Range(1, 22).description(""));
+  command.add_flag("--strip", options->strip,
+                   "Leave out provenance, kernel names and source nodes");
+  command.add_option("--depfile", options->depfile, "List the files read, for Make or Ninja")
+      ->type_name("FILE");
+  on_run(command, [options] { options->run(); });
+}
+
+void add_verify(CLI::App& app) {
+  const auto options = std::make_shared<VerifyOptions>();
+  const auto arguments = std::make_shared<ModelArguments>();
+  CLI::App& command = *app.add_subcommand(
+      "verify", "Compile and run a model, and compare with stored outputs or the evaluator");
+  command.add_option("model", options->path, "A model, or a folder with one and its test data")
+      ->required()
+      ->type_name("PATH");
+  add_model_arguments(command, *arguments);
+  add_session_options(command, options->session);
+  command
+      .add_option_function<double>(
+          "--tolerance", [options](double value) { options->tolerance = value; },
+          "For floats, as a fraction of the largest expected value")
+      ->check(CLI::Range(0.0, 1.0).description(""));
+  on_run(command, [options, arguments] {
+    const std::optional<Backend> backend = options->session.backend;
+    if (arguments->targets.empty() && backend == Backend::cuda) arguments->targets = {"ptx:sm_75"};
+    if (arguments->targets.empty() && backend == Backend::opencl) arguments->targets = {"opencl"};
+    options->import = arguments->import_options();
+    options->compile = arguments->compile_options();
+    std::erase_if(options->compile.targets,
+                  [&](const Target& t) { return backend && t.backend != backend; });
+    if (options->compile.targets.empty()) throw UsageError("no --target is for that --backend");
+    verify_model(*options);
+  });
+}
+
+void add_commands(CLI::App& app) {
+  add_compile(app);
+  add_bundle_commands(app);
+  add_verify(app);
+  app.add_subcommand("targets", "List what --target takes")->callback(list_targets);
+}
+
+}  // namespace
+}  // namespace ingot
+
+int main(int argc, char** argv) {
+  return ingot::run_tool("ingot",
+                         "Compiles models ahead of time into bundles of CPU code, PTX and OpenCL C",
+                         ingot::add_commands, argc, argv);
+}

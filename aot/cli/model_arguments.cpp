@@ -1,0 +1,157 @@
+#include "aot/cli/model_arguments.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <filesystem>
+#include <memory>
+
+#include "aot/bundle/files.h"
+#include "aot/run/tensor_file.h"
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+/// An option's NAME=VALUE. Names may hold '=' themselves, so it splits at the last one.
+struct Assignment {
+  std::string option;
+  std::string form;
+  std::string text;
+  size_t split = text.rfind('=');
+
+  [[noreturn]] void reject() const {
+    throw UsageError(fmt::format("{} {}: expected {}", option, text, form));
+  }
+
+  std::string name() const {
+    if (split == 0 || split == std::string::npos) reject();
+    return text.substr(0, split);
+  }
+
+  std::string value() const { return text.substr(name().size() + 1); }
+
+  /// The value as numbers that are not negative, with a separator between them.
+  std::vector<int64_t> numbers(std::string_view separator) const {
+    std::vector<int64_t> result;
+    const std::string all = value();
+    for (size_t begin = 0; !all.empty() && begin <= all.size();) {
+      const size_t end = std::min(all.find(separator, begin), all.size());
+      const auto [stop, error] =
+          std::from_chars(all.data() + begin, all.data() + end, result.emplace_back());
+      if (error != std::errc() || stop != all.data() + end || result.back() < 0) reject();
+      begin = end + separator.size();
+    }
+    return result;
+  }
+};
+
+bool names_a_file(const std::string& value) {
+  std::error_code ignored;
+  return value.ends_with(".npy") || value.ends_with(".pb") ||
+         std::filesystem::is_regular_file(value, ignored);
+}
+
+/// A path may hold '=' too, so an earlier split wins if a file is there.
+Assignment binding(const std::string& text) {
+  Assignment assignment{"--bind", "NAME=FILE or NAME=LITERAL", text};
+  std::error_code ignored;
+  for (size_t i = text.find('=', 1); i != std::string::npos; i = text.find('=', i + 1)) {
+    if (!std::filesystem::is_regular_file(text.substr(i + 1), ignored)) continue;
+    assignment.split = i;
+    break;
+  }
+  return assignment;
+}
+
+/// Writes numbered files, so that a listing shows the passes in order.
+auto dumper(const std::string& folder) {
+  return [folder, count = std::make_shared<int>()](std::string name, const std::string& text) {
+    std::ranges::replace_if(
+        name, [](unsigned char c) { return std::isalnum(c) == 0 && c != '.' && c != '-'; }, '_');
+    make_folder(folder);
+    write_file(fmt::format("{}/{:03}.{}.txt", folder, (*count)++, name.substr(0, 200)), text);
+  };
+}
+
+}  // namespace
+
+ImportOptions ModelArguments::import_options() const {
+  ImportOptions options;
+  for (const std::string& text : shapes) {
+    const Assignment shape{"--shape", "NAME=1,3,224,224", text};
+    options.shapes[shape.name()] = shape.numbers(",");
+  }
+  for (const std::string& text : dims) {
+    const Assignment dim{"--dim", "NAME=N or NAME=LOW..HIGH", text};
+    const std::vector<int64_t> range = dim.numbers("..");
+    if (range.empty() || range.size() > 2 || range.front() > range.back()) dim.reject();
+    options.dims[dim.name()] = {range.front(), range.back()};
+  }
+  for (const std::string& text : bindings) {
+    const Assignment bind = binding(text);
+    auto& bound = options.bindings[bind.name()] = bind.value();
+    if (names_a_file(bind.value())) bound = read_tensor(bind.value());
+  }
+  for (const std::string& text : states) {
+    const Assignment state{"--state", "INPUT=OUTPUT", text};
+    options.states.emplace_back(state.name(), state.value());
+  }
+  return options;
+}
+
+CompileOptions ModelArguments::compile_options() const {
+  CompileOptions options;
+  for (const std::string& name : targets.empty() ? std::vector<std::string>{"cpu"} : targets) {
+    const Target target = resolve_target(name);
+    if (std::ranges::count(options.targets, target.name, &Target::name) == 0)
+      options.targets.push_back(target);
+  }
+  if (precision == "f32") options.precision = Precision::exact;
+  if (precision == "tf32") options.precision = Precision::tf32;
+  if (precision == "f16") options.precision = Precision::f16;
+  if (precision == "bf16") options.precision = Precision::bf16;
+  options.generic_only = generic_only;
+  options.configuration_rank = configuration_rank;
+  if (!dump_folder.empty()) options.dump = dumper(dump_folder);
+  return options;
+}
+
+std::vector<std::string> ModelArguments::bound_files() const {
+  std::vector<std::string> files;
+  for (const std::string& text : bindings) {
+    if (const std::string value = binding(text).value(); names_a_file(value))
+      files.push_back(value);
+  }
+  return files;
+}
+
+std::string ModelArguments::summary() const {
+  std::string text;
+  const auto add = [&](const char* option, const std::string& value) {
+    text += fmt::format("{}{} {}", text.empty() ? "" : " ", option, value);
+  };
+  for (const Target& target : compile_options().targets) add("--target", target.name);
+  for (const std::string& shape : shapes) add("--shape", shape);
+  for (const std::string& dim : dims) add("--dim", dim);
+  for (const std::string& bound : bindings) {
+    const Assignment bind = binding(bound);
+    add("--bind", names_a_file(bind.value()) ? bind.name() + "=FILE" : bound);
+  }
+  for (const std::string& state : states) add("--state", state);
+  if (!precision.empty()) add("--precision", precision);
+  return text;
+}
+
+std::map<std::string, int64_t> parse_budgets(const std::vector<std::string>& arguments) {
+  std::map<std::string, int64_t> budgets;
+  for (const std::string& text : arguments) {
+    const Assignment budget{"--budget", "KEY=N", text};
+    const std::vector<int64_t> limit = budget.numbers(",");
+    if (limit.size() != 1) budget.reject();
+    budgets[budget.name()] = limit[0];
+  }
+  return budgets;
+}
+
+}  // namespace ingot

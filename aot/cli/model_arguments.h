@@ -1,0 +1,41 @@
+// The command-line options that `compile` and `verify` share, as typed, and what they mean.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "aot/compile.h"
+#include "aot/import/import.h"
+
+namespace ingot {
+
+/// An option's value is malformed.
+class UsageError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+struct ModelArguments {
+  std::vector<std::string> targets;
+  std::vector<std::string> shapes;
+  std::vector<std::string> dims;
+  std::vector<std::string> bindings;
+  std::vector<std::string> states;
+  std::string precision;
+  std::string dump_folder;
+  bool generic_only = false;
+  int configuration_rank = 0;
+
+  ImportOptions import_options() const;
+  CompileOptions compile_options() const;
+  /// The tensor files that `bindings` name.
+  std::vector<std::string> bound_files() const;
+  /// The options that shape the bundle, without any path.
+  std::string summary() const;
+};
+
+std::map<std::string, int64_t> parse_budgets(const std::vector<std::string>& arguments);
+
+}  // namespace ingot

@@ -1,0 +1,7 @@
+verify_library = static_library('ingot_verify',
+  'compare.cpp',
+  'runner.cpp',
+  'verify.cpp',
+  dependencies: [compile_dep, import_dep, run_dep])
+verify_dep = declare_dependency(
+  link_with: verify_library, dependencies: [compile_dep, import_dep, run_dep])

@@ -1,0 +1,209 @@
+#include "aot/verify/verify.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "aot/bundle/notes.h"
+#include "aot/run/run.h"
+#include "aot/run/tensor_file.h"
+#include "aot/verify/compare.h"
+#include "aot/verify/runner.h"
+#include "ir/error.h"
+#include "ir/evaluate.h"
+
+namespace ingot {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// One call, and what it should give.
+struct Case {
+  std::string name;
+  int entry = 0;
+  std::vector<Tensor> inputs;
+  std::vector<int64_t> symbols;
+  std::vector<Tensor> expected;
+};
+
+fs::path model_in(const fs::path& path) {
+  if (!fs::is_directory(path)) return path;
+  for (const char* name : {"model.onnx", "model.tflite", "model.json"}) {
+    if (fs::exists(path / name)) return path / name;
+  }
+  fail("{}: this folder has no model.onnx, model.tflite or model.json", path.string());
+}
+
+std::vector<fs::path> data_sets_in(const fs::path& path) {
+  std::vector<fs::path> sets;
+  if (!fs::is_directory(path)) return sets;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
+    if (entry.path().filename().string().starts_with("test_data_set_"))
+      sets.push_back(entry.path());
+  }
+  std::ranges::sort(sets, {},
+                    [](const fs::path& set) { return std::pair(set.native().size(), set); });
+  return sets;
+}
+
+std::vector<Tensor> read_numbered(const fs::path& folder, const char* kind) {
+  std::vector<Tensor> tensors;
+  while (true) {
+    fs::path file = folder / fmt::format("{}_{}.pb", kind, tensors.size());
+    if (!fs::exists(file) && !fs::exists(file.replace_extension(".npy"))) return tensors;
+    tensors.push_back(read_tensor(file.string()));
+  }
+}
+
+double default_tolerance(const Model& model, std::optional<Precision> precision) {
+  const auto uses = [&](DType dtype) {
+    return std::ranges::any_of(model.entries, [&](const Entry& entry) {
+      return std::ranges::any_of(entry.graph.ids(),
+                                 [&](NodeId id) { return entry.graph[id].dtype == dtype; });
+    });
+  };
+  if (precision == Precision::bf16 || uses(DType::bf16)) return 8e-2;  // three bits fewer than f16
+  return precision.value_or(Precision::exact) != Precision::exact || uses(DType::f16) ? 1e-2 : 1e-3;
+}
+
+/// Two calls of each entry: at the largest lengths, and at middling ones from the state that left.
+std::vector<Case> seeded_cases(const Model& model) {
+  std::vector<Case> cases;
+  std::map<std::string, Tensor> states;
+  for (int number = 0; number < 2 * std::ssize(model.entries); ++number) {
+    const int entry = number / 2;
+    const auto& [name, graph] = model.entries[entry];
+    Case call{fmt::format("{}, seeded call {}", printable(name), (number % 2) + 1), entry};
+    for (const Symbol& s : model.symbols)
+      call.symbols.push_back(number % 2 == 0 ? s.high : (s.low + s.high) / 2);
+    for (const Port& port : graph.inputs) {
+      Dims shape;
+      for (const Index& extent : graph[port.node].shape) {
+        shape.push_back(extent.evaluate([&](const Variable& v) { return call.symbols.at(v.id); }));
+      }
+      call.inputs.push_back(
+          seeded_tensor(graph[port.node].dtype, shape, (number * 1000) + call.inputs.size() + 1));
+    }
+    for (const auto& [input, output, initial] : graph.states) {
+      Tensor& value = call.inputs[input];
+      value = states
+                  .try_emplace(graph.inputs[input].name,
+                               initial.value_or(Tensor::splat({value.dtype, 0}, value.shape)))
+                  .first->second;
+    }
+    call.expected = evaluate(graph, call.inputs, {call.symbols});
+    for (const State& state : graph.states)
+      states[graph.inputs[state.input].name] = call.expected[state.output];
+    cases.push_back(std::move(call));
+  }
+  return cases;
+}
+
+class Verifier {
+ public:
+  explicit Verifier(const VerifyOptions& options)
+      : options_(options), file_(model_in(options.path)) {}
+
+  void run() {
+    const std::vector<fs::path> sets = data_sets_in(options_.path);
+    for (const fs::path& set : sets) check_stored(set);
+    if (sets.empty()) {
+      model_ = import_model(file_, options_.import).model;
+      for (const Case& call : seeded_cases(model_)) check(call, true);
+    }
+    if (failures_ > 0) fail("{}: {} of {} results are wrong", options_.path, failures_, checks_);
+  }
+
+ private:
+  void check_stored(const fs::path& set) {
+    const std::vector<Tensor> stored = read_numbered(set, "input");
+    ImportOptions import = options_.import;
+    for (const Tensor& tensor : stored) import.examples.emplace_back("", tensor);
+    Imported imported = import_model(file_, import);
+    const Graph& graph = imported.model.entries.at(0).graph;
+
+    Case call{set.filename().string(), 0, {}, {}, read_numbered(set, "output")};
+    for (const Port& port : graph.inputs) {
+      const size_t position =
+          std::ranges::find(imported.declared_inputs, port.name) - imported.declared_inputs.begin();
+      if (position >= stored.size())
+        fail("{}: there is no file for input '{}'", set.string(), port.name);
+      call.inputs.push_back(stored[position]);
+    }
+    if (call.expected.size() != graph.outputs.size()) {
+      fail("{}: it has {} outputs, but the model has {}", set.string(), call.expected.size(),
+           graph.outputs.size());
+    }
+    // Stored inputs give sizes and bound values, so one data set's code may not serve the next.
+    const bool binds = graph.inputs.size() < stored.size();
+    if (binds || model_.entries.empty() || to_string(graph) != to_string(model_.entries[0].graph))
+      runners_.clear();
+    model_ = std::move(imported.model);
+    check(call, false);
+  }
+
+  double tolerance() const {
+    return options_.tolerance.value_or(default_tolerance(model_, options_.compile.precision));
+  }
+
+  void check(const Case& call, bool is_seeded) {
+    const std::vector<Target>& targets = options_.compile.targets;
+    const Graph& graph = model_.entries[call.entry].graph;
+    for (size_t t = 0; t < targets.size(); ++t) {
+      if (t == runners_.size())
+        runners_.emplace_back(model_, options_.compile, targets[t], options_.session);
+      const std::vector<Tensor> results = runners_[t].run(call.entry, call.inputs, call.symbols);
+      double error = 0;
+      std::string problems;
+      for (size_t i = 0; i < results.size(); ++i) {
+        const Comparison comparison = compare(results[i], call.expected[i], tolerance());
+        error = std::max(error, comparison.error);
+        if (comparison.problem.empty()) continue;
+        problems +=
+            fmt::format("  output '{}' {}\n", printable(graph.outputs[i].name), comparison.problem);
+      }
+      if (!problems.empty() && is_seeded) problems += find_culprit(call, targets[t]);
+      fmt::print("{}  {}, {}: error {:.2g}\n{}", problems.empty() ? "ok   " : "WRONG",
+                 runners_[t].name(), call.name, error, problems);
+      ++checks_;
+      if (!problems.empty()) ++failures_;
+    }
+  }
+
+  /// Runs the model again with the result of each of its nodes made an output.
+  std::string find_culprit(const Case& call, const Target& target) const {
+    Graph graph = model_.entries[call.entry].graph;
+    graph.states.clear();
+    graph.outputs.clear();
+    for (const NodeId id : graph.ids()) {
+      const Node& node = graph[id];
+      const bool is_last =
+          id.number + 1 == graph.size() || graph[{id.number + 1}].source != node.source;
+      if (is_last && !node.operands.empty() && !node.is<node::Loop>())
+        graph.output(std::to_string(id.number), id);
+    }
+    Runner runner({{{"main", graph}}, model_.symbols}, options_.compile, target, options_.session);
+    const std::vector<Tensor> actual = runner.run(0, call.inputs, call.symbols);
+    const std::vector<Tensor> expected = evaluate(graph, call.inputs, {call.symbols});
+    for (size_t i = 0; i < actual.size(); ++i) {
+      const std::string problem = compare(actual[i], expected[i], tolerance()).problem;
+      if (problem.empty()) continue;
+      return fmt::format("  the first node that is wrong is '{}': it {}\n",
+                         printable(graph[graph.outputs[i].node].source), problem);
+    }
+    return "  every node is right when it is stored by itself, so the fault lies in fusing them\n";
+  }
+
+  const VerifyOptions& options_;
+  fs::path file_;
+  Model model_;
+  std::vector<Runner> runners_;  // for `model_`, by target
+  int checks_ = 0;
+  int failures_ = 0;
+};
+
+}  // namespace
+
+void verify_model(const VerifyOptions& options) { Verifier(options).run(); }
+
+}  // namespace ingot
