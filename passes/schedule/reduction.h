@@ -17,6 +17,7 @@ class Reduction {
   /// The operation that joins two accumulators of one value.
   Op op() const { return op_; }
   bool wants_position() const { return result_ != node::Reduce::Result::value; }
+  bool wants_last() const { return result_ == node::Reduce::Result::last_position; }
 
   Values initial(int lanes) const;
   /// Takes in the element at `reduced` for a point of the group's domain, where the guards hold.

@@ -8,6 +8,9 @@
 
 namespace ingot::gpu {
 
+/// The widest load or store.
+inline constexpr int chunk_bytes = 16;
+
 class Grid {
  public:
   /// A block of `threads` for each point of `blocks`, whose last axis varies fastest.

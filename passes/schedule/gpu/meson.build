@@ -1,4 +1,16 @@
 gpu_sources = files(
   'candidates.cpp',
+  'dimension.cpp',
+  'exchange.cpp',
   'grid.cpp',
-  'launch_dims.cpp')
+  'launch_dims.cpp',
+  'machine.cpp',
+  'multiplier.cpp',
+  'operand.cpp',
+  'product.cpp',
+  'product_choice.cpp',
+  'product_writer.cpp',
+  'rows_choice.cpp',
+  'rows_writer.cpp',
+  'staging.cpp',
+  'warp.cpp')

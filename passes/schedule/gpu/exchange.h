@@ -1,0 +1,55 @@
+// How threads, and blocks, put their partial results together. The order in which values are
+// combined is fixed, so results repeat bit for bit.
+#pragma once
+
+#include <functional>
+
+#include "passes/schedule/gpu/grid.h"
+
+namespace ingot::gpu {
+
+using Combine = std::function<Values(const Values&, const Values&)>;
+
+/// Among the threads of a block: by shuffles where the target has them, else by shared memory.
+class Exchange {
+ public:
+  /// The threads that work together are `count` in number and `stride` apart; both are powers of 2.
+  Exchange(KernelWriter& writer, Grid& grid, int64_t count, int64_t stride);
+
+  /// Gives each of them the combination of all their values. Every thread must get here.
+  Values all_reduce(Values values, const Combine& combine);
+
+ private:
+  Value shuffle(Value value, int mask);
+  Values through_shared(const Values& values, int64_t count, int64_t stride,
+                        const Combine& combine);
+
+  KernelWriter& w_;
+  Grid& grid_;
+  int64_t count_;
+  int64_t stride_;
+  Value memory_;
+  int64_t memory_bytes_ = 0;
+};
+
+/// Among the blocks that each take a part of one tile's sum. Each leaves its part in memory, and
+/// whichever finishes last reads them all. No block ever waits for another.
+class Split {
+ public:
+  Split(KernelWriter& writer, Grid& grid, int64_t tiles, int64_t parts, int64_t part_bytes);
+
+  Value part(const Index& tile, const Index& number) const;
+  /// Runs `body` in the tile's last block. Every thread must get here, after its stores.
+  void when_last(const Index& tile, const std::function<void()>& body);
+
+ private:
+  Builder& b_;
+  Grid& grid_;
+  int64_t parts_;
+  int64_t part_bytes_;
+  Value workspace_;
+  Value counters_;
+  Value arrivals_;  // in shared memory
+};
+
+}  // namespace ingot::gpu

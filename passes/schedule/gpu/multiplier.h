@@ -1,0 +1,37 @@
+// Multiplies the tiles in shared memory into sums that are held in registers: by `mma` a warp at a
+// time, or by fused multiply-adds a thread at a time.
+#pragma once
+
+#include "passes/schedule/gpu/staging.h"
+
+namespace ingot::gpu {
+
+class Multiplier {
+ public:
+  Multiplier(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling);
+
+  Values zeros() const;
+  /// Adds one step's product.
+  Values multiply(Values sums, const SharedTile& rows, const SharedTile& columns) const;
+  /// Leaves the sums in shared memory, as [unit along k][m][n].
+  void spill(const Values& sums, Value memory) const;
+
+ private:
+  Values multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns) const;
+  Values fragments(const SharedTile& tile, const Index& outer, const Index& k, bool is_left) const;
+
+  Values multiply_by_thread(Values sums, const SharedTile& rows, const SharedTile& columns) const;
+  /// A thread's `count` rows or columns at each of four k.
+  Values vectors(const SharedTile& tile, int count, const Index& unit, int units,
+                 const Index& k) const;
+
+  KernelWriter& w_;
+  Builder& b_;
+  Grid& grid_;
+  const Product& product_;
+  const Tiling& tiling_;
+  Index unit_m_, unit_n_, unit_k_;  // this thread's unit
+  Value scratch_;                   // where `mma` is expanded
+};
+
+}  // namespace ingot::gpu

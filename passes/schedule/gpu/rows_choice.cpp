@@ -1,0 +1,226 @@
+// Finds the direction in which a group's memory runs, lists the ways for threads to share its rows,
+// and estimates the time of each.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+
+#include "passes/schedule/gpu/launch_dims.h"
+#include "passes/schedule/gpu/machine.h"
+#include "passes/schedule/gpu/rows.h"
+#include "passes/schedule/reduction.h"
+
+namespace ingot::gpu {
+namespace {
+
+bool is_search(const Node& node) {
+  const auto* reduce = node.as<node::Reduce>();
+  return reduce != nullptr && reduce->result != node::Reduce::Result::value;
+}
+
+struct Stream {
+  Index offset;
+  DType dtype;
+};
+
+/// The access that matters most: the largest read within a reduction, or else the store.
+Stream main_stream(const Problem& problem) {
+  const Layout& result = problem.destination.layout;
+  Stream best{result.offset(problem.group.place), result.dtype};
+  double most = 0;
+  for (const Element& read : problem.group.reads) {
+    const Placement& placement = problem.placements[read.node.number];
+    if (!placement || problem.graph[read.node].is<node::Constant>()) continue;
+    const Index offset = placement.layout.offset(read.coordinates);
+    double points = 1;
+    for (const Variable& v : offset.variables()) points *= static_cast<double>(v.high - v.low + 1);
+    if (points > most && read.within) {
+      most = points;
+      best = {offset, placement.layout.dtype};
+    }
+  }
+  return best;
+}
+
+class Chooser {
+ public:
+  Chooser(const Problem& problem, const Rows& rows)
+      : problem_(problem),
+        gpu_(problem.target.gpu),
+        r_(rows),
+        operations_(fused_operations(problem)) {
+    for (const Dimension& reduced : rows.reduced) longest_ = std::max(longest_, reduced.size());
+    longest_ = std::max(longest_, rows.columns.size());
+  }
+
+  std::vector<Sharing> sharings() const {
+    std::vector<Sharing> result;
+    for (Sharing s{.lanes = r_.lanes}; s.lanes >= 1; s.lanes /= 2) {
+      const int64_t pieces = r_.along ? ceil_div(longest_, s.lanes) : longest_;
+      for (s.slices = 1; s.slices < 2 * pieces && s.slices <= 1024; s.slices *= 2) {
+        for (const int threads : {32, 64, 128, 256, 512, 1024}) {
+          s.teams = threads / s.slices;
+          const bool is_wasteful = threads > 32 && s.teams >= 2 * s.work(r_);
+          if (s.teams > 0 && !is_wasteful && threads <= max_threads(gpu_.limits) &&
+              shared_bytes(s) <= gpu_.shared_bytes) {
+            add_variants(s, result);
+          }
+        }
+      }
+    }
+    return result;
+  }
+
+  double cycles(const Sharing& s) const {
+    const bool contracts = problem_.contraction() != nullptr;
+    const double width = real(s.lanes) * s.repeat;
+    const double passes = real(std::ssize(r_.reduced) + 1);
+    // A contraction's fused operations are all in its epilogue.
+    const double inner_operations = contracts ? 3 : 2 + (operations_ / passes);
+    const double outer_operations = contracts ? 2 + operations_ : inner_operations;
+
+    double instructions = 40;
+    double written = 40;
+    double latency = r_.reduced.empty() ? 0 : -machine::memory_latency / 2;
+    double loads = 0;
+    const auto add_pass = [&](const Dimension& dimension, double operations) {
+      const double trips = real(s.trips(r_, dimension));
+      const double unrolled = real(s.unrolled(r_, dimension));
+      const double each = (contracts ? 8 : 6) + (width * operations) + (2 * s.repeat);
+      instructions += trips * each;
+      written += unrolled * each;
+      latency += std::max(1.0, trips / unrolled) * machine::memory_latency;
+      loads += trips * (s.repeat + 1) / 2;
+    };
+    for (const Dimension& reduced : r_.reduced) {
+      add_pass(reduced, inner_operations);
+      const double rounds = std::countr_zero(static_cast<unsigned>(s.slices));
+      const double exchange = rounds * 3 * (r_.along ? 1 : s.lanes) * (s.splits > 1 ? 2 : 1);
+      instructions += exchange;
+      written += exchange;
+      latency += (rounds * 25) + (shared_bytes(s) > 0 ? 3 * machine::barrier : 0);
+    }
+    add_pass(r_.columns, outer_operations);
+    if (s.splits > 1) latency += machine::split_latency;
+
+    const Occupancy occupancy(gpu_, blocks(s), s.threads(), 64, shared_bytes(s));
+    const double memory = loads * s.threads() * bytes_touched(s) * (contracts && r_.along ? 2 : 1) /
+                          (contracts && !r_.along ? machine::shared_bytes : machine::global_bytes);
+    const double busy = 12 + overlap(memory, s.threads() / 32.0 * instructions / machine::issue);
+    return machine::launch + (written * machine::fetch) +
+           overlap(occupancy.blocks * busy,
+                   occupancy.waves * (latency + (instructions * machine::dependent_issue)));
+  }
+
+ private:
+  static double real(int64_t value) { return static_cast<double>(value); }
+
+  int64_t blocks(const Sharing& s) const { return ceil_div(s.work(r_), s.teams) * s.splits; }
+
+  int64_t shared_bytes(const Sharing& s) const {
+    const bool in_warp = gpu_.shuffles && (r_.along ? s.slices : s.threads()) <= gpu_.warp_size;
+    if (s.slices == 1 || in_warp) return 0;
+    // Room for a value and its position.
+    return 256 + (int64_t{16} * s.threads() * (r_.along ? 1 : s.lanes));
+  }
+
+  /// For one thread's load, counting what else the memory must move with it.
+  double bytes_touched(const Sharing& s) const {
+    const double own = real(s.lanes) * r_.element_bytes;
+    const double neighbours = r_.along ? s.slices : std::min(s.teams, 32);
+    return std::max(own, 64 / neighbours);
+  }
+
+  void add_variants(Sharing s, std::vector<Sharing>& result) const {
+    result.push_back(s);
+    if (r_.reduced.size() != 1 || r_.columns.size() != 1) return;
+    const Dims& dims = r_.rows.dims();
+    if (s.slices == 1 && !r_.along && dims.size() > 1) {
+      for (const int repeat : {2, 4, 7}) {
+        s.repeat = repeat;
+        const bool fits = dims[dims.size() - 2] % repeat == 0 && repeat * s.lanes <= 32;
+        if (fits) result.push_back(s);
+      }
+      return;
+    }
+    if (!gpu_.blocks_cooperate || is_search(problem_.graph[problem_.group.reductions[0].node]))
+      return;
+    for (s.splits = 2; s.splits <= s.slices; s.splits *= 2) {
+      if (s.trips(r_, r_.reduced[0]) < 2 || blocks(s) > int64_t{4} * gpu_.compute_units) break;
+      result.push_back(s);
+    }
+  }
+
+  const Problem& problem_;
+  const GpuTraits& gpu_;
+  const Rows& r_;
+  int operations_;
+  int64_t longest_ = 1;  // of a row's reductions and its columns
+};
+
+}  // namespace
+
+std::optional<Rows> Rows::of(const Problem& problem) {
+  const Group& group = problem.group;
+  if (problem.is_serial() || element_count(group.domain) == 0) return std::nullopt;
+  const Stream stream = main_stream(problem);
+  const bool reduces = !group.reductions.empty();
+  Rows result{
+      .rows = Dimension(group.domain, reduces ? problem.row_axes() : all_axes(group.domain.size()),
+                        stream.offset),
+      .element_bytes = bytes(stream.dtype)};
+  if (reduces) {
+    result.columns =
+        Dimension(group.domain, group.column_axes, problem.destination.layout.offset(group.place));
+  }
+  for (const Element& reduction : group.reductions) {
+    const Shape& extents = reduced_extents(problem.graph[reduction.node]);
+    if (element_count(extents) == 0) return std::nullopt;
+    // Among equal values the order decides, so a search keeps it.
+    const bool searches = is_search(problem.graph[reduction.node]);
+    result.reduced.emplace_back(extents, all_axes(extents.size()), searches ? 0 : stream.offset,
+                                first_reduced_axis);
+    result.along |= result.reduced.back().is_contiguous(stream.offset);
+  }
+  // A sliding window is contiguous in both directions.
+  if (result.rows.is_contiguous(stream.offset)) result.along = false;
+
+  const int most = std::clamp(16 / result.element_bytes, 1, 8);
+  if (result.along) {
+    for (const Dimension& reduced : result.reduced) {
+      result.lanes = std::max(result.lanes, reduced.whole_lanes(most));
+    }
+  } else if (result.rows.is_contiguous(stream.offset)) {
+    result.lanes = result.rows.whole_lanes(most);
+  }
+  return result;
+}
+
+int64_t Sharing::unrolled(const Rows& rows, const Dimension& dimension) const {
+  const int64_t count = trips(rows, dimension);
+  const int64_t most = std::min(slices == 1 ? 49 : 16, std::max(4, 144 / (lanes * repeat)));
+  if (count <= most) return count;
+  // Whole runs need no division.
+  const int64_t run = dimension.run() / lanes_along(rows, dimension);
+  if (slices == 1 && run <= 11) return run;
+  return ceil_div(count, ceil_div(count, std::min<int64_t>(most, 8)));
+}
+
+Candidates row_candidates(const Problem& problem) {
+  std::optional<Rows> analysed = Rows::of(problem);
+  if (!analysed) return {};
+  const auto rows = std::make_shared<const Rows>(std::move(*analysed));
+  const Chooser chooser(problem, *rows);
+  Candidates result;
+  for (const Sharing& s : chooser.sharings()) {
+    result.push_back(
+        {fmt::format("{}_{}x{}_lanes{}_repeat{}_split{}", rows->along ? "along" : "across", s.teams,
+                     s.slices, s.lanes, s.repeat, s.splits),
+         chooser.cycles(s) / machine::cycles_per_nanosecond,
+         [rows, s](KernelWriter& writer) { write_rows(writer, *rows, s); }});
+  }
+  return result;
+}
+
+}  // namespace ingot::gpu

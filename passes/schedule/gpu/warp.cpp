@@ -1,0 +1,106 @@
+#include "passes/schedule/gpu/warp.h"
+
+#include "passes/schedule/reduction.h"
+
+namespace ingot::gpu {
+namespace {
+
+/// Calls `body` with the first word of each fragment of a pair, and the pair's first sum.
+void for_each_pair(const Values& left, const Values& right,
+                   const std::function<void(int, int, int)>& body) {
+  int sum = 0;
+  for (int i = 0; i < std::ssize(left); i += 4) {
+    for (int j = 0; j < std::ssize(right); j += 2, sum += 4) body(i, j, sum);
+  }
+}
+
+/// The four lanes of group g hold rows g and g + 8 of a left fragment, and column g of a right one.
+/// Lane t of that group sums columns 2 t and 2 t + 1 of those rows.
+Values expanded_mma(KernelWriter& writer, Grid& grid, DType dtype, const Values& left,
+                    const Values& right, Values sums, Value scratch) {
+  Builder& b = writer.b;
+  const Index& thread = grid.thread();
+  const DType accumulator = b.type(sums[0]).element;
+  Values words = left;
+  words.insert(words.end(), right.begin(), right.end());
+  const auto cell = [&](int64_t word, const Index& owner) {
+    return b.advance(scratch, (owner + word * grid.threads()) * 4);
+  };
+  for (int64_t i = 0; i < std::ssize(words); ++i) {
+    const Value kept = b.literal({DType::u32, dtype == DType::f32 ? 0xffffe000 : 0xffffffff});
+    b.store(cell(i, thread), b.compute(Op::bit_and, {words[i], kept}));
+  }
+  grid.barrier();
+
+  const int lanes = 4 / bytes(dtype);
+  const Index rows = thread / 4 * 4;
+  const Index columns = thread / warp_threads * warp_threads + thread % 4 * 8;
+  sums = b.loop(0, 8, std::move(sums), [&](const Index& trip, Values partial) {
+    const Index lane = trip % 4;
+    const Index half = trip / 4;  // of k
+    const auto load = [&](const Index& word, const Index& owner) {
+      const Value pointer = cell(0, owner + lane + word * grid.threads());
+      return writer.convert(b.load({dtype, lanes}, pointer, 4), accumulator);
+    };
+    for_each_pair(left, right, [&](int i, int j, int first) {
+      for (int sum = 0; sum < 4; ++sum) {
+        const Value row = load(half * 2 + i + sum / 2, rows);
+        const Value column = load(half + std::ssize(left) + j, columns + int64_t{sum % 2} * 4);
+        Value& total = partial[first + sum];
+        for (int k = 0; k < lanes; ++k) {
+          total = multiply_add(writer, b.extract(row, k), b.extract(column, k), total);
+        }
+      }
+    });
+    return partial;
+  });
+  grid.barrier();
+  return sums;
+}
+
+bool is_native(const GpuTraits& gpu) { return gpu.mma == GpuTraits::Support::native; }
+
+}  // namespace
+
+Values load_matrices(KernelWriter& writer, const Grid& grid,
+                     const std::function<Value(const Index& lane)>& line_of, bool transpose) {
+  Builder& b = writer.b;
+  const Index lane = grid.thread() % warp_threads;
+  if (is_native(writer.problem.target.gpu)) {
+    return b.emit(instruction::LoadMatrix{transpose}, {line_of(lane)},
+                  std::vector(4, Type{DType::u32}));
+  }
+  Values words;
+  for (int64_t first = 0; first < warp_threads; first += 8) {
+    const auto half = [&](int i) {
+      const Index line = transpose ? lane % 4 * 2 + i : lane / 4;
+      const Index element = transpose ? lane / 4 : lane % 4 * 2 + i;
+      return b.load({DType::u16}, b.advance(line_of(line + first), element * 2));
+    };
+    const Value low = half(0);
+    words.push_back(b.bitcast(b.join({low, half(1)}), DType::u32));
+  }
+  return words;
+}
+
+int64_t mma_scratch_bytes(const GpuTraits& gpu, int64_t threads, int m, int n) {
+  return is_native(gpu) ? 0 : threads * (m + n);
+}
+
+Values multiply_fragments(KernelWriter& writer, Grid& grid, DType dtype, const Values& left,
+                          const Values& right, Values sums, Value scratch) {
+  if (!is_native(writer.problem.target.gpu)) {
+    return expanded_mma(writer, grid, dtype, left, right, std::move(sums), scratch);
+  }
+  Builder& b = writer.b;
+  const std::vector types(4, b.type(sums[0]));
+  for_each_pair(left, right, [&](int i, int j, int first) {
+    Values operands{left[i], left[i + 1], left[i + 2], left[i + 3], right[j], right[j + 1]};
+    operands.insert(operands.end(), sums.begin() + first, sums.begin() + first + 4);
+    const Values results = b.emit(instruction::Mma{dtype}, operands, types);
+    std::copy(results.begin(), results.end(), sums.begin() + first);
+  });
+  return sums;
+}
+
+}  // namespace ingot::gpu

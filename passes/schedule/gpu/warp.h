@@ -1,0 +1,25 @@
+// The matrix instructions of a warp. On a target that only `expands` them, each thread ends up with
+// the very registers that the instruction would give it, so the same schedule runs anywhere.
+#pragma once
+
+#include <functional>
+
+#include "passes/schedule/gpu/grid.h"
+
+namespace ingot::gpu {
+
+inline constexpr int warp_threads = 32;
+
+/// `ldmatrix` of four matrices. Lane 8 i + j of the warp names line j of matrix i.
+Values load_matrices(KernelWriter& writer, const Grid& grid,
+                     const std::function<Value(const Index& lane)>& line_of, bool transpose);
+
+/// The shared memory that `multiply_fragments` needs when a warp has a tile of m × n.
+int64_t mma_scratch_bytes(const GpuTraits& gpu, int64_t threads, int m, int n);
+
+/// An `mma` for each pair of a left fragment, of four words, and a right one, of two. Each pair has
+/// four sums, and the right fragments vary fastest. Every thread of the block must get here.
+Values multiply_fragments(KernelWriter& writer, Grid& grid, DType dtype, const Values& left,
+                          const Values& right, Values sums, Value scratch);
+
+}  // namespace ingot::gpu
