@@ -1,6 +1,6 @@
 subdir('bundle')
-subdir('import')
 subdir('run')
+subdir('import')
 subdir('cli')
 
 compile_dep = declare_dependency(

@@ -4,9 +4,11 @@
 
 #include <array>
 
+#include "aot/import/json/importer.h"
 #include "aot/import/onnx/importer.h"
 #include "aot/import/source.h"
 #include "aot/import/state.h"
+#include "aot/import/tflite/importer.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -31,6 +33,8 @@ namespace {
 
 Imported import_by_content(const MappedFile& file, const ImportOptions& options) {
   if (file.bytes.empty()) fail("the file is empty");
+  if (tflite::looks_like_model(file.bytes)) return tflite::import_model(file, options);
+  if (json::looks_like_model(file.bytes)) return json::import_model(file, options);
   if (onnx::looks_like_model(file.bytes)) return onnx::import_model(file, options);
   refuse_format(file.bytes);
 }
@@ -51,7 +55,10 @@ Imported import_model(const std::filesystem::path& path, const ImportOptions& op
         entry.graph = with_states(entry.graph, options.states);
     }
     if (imported.files.empty()) imported.files.push_back(path);
-    for (const auto& file : imported.files) imported.hash = hash_file(file, imported.hash);
+    // An importer may have hashed the model itself, in a way that ignores its layout.
+    for (const auto& file : std::span(imported.files).subspan(imported.hash == 0 ? 0 : 1)) {
+      imported.hash = hash_file(file, imported.hash);
+    }
     return imported;
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());

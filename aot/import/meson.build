@@ -1,4 +1,5 @@
 import_sources = files(
+  'entries.cpp',
   'files.cpp',
   'import.cpp',
   'inputs.cpp',
@@ -32,7 +33,9 @@ import_sources = files(
   'onnx/scope.cpp',
   'onnx/tensors.cpp',
 )
+subdir('json')
+subdir('tflite')
 
 import_library = static_library('ingot_import', import_sources,
-  dependencies: [ir_dep, dependency('libxxhash', static: true)])
-import_dep = declare_dependency(link_with: import_library, dependencies: ir_dep)
+  dependencies: [run_dep, dependency('libxxhash', static: true), dependency('nlohmann_json')])
+import_dep = declare_dependency(link_with: import_library, dependencies: run_dep)

@@ -1,0 +1,67 @@
+// A JSON document in which every value knows its line and column, so that each complaint about it
+// can say where. Comments are allowed; repeated keys, and keys that nothing reads, are not.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/access.h"
+#include "ir/error.h"
+
+namespace ingot::json {
+
+/// An `Error` that has its place already.
+class PlacedError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Element {
+  enum class Kind : uint8_t { null, boolean, integer, real, text, array, object };
+  Kind kind = Kind::null;
+  int line = 1;
+  int column = 1;
+  int64_t whole = 0;  // of a boolean or an integer; a u64 keeps its bits
+  double real = 0;    // of those, or of a real
+  std::string characters;
+  std::vector<Element> children;  // of an array or an object
+  std::string key;                // within an object
+  mutable bool was_read = false;
+
+  bool is(Kind other) const { return kind == other; }
+  bool is_number() const { return is(Kind::integer) || is(Kind::real); }
+
+  /// Each of these refuses an element of another kind.
+  bool boolean() const;
+  int64_t integer() const;
+  double number() const;
+  const std::string& text() const;
+  Dims integers() const;
+  std::span<const Element> items() const;
+  std::span<const Element> members() const;
+
+  /// A member of an object. `find` gives null if there is none.
+  const Element* find(std::string_view name) const;
+  const Element& operator[](std::string_view name) const;
+  /// Refuses the members that nothing has asked for, which are usually misspelt.
+  void require_all_read() const;
+
+  [[noreturn]] void reject(std::string_view message) const;
+  /// Gives this place to any `Error` from `action` that has none.
+  void blame(const std::function<void()>& action) const;
+};
+
+struct Document {
+  Element root;
+  /// The tokens alone, which are the same however the file is laid out and encoded.
+  std::string canonical;
+};
+
+/// Takes UTF-8, with or without a byte order mark, and UTF-16 of either byte order.
+Document parse(std::string_view bytes);
+
+}  // namespace ingot::json

@@ -1,0 +1,23 @@
+tflite_schema = custom_target(
+  input: 'schema.fbs',
+  output: 'schema_generated.h',
+  command: [find_program('flatc'), '--cpp', '--scoped-enums', '--no-warnings', '-o', '@OUTDIR@', '@INPUT@'])
+
+import_sources += [tflite_schema, files(
+  'activations.cpp',
+  'arithmetic.cpp',
+  'call.cpp',
+  'control.cpp',
+  'file.cpp',
+  'fixed_point.cpp',
+  'images.cpp',
+  'importer.cpp',
+  'linear.cpp',
+  'movement.cpp',
+  'quantized.cpp',
+  'recurrent.cpp',
+  'reductions.cpp',
+  'translator.cpp',
+  'weights.cpp',
+  'window.cpp',
+)]
