@@ -8,6 +8,13 @@ add_languages('cpp', native: false)
 add_project_arguments('-Wno-missing-field-initializers', '-ffp-contract=off', language: 'cpp')
 root_include = include_directories('.')
 fmt_dep = dependency('fmt')
+if get_option('static')
+  add_project_link_arguments('-static-libstdc++', '-static-libgcc', '-s', language: 'cpp')
+  fmt_headers = fmt_dep.partial_dependency(compile_args: true, includes: true)
+  fmt_dep = declare_dependency(
+    link_with: static_library('embedded_fmt', 'aot/cli/embedded_fmt.cpp', dependencies: fmt_headers),
+    dependencies: fmt_headers)
+endif
 
 subdir('loader')
 subdir('ir')

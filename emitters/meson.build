@@ -3,7 +3,7 @@ llvm_config = find_program('llvm-config-22', 'llvm-config', version: ['>=22', '<
 llvm_include = run_command(llvm_config, '--includedir', check: true).stdout().strip()
 llvm_libdir = run_command(llvm_config, '--libdir', check: true).stdout().strip()
 
-back_ends = ['X86', 'AArch64', 'NVPTX']
+back_ends = ['X86', 'AArch64', 'ARM', 'RISCV', 'NVPTX']
 omitted_back_ends = ''
 foreach name : run_command(llvm_config, '--targets-built', check: true).stdout().split()
   if name not in back_ends
@@ -25,7 +25,27 @@ foreach library : run_command(llvm_config, '--link-static', '--libs', back_ends,
     llvm_libraries += library
   endif
 endforeach
-llvm_link_args = ['-L' + llvm_libdir, '-Wl,--gc-sections', llvm_libraries, '-lz', '-lzstd']
+llvm_link_args = ['-L' + llvm_libdir, '-Wl,--gc-sections', llvm_libraries]
+compression_deps = [
+  dependency('zlib', static: get_option('static')), dependency('libzstd', static: true)]
+
+clang = find_program(run_command(llvm_config, '--bindir', check: true).stdout().strip() / 'clang')
+arm_helpers = custom_target(
+  input: 'llvm/arm_helpers.c',
+  output: 'arm_helpers.elf',
+  command: [clang, '--target=thumbv6m-none-eabi', '-Os', '-Wall', '-fropi', '-ffreestanding',
+    '-ffunction-sections', '-fomit-frame-pointer', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+# Compilers do not report what the assembler includes, so a fresh copy stands for that dependency.
+embedded_source = custom_target(
+  input: ['embedded.cpp', arm_helpers],
+  output: 'embedded_copy.cpp',
+  command: ['cp', '@INPUT0@', '@OUTPUT@'])
+opencl_base_header = llvm_libdir / 'clang/22/include/opencl-c-base.h'
+embedded_library = static_library('ingot_embedded', embedded_source,
+  cpp_args: [
+    '-DINGOT_OPENCL_BASE_HEADER="@0@"'.format(opencl_base_header),
+    '-DINGOT_ARM_HELPERS_OBJECT="@0@"'.format(arm_helpers.full_path())],
+  include_directories: root_include)
 
 emitters_library = static_library('ingot_emitters',
   'emit.cpp',
@@ -38,13 +58,11 @@ emitters_library = static_library('ingot_emitters',
   'opencl/check.cpp',
   'opencl/expression.cpp',
   'opencl/source.cpp',
-  cpp_args: [
-    '-isystem', llvm_include,
-    '-DINGOT_OMITTED_BACK_ENDS=' + omitted_back_ends,
-    '-DINGOT_OPENCL_BASE_HEADER="@0@"'.format(llvm_libdir / 'clang/22/include/opencl-c-base.h')],
+  cpp_args: ['-isystem', llvm_include, '-DINGOT_OMITTED_BACK_ENDS=' + omitted_back_ends],
+  link_with: embedded_library,
   implicit_include_directories: false,
   dependencies: ir_dep)
 emitters_dep = declare_dependency(
   link_with: emitters_library,
   link_args: llvm_link_args,
-  dependencies: [ir_dep, dependency('threads')])
+  dependencies: [ir_dep, compression_deps, dependency('threads')])

@@ -1,5 +1,6 @@
 #include "ir/target.h"
 
+#include <algorithm>
 #include <initializer_list>
 
 #include "ir/error.h"
@@ -55,6 +56,37 @@ std::vector<Target> aarch64_targets() {
   return {armv8, a55};
 }
 
+Target riscv64() {
+  const Target base{.cpu = {.triple = "riscv64-unknown-none-elf", .fma = true}};
+  return extend(base, "riscv64", "generic", {"m", "f", "d", "c"});
+}
+
+/// 32-bit Arm. No float is passed to a kernel, so its code suits either calling convention.
+Target arm(std::string_view architecture, std::string_view name,
+           std::initializer_list<const char*> features, int vector_registers = 0) {
+  const bool has_floats = std::ranges::count(features, std::string_view("fp16")) > 0;
+  const Target base{.cpu = {.triple = fmt::format("{}-unknown-none-eabi", architecture),
+                            .pointer_bits = 32,
+                            .vector_bytes = vector_registers > 0 ? 16 : 0,
+                            .vector_registers = vector_registers,
+                            .fma = has_floats,
+                            .converts_half = has_floats,
+                            .l1_bytes = 16 << 10,
+                            .l2_bytes = 128 << 10}};
+  return extend(base, name, "generic", features);
+}
+
+std::vector<Target> arm_targets() {
+  return {arm("armv7a", "armv7-a", {"neon", "vfp4", "fp16", "d32", "hwdiv-arm"}, 16),
+          arm("thumbv6m", "cortex-m0plus", {"strict-align"}),
+          arm("thumbv7m", "cortex-m3", {"hwdiv"}),
+          arm("thumbv7em", "cortex-m4", {"hwdiv", "dsp", "vfp4d16sp", "fp16"}),
+          arm("thumbv7em", "cortex-m7", {"hwdiv", "dsp", "fp-armv8d16sp", "fp16"}),
+          arm("thumbv8m.main", "cortex-m33", {"hwdiv", "dsp", "fp-armv8d16sp", "fp16"}),
+          arm("thumbv8.1m.main", "cortex-m55",
+              {"hwdiv", "dsp", "fp-armv8d16sp", "fp16", "fullfp16", "lob", "mve", "mve.fp"}, 8)};
+}
+
 /// `compute_units` is that of a typical card: it guides tile sizes and never limits what runs.
 Target nvidia(int sm, int compute_units, int64_t shared_kilobytes) {
   return {.name = fmt::format("ptx:sm_{}", sm),
@@ -94,6 +126,8 @@ std::vector<Target> known_targets() {
   };
   add(x86_targets());
   add(aarch64_targets());
+  add({riscv64()});
+  add(arm_targets());
   add({nvidia(75, 40, 64), nvidia(80, 108, 163), nvidia(86, 82, 99), nvidia(89, 128, 99),
        nvidia(90, 132, 227)});
   add({opencl(), expanded_mma()});

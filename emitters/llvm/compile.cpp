@@ -29,6 +29,8 @@ void register_back_ends() {
   LLVMInitialize##name##AsmPrinter()
     INGOT_REGISTER(X86);
     INGOT_REGISTER(AArch64);
+    INGOT_REGISTER(ARM);
+    INGOT_REGISTER(RISCV);
     INGOT_REGISTER(NVPTX);
 #undef INGOT_REGISTER
   });
@@ -51,7 +53,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   if (back_end == nullptr) fail("target {}: {}", target.name, problem);
 
   // The processor is the architecture's baseline, so the listed features are all that code needs.
-  std::string processor = triple.isX86() ? "x86-64" : "generic";
+  std::string processor = triple.isX86() ? "x86-64" : triple.isRISCV() ? "generic-rv64" : "generic";
   std::string features;
   for (const std::string& feature : target.cpu.features) features += "+" + feature + ",";
   if (target.is_gpu()) {
@@ -63,6 +65,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
 
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  options.FloatABIType = triple.isArch32Bit() ? llvm::FloatABI::Soft : llvm::FloatABI::Default;
   options.MCOptions.AsmVerbose = false;
   return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
       triple, processor, features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));

@@ -33,7 +33,7 @@ llvm::Function* declare(const std::string& symbol, const CpuTraits& cpu, llvm::M
 class CpuLowering final : public Lowering {
  public:
   CpuLowering(const Kernel& kernel, llvm::Function* function, const CpuTraits& cpu)
-      : Lowering(kernel, function, cpu.fma) {}
+      : Lowering(kernel, function, cpu.fma ? cpu.pointer_bits : 0) {}
 
  private:
   llvm::Type* pointer_type(AddressSpace /*space*/) override { return ir_.getPtrTy(); }

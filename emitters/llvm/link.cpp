@@ -9,6 +9,7 @@
 
 #include <mutex>
 
+#include "emitters/embedded.h"
 #include "ir/error.h"
 
 LLD_HAS_DRIVER(elf)
@@ -61,20 +62,21 @@ class TemporaryFolder {
   llvm::SmallString<128> path_;
 };
 
-/// Code, then constants, then the offset of each entry.
+/// Code, then constants, then the offset of each entry, without the bit that marks Thumb code.
 std::string linker_script(std::span<const Object> objects, uint64_t base) {
   std::string offsets;
   for (const Object& object : objects) {
-    offsets += fmt::format("    LONG(ABSOLUTE({}) - {})\n", object.symbol, base);
+    offsets += fmt::format("    LONG((ABSOLUTE({}) - {}) & ~1)\n", object.symbol, base);
   }
   return fmt::format(R"(ENTRY({})
 SECTIONS {{
   .image {} : {{
-    *(.text .text.*)
-    *(.rodata .rodata.*)
+    KEEP(*(.text))
+    *(.text.*)
+    *(.rodata .rodata.* .srodata .srodata.*)
     . = ALIGN(4);
 {}  }}
-  /DISCARD/ : {{ *(.data .data.* .bss .bss.* .eh_frame .comment .note.*) }}
+  /DISCARD/ : {{ *(.data* .bss* .sdata* .sbss* .eh_frame .ARM.exidx* .comment .note.*) }}
 }}
 )",
                      objects.front().symbol, base, offsets);
@@ -84,7 +86,7 @@ std::string run_linker(const TemporaryFolder& folder, const std::vector<std::str
                        const std::string& script) {
   const std::string script_path = folder.write("image.ld", script);
   const std::string output = folder.path("image");
-  std::vector<const char*> arguments{"ld.lld", "--oformat=binary",  "--threads=1", "--static",
+  std::vector<const char*> arguments{"ld.lld", "--oformat=binary",  "--threads=1", "--gc-sections",
                                      "-T",     script_path.c_str(), "-o",          output.c_str()};
   for (const std::string& input : inputs) arguments.push_back(input.c_str());
 
@@ -113,6 +115,8 @@ Code link_image(std::span<const Object> objects, const Target& target) {
   for (const Object& object : objects) {
     inputs.push_back(folder.write(object.symbol + ".o", object.bytes));
   }
+  if (target.cpu.pointer_bits == 32)
+    inputs.push_back(folder.write("helpers.o", arm_helpers_object()));
   code.bytes = run_linker(folder, inputs, linker_script(objects, 0));
   const uint64_t elsewhere = 0x12340000 + code.alignment;
   expect(code.bytes == run_linker(folder, inputs, linker_script(objects, elsewhere)),

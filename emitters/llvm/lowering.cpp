@@ -9,11 +9,11 @@ namespace ingot {
 namespace in = instruction;
 namespace intrinsic = llvm::Intrinsic;
 
-Lowering::Lowering(const Kernel& kernel, llvm::Function* function, bool fuses_multiply_add)
+Lowering::Lowering(const Kernel& kernel, llvm::Function* function, int fused_bits)
     : kernel_(kernel),
       function_(function),
       ir_(function->getContext()),
-      fuses_multiply_add_(fuses_multiply_add),
+      fused_bits_(fused_bits),
       values_(kernel.types.size()),
       parameter_of_(kernel.types.size(), -1) {
   function->setDoesNotThrow();
@@ -242,7 +242,8 @@ llvm::Value* Lowering::compute_float(Op op, const Results& operands) {
     case Op::multiply: return ir_.CreateFMul(a, b);
     case Op::divide: return ir_.CreateFDiv(a, b);
     case Op::fma:
-      if (!fuses_multiply_add_) return ir_.CreateFAdd(ir_.CreateFMul(a, b), operands[2]);
+      if (static_cast<int>(a->getType()->getScalarSizeInBits()) > fused_bits_)
+        return ir_.CreateFAdd(ir_.CreateFMul(a, b), operands[2]);
       return ir_.CreateIntrinsic(intrinsic::fma, {a->getType()}, operands);
     case Op::negate: return ir_.CreateFNeg(a);
     case Op::abs: return ir_.CreateUnaryIntrinsic(intrinsic::fabs, a);

@@ -28,7 +28,8 @@ class Lowering {
     llvm::Align alignment;
   };
 
-  Lowering(const Kernel& kernel, llvm::Function* function, bool fuses_multiply_add);
+  /// The machine has a fused multiply-add for floats of up to `fused_bits`.
+  Lowering(const Kernel& kernel, llvm::Function* function, int fused_bits);
 
   virtual llvm::Type* pointer_type(AddressSpace space) = 0;
   virtual llvm::Value* builtin(const instruction::Builtin& builtin) = 0;
@@ -67,7 +68,7 @@ class Lowering {
   llvm::BasicBlock* new_block();
   Results lookup(const Values& values) const;
 
-  bool fuses_multiply_add_;
+  int fused_bits_;
   std::vector<llvm::Value*> values_;
   std::vector<int> parameter_of_;
 };

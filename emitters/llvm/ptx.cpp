@@ -43,7 +43,7 @@ std::string register_list(int first, int count) {
 class PtxLowering final : public Lowering {
  public:
   PtxLowering(const Kernel& kernel, llvm::Function* function)
-      : Lowering(kernel, function, true), unchanging_(kernel.parameters.size(), !kernel.overlaps) {}
+      : Lowering(kernel, function, 64), unchanging_(kernel.parameters.size(), !kernel.overlaps) {}
 
  private:
   /// Lanes that one instruction moves, as `words` registers.

@@ -5,22 +5,14 @@
 #include <clang/Frontend/TextDiagnosticPrinter.h>
 #include <llvm/Support/VirtualFileSystem.h>
 
+#include "emitters/embedded.h"
 #include "ir/error.h"
-
-// Clang's header of OpenCL's types and macros, as it was when Ingot was built.
-asm(".pushsection .rodata\n"
-    "ingot_opencl_base_header:\n"
-    ".incbin \"" INGOT_OPENCL_BASE_HEADER
-    "\"\n"
-    ".byte 0\n"
-    ".popsection");
-extern "C" __attribute__((visibility("hidden"))) const char ingot_opencl_base_header[];
 
 namespace ingot {
 
 void check_opencl(const std::string& source) {
   const auto files = llvm::makeIntrusiveRefCnt<llvm::vfs::InMemoryFileSystem>();
-  files->addFile("/base.h", 0, llvm::MemoryBuffer::getMemBuffer(ingot_opencl_base_header));
+  files->addFile("/base.h", 0, llvm::MemoryBuffer::getMemBufferCopy(opencl_base_header()));
   files->addFile("/kernels.cl", 0, llvm::MemoryBuffer::getMemBuffer(source));
 
   std::string messages;

@@ -1,25 +1,72 @@
-/* Runs one kernel under QEMU's user mode, with no C library. Standard input is a header, the code
- * and the buffers; all of it goes back to standard output afterwards. */
+/* Runs one kernel under QEMU, with no C library. It reads a message that holds a header, the code
+ * and the buffers, and writes all of it back afterwards. */
 #include <stdint.h>
 
-enum { max_buffers = 8 };
+enum { max_buffers = 8, capacity = 12 << 20 };
 
 typedef void (*kernel)(void* const*, const int32_t*, uint32_t, uint32_t, void*);
 
-static union {
-  struct {
-    uint32_t entry;
-    uint32_t tiles;
-    int32_t counter;
-    uint32_t buffers[max_buffers];
-  } header;
-  char bytes[32 << 20];
-} message __attribute__((aligned(4096)));
+typedef struct header {
+  uint32_t entry;
+  uint32_t tiles;
+  int32_t counter;
+  uint32_t buffers[max_buffers];
+} header;
+
+static void run(char* message) {
+  const header* call = (const header*)message;
+  void* arguments[max_buffers];
+  for (int i = 0; i < max_buffers; ++i) arguments[i] = message + call->buffers[i];
+  ((kernel)(message + call->entry))(arguments, &call->counter, 0, call->tiles, 0);
+}
+
+#ifdef BOARD_MEMORY /* A bare Cortex-M board, which reaches files through semihosting. */
+
+enum { host_open = 1, host_write = 5, host_read = 6, host_exit = 0x18 };
+enum { for_reading = 1, for_writing = 5, succeeded = 0x20026, failed = 0x20023 };
+
+static long host(long operation, long argument) {
+  register long first __asm__("r0") = operation;
+  register long second __asm__("r1") = argument;
+  __asm__ volatile("bkpt 0xab" : "+r"(first) : "r"(second) : "memory");
+  return first;
+}
+
+static long host3(long operation, long a, long b, long c) {
+  const long arguments[] = {a, b, c};
+  return host(operation, (long)arguments);
+}
+
+void _start(void) {
+  *(volatile uint32_t*)0xe000ed88 = 0xf << 20; /* switches the floating-point unit on */
+  const long input = host3(host_open, (long)"in", for_reading, 2);
+  const long size = capacity - host3(host_read, input, BOARD_MEMORY, capacity);
+  run((char*)BOARD_MEMORY);
+  host3(host_write, host3(host_open, (long)"out", for_writing, 3), BOARD_MEMORY, size);
+  host(host_exit, succeeded);
+}
+
+static void fault(void) { host(host_exit, failed); }
+
+__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {
+    (void (*)(void))(BOARD_MEMORY + capacity + (1 << 20)), _start, fault, fault};
+
+#else /* A Linux process, on standard input and output. */
 
 #if defined(__aarch64__)
 enum { call_read = 63, call_write = 64, call_exit = 93 };
 #define REGISTER(n) __asm__("x" #n)
 #define CALL_NUMBER REGISTER(8)
+#define TRAP "svc 0"
+#elif defined(__riscv)
+enum { call_read = 63, call_write = 64, call_exit = 93 };
+#define REGISTER(n) __asm__("a" #n)
+#define CALL_NUMBER REGISTER(7)
+#define TRAP "ecall"
+#else
+enum { call_read = 3, call_write = 4, call_exit = 1 };
+#define REGISTER(n) __asm__("r" #n)
+#define CALL_NUMBER REGISTER(7)
 #define TRAP "svc 0"
 #endif
 
@@ -33,11 +80,11 @@ static long system_call(long number, long a, char* b, long c) {
 }
 
 void _start(void) {
-  const long size = system_call(call_read, 0, message.bytes, sizeof message);
-  void* arguments[max_buffers];
-  for (int i = 0; i < max_buffers; ++i) arguments[i] = message.bytes + message.header.buffers[i];
-  ((kernel)(message.bytes + message.header.entry))(arguments, &message.header.counter, 0,
-                                                   message.header.tiles, 0);
-  system_call(call_write, 1, message.bytes, size);
+  static char message[capacity] __attribute__((aligned(4096)));
+  const long size = system_call(call_read, 0, message, capacity);
+  run(message);
+  system_call(call_write, 1, message, size);
   system_call(call_exit, 0, 0, 0);
 }
+
+#endif

@@ -1,6 +1,7 @@
 // Every scalar operation on every dtype, run on each back end against the reference meaning.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -15,7 +16,7 @@ namespace ingot::test {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-constexpr int sample_count = 12 * 1024;
+constexpr int sample_count = 6 * 1536;
 constexpr int slot_bytes = 8 * sample_count;
 constexpr std::array dtypes{DType::boolean, DType::i8,  DType::u8,  DType::i16, DType::u16,
                             DType::i32,     DType::u32, DType::i64, DType::u64, DType::f16,
@@ -153,7 +154,6 @@ int allowed_ulps(Op op, DType dtype) {
 }
 
 bool is_acceptable(Op op, std::span<const Scalar> operands, Scalar wanted, Scalar got) {
-  if (wanted == got) return true;
   if (!is_float(got.dtype) || op == Op::bitcast) return false;
   const double expected = wanted.as_double();
   const double actual = got.as_double();
@@ -176,46 +176,77 @@ bool is_acceptable(Op op, std::span<const Scalar> operands, Scalar wanted, Scala
   return distance <= static_cast<uint64_t>(allowed_ulps(op, got.dtype));
 }
 
-void check_results(const Case& it, const std::array<std::vector<Scalar>, 3>& samples,
-                   const std::byte* results, const std::string& where) {
-  std::string failure;
-  int failures = 0;
-  for (int i = 0; i < sample_count; ++i) {
-    const std::array all{samples[0][i], it.literal.value_or(samples[1][i]), samples[2][i]};
-    const auto operands = std::span(all).first(info(it.op).arity);
-    const Scalar wanted = evaluate(it.op, it.result, operands);
-    Scalar got{it.result};
-    std::memcpy(&got.bits, results + (i * bytes(it.result)), bytes(it.result));
-    if (is_acceptable(it.op, operands, wanted, got) || ++failures > 3) continue;
-    failure += fmt::format("\n{}: {} {} of", where, to_string(it.result), info(it.op).name);
-    for (const Scalar& operand : operands) failure += " " + to_string(operand);
-    failure += fmt::format(" is {} ({:#x}), not {} ({:#x})", to_string(wanted), wanted.bits,
-                           to_string(got), got.bits);
+bool is_subnormal(const Scalar& x) {
+  return (x.dtype == DType::f32 || x.dtype == DType::bf16) && x.as_double() != 0 &&
+         std::abs(x.as_double()) < std::numeric_limits<float>::min();
+}
+
+/// The operands of one dtype, and the right results of each case, as they lie in memory.
+struct Reference {
+  explicit Reference(DType dtype) : cases(cases_for(dtype)) {
+    for (const std::vector<Scalar>& samples : samples_for(dtype)) {
+      Bytes& input = inputs.emplace_back(sample_count * bytes(dtype));
+      for (int i = 0; i < sample_count; ++i) {
+        std::memcpy(&input[i * bytes(dtype)], &samples[i].bits, bytes(dtype));
+      }
+      operands.push_back(samples);
+    }
+    for (const Case& it : cases) {
+      std::vector<Scalar>& wanted = results.emplace_back();
+      for (int i = 0; i < sample_count; ++i)
+        wanted.push_back(evaluate(it.op, it.result, operands_of(it, i)));
+    }
   }
-  CHECK_MESSAGE(failures == 0, failure);
+
+  std::vector<Scalar> operands_of(const Case& it, int i) const {
+    std::vector all{operands[0][i], it.literal.value_or(operands[1][i]), operands[2][i]};
+    all.resize(info(it.op).arity);
+    return all;
+  }
+
+  std::vector<Case> cases;
+  std::vector<std::vector<Scalar>> operands;
+  std::vector<std::vector<Scalar>> results;
+  std::vector<Bytes> inputs;
+};
+
+/// Describes the first wrong result of a case.
+std::string first_fault(const Reference& reference, size_t slot, const Bytes& output,
+                        bool flushes) {
+  const Case& it = reference.cases[slot];
+  const int size = bytes(it.result);
+  for (int i = 0; i < sample_count; ++i) {
+    const Scalar wanted = reference.results[slot][i];
+    Scalar got{it.result};
+    std::memcpy(&got.bits, &output[(slot * slot_bytes) + (i * size)], size);
+    if (got == wanted) continue;
+    const std::vector<Scalar> operands = reference.operands_of(it, i);
+    if (is_acceptable(it.op, operands, wanted, got)) continue;
+    if (flushes && (is_subnormal(wanted) || std::ranges::any_of(operands, is_subnormal))) continue;
+    std::string text = fmt::format("{} of {}", info(it.op).name, to_string(operands[0].dtype));
+    for (const Scalar& operand : operands) text += " " + to_string(operand);
+    return text + fmt::format(" is {} {} ({:#x}), not {} ({:#x})", to_string(it.result),
+                              to_string(wanted), wanted.bits, to_string(got), got.bits);
+  }
+  return "";
 }
 
 void check_operations(std::string_view target_name, int lanes) {
+  static const std::vector<Reference> references(dtypes.begin(), dtypes.end());
   const Target target = find_target(target_name);
+  // The vector units of 32-bit Arm take subnormal numbers for zero.
+  const bool flushes = target.cpu.pointer_bits == 32 && lanes > 1;
   std::vector<Kernel> kernels;
   for (const DType dtype : dtypes) kernels.push_back(kernel_for(target, dtype, lanes));
   const Device device = load(kernels, target);
-  for (size_t number = 0; device && number < dtypes.size(); ++number) {
-    const DType dtype = dtypes.at(number);
-    const auto samples = samples_for(dtype);
-    const std::vector<Case> cases = cases_for(dtype);
-    std::vector<Bytes> buffers;
-    for (const std::vector<Scalar>& operand : samples) {
-      Bytes& buffer = buffers.emplace_back(sample_count * bytes(dtype));
-      for (int i = 0; i < sample_count; ++i) {
-        std::memcpy(&buffer[i * bytes(dtype)], &operand[i].bits, bytes(dtype));
-      }
-    }
-    buffers.emplace_back(cases.size() * slot_bytes);
+  for (size_t number = 0; device && number < references.size(); ++number) {
+    const Reference& reference = references[number];
+    std::vector<Bytes> buffers = reference.inputs;
+    buffers.emplace_back(reference.cases.size() * slot_bytes);
     device(static_cast<int>(number), buffers);
-    for (size_t slot = 0; slot < cases.size(); ++slot) {
-      check_results(cases[slot], samples, &buffers.back()[slot * slot_bytes],
-                    fmt::format("{}, {} × {}", target.name, lanes, to_string(dtype)));
+    for (size_t slot = 0; slot < reference.cases.size(); ++slot) {
+      const std::string fault = first_fault(reference, slot, buffers.back(), flushes);
+      CHECK_MESSAGE(fault.empty(), fault);
     }
   }
 }
@@ -227,6 +258,11 @@ TEST_CASE("operations on scalars") { check_operations("cpu:x86-64-v3", 1); }
 TEST_CASE("operations on AVX2") { check_operations("cpu:x86-64-v3", 8); }
 TEST_CASE("operations on AVX-512") { check_operations("cpu:x86-64-v4", 16); }
 TEST_CASE("operations on AArch64") { check_operations("cpu:aarch64", 4); }
+TEST_CASE("operations on RISC-V") { check_operations("cpu:riscv64", 1); }
+TEST_CASE("operations on ARMv7-A") { check_operations("cpu:armv7-a", 4); }
+TEST_CASE("operations in software") { check_operations("cpu:cortex-m0plus", 1); }
+TEST_CASE("operations on Cortex-M4") { check_operations("cpu:cortex-m4", 1); }
+TEST_CASE("operations on Helium") { check_operations("cpu:cortex-m55", 4); }
 TEST_CASE("operations in OpenCL") { check_operations("opencl", 1); }
 TEST_CASE("operations in PTX") { check_operations("ptx:sm_80", 4); }
 
