@@ -10,6 +10,7 @@
 #include "emitters/emit.h"
 #include "emitters/host.h"
 #include "ir/error.h"
+#include "tests/emitters/qemu.h"
 
 namespace ingot::test {
 namespace {
@@ -31,72 +32,13 @@ Device load_natively(const std::vector<Kernel>& kernels, const Code& code) {
   };
 }
 
-/// Has few features beyond its target's, so that a stray instruction faults.
-struct Emulator {
-  std::string_view target;
-  std::string_view program;
-  std::string_view model;
-  uint32_t memory = 0;  // of a bare board
-  uint32_t boot_address = 0;
-};
-
-constexpr auto emulators = std::to_array<Emulator>({
-    {"cpu:aarch64", "qemu-aarch64", "cortex-a53"},
-    {"cpu:cortex-a55", "qemu-aarch64", "cortex-a76"},
-    {"cpu:riscv64", "qemu-riscv64", "rv64"},
-    {"cpu:armv7-a", "qemu-arm", "cortex-a7"},
-    {"cpu:cortex-m0plus", "qemu-system-arm", "mps2-an385", 0x21000000},
-    {"cpu:cortex-m3", "qemu-system-arm", "mps2-an385", 0x21000000},
-    {"cpu:cortex-m4", "qemu-system-arm", "mps2-an386", 0x21000000},
-    {"cpu:cortex-m7", "qemu-system-arm", "mps2-an500", 0x60000000},
-    {"cpu:cortex-m33", "qemu-system-arm", "mps2-an505", 0x80000000, 0x10000000},
-    {"cpu:cortex-m55", "qemu-system-arm", "mps3-an547", 0x60000000},
-});
-
-/// Builds guest.c in the folder, and gives the command that runs it.
-std::string build_guest(const Folder& folder, const Emulator& emulator, const Target& target) {
-  const bool is_board = emulator.memory != 0;
-  folder.write("board.ld", fmt::format("SECTIONS {{ .text {} : {{ *(.vectors) *(.text*) }} }}",
-                                       emulator.boot_address));
-  expect(folder.run(fmt::format(
-             "clang-22 --target={} {} -O1 -ffreestanding -c '{}' && ld.lld-22 {} guest.o -o guest",
-             target.cpu.triple, is_board ? fmt::format("-DBOARD_MEMORY={}u", emulator.memory) : "",
-             INGOT_GUEST_SOURCE, is_board ? "-T board.ld" : "-N")),
-         "the guest program builds");
-  if (!is_board) return fmt::format("{} -cpu {} guest <in >out", emulator.program, emulator.model);
-  return fmt::format("{} -M {} -display none -semihosting -kernel guest", emulator.program,
-                     emulator.model);
-}
-
 Device load_in_qemu(const std::vector<Kernel>& kernels, const Code& code, const Target& target) {
-  const auto* emulator = std::ranges::find(emulators, target.name, &Emulator::target);
-  const auto folder = std::make_shared<Folder>();
-  if (emulator == emulators.end() || !folder->has_program(std::string(emulator->program)) ||
-      !folder->has_program("clang-22") || !folder->has_program("ld.lld-22")) {
-    return {};
-  }
-  const std::string command = build_guest(*folder, *emulator, target);
-  const bool is_thumb = emulator->memory != 0;
+  const Guest guest = build_guest(target, {"tests/emitters/guest_kernel.c"});
+  if (!guest) return {};
   return [=](int number, std::vector<Bytes>& buffers) {
-    constexpr size_t header_bytes = 4096;
-    std::string message = std::string(header_bytes, 0) + code.bytes;
-    std::vector<uint32_t> header{
-        static_cast<uint32_t>(header_bytes + code.entries.at(number) + (is_thumb ? 1 : 0)),
-        static_cast<uint32_t>(kernels[number].tiles), counter_value};
-    const size_t first_buffer = header.size();
-    for (const Bytes& buffer : buffers) {
-      message.resize(round_up(std::ssize(message), 4096));
-      header.push_back(message.size());
-      message.append(reinterpret_cast<const char*>(buffer.data()), buffer.size());
-    }
-    std::memcpy(message.data(), header.data(), header.size() * sizeof(uint32_t));
-    folder->write("in", message);
-    expect(folder->run(command), "the kernel runs under QEMU");
-    const std::string reply = folder->read("out");
-    expect(reply.size() == message.size(), "the guest answers in full");
-    for (size_t i = 0; i < buffers.size(); ++i) {
-      std::memcpy(buffers[i].data(), &reply[header[first_buffer + i]], buffers[i].size());
-    }
+    buffers.insert(buffers.begin(), to_bytes(std::vector(code.bytes.begin(), code.bytes.end())));
+    guest({code.entries.at(number), static_cast<uint32_t>(kernels[number].tiles), counter_value}, buffers);
+    buffers.erase(buffers.begin());
   };
 }
 

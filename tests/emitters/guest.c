@@ -1,23 +1,11 @@
-/* Runs one kernel under QEMU, with no C library. It reads a message that holds a header, the code
- * and the buffers, and writes all of it back afterwards. */
-#include <stdint.h>
-
-enum { max_buffers = 8, capacity = 12 << 20 };
-
-typedef void (*kernel)(void* const*, const int32_t*, uint32_t, uint32_t, void*);
-
-typedef struct header {
-  uint32_t entry;
-  uint32_t tiles;
-  int32_t counter;
-  uint32_t buffers[max_buffers];
-} header;
+/* Starts a program under QEMU with no C library, and passes its message in and out. */
+#include "guest.h"
 
 static void run(char* message) {
-  const header* call = (const header*)message;
-  void* arguments[max_buffers];
-  for (int i = 0; i < max_buffers; ++i) arguments[i] = message + call->buffers[i];
-  ((kernel)(message + call->entry))(arguments, &call->counter, 0, call->tiles, 0);
+  const guest_header* header = (const guest_header*)message;
+  void* parts[guest_max_parts];
+  for (int i = 0; i < guest_max_parts; ++i) parts[i] = message + header->offsets[i];
+  guest_run(header, parts);
 }
 
 #ifdef BOARD_MEMORY /* A bare Cortex-M board, which reaches files through semihosting. */
@@ -40,7 +28,7 @@ static long host3(long operation, long a, long b, long c) {
 void _start(void) {
   *(volatile uint32_t*)0xe000ed88 = 0xf << 20; /* switches the floating-point unit on */
   const long input = host3(host_open, (long)"in", for_reading, 2);
-  const long size = capacity - host3(host_read, input, BOARD_MEMORY, capacity);
+  const long size = guest_capacity - host3(host_read, input, BOARD_MEMORY, guest_capacity);
   run((char*)BOARD_MEMORY);
   host3(host_write, host3(host_open, (long)"out", for_writing, 3), BOARD_MEMORY, size);
   host(host_exit, succeeded);
@@ -49,7 +37,7 @@ void _start(void) {
 static void fault(void) { host(host_exit, failed); }
 
 __attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {
-    (void (*)(void))(BOARD_MEMORY + capacity + (1 << 20)), _start, fault, fault};
+    (void (*)(void))(BOARD_MEMORY + guest_capacity + (1 << 20)), _start, fault, fault};
 
 #else /* A Linux process, on standard input and output. */
 
@@ -80,8 +68,8 @@ static long system_call(long number, long a, char* b, long c) {
 }
 
 void _start(void) {
-  static char message[capacity] __attribute__((aligned(4096)));
-  const long size = system_call(call_read, 0, message, capacity);
+  static char message[guest_capacity] __attribute__((aligned(4096)));
+  const long size = system_call(call_read, 0, message, guest_capacity);
   run(message);
   system_call(call_write, 1, message, size);
   system_call(call_exit, 0, 0, 0);
