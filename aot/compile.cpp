@@ -1,5 +1,6 @@
 #include "aot/compile.h"
 
+#include "aot/profile.h"
 #include "emitters/emit.h"
 #include "emitters/host.h"
 
@@ -21,6 +22,7 @@ Program compile(Model model, const CompileOptions& options) {
 }
 
 Target resolve_target(const std::string& name) {
+  if (is_profile_path(name)) return read_profile(name);
   return name == "cpu" ? host_target() : find_target(name);
 }
 

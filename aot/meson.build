@@ -4,6 +4,7 @@ subdir('import')
 subdir('cli')
 
 compile_dep = declare_dependency(
-  link_with: static_library('ingot_compile', 'compile.cpp', dependencies: [passes_dep, emitters_dep]),
-  dependencies: [passes_dep, emitters_dep])
+  link_with: static_library('ingot_compile', 'compile.cpp', 'profile.cpp',
+    dependencies: [passes_dep, emitters_dep, bundle_dep, dependency('nlohmann_json')]),
+  dependencies: [passes_dep, emitters_dep, bundle_dep])
 subdir('verify')

@@ -70,11 +70,12 @@ class Keys {
 /// CUDA's limits are the hardware's, and can only be lowered. OpenCL's are just safe guesses.
 void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
   const bool is_fixed = backend == Backend::cuda;
-  const LaunchLimits most = is_fixed ? gpu.limits
-                                     : LaunchLimits{{largest, largest, largest}, {1024, 1024, 1024}, 1024};
+  const LaunchLimits most =
+      is_fixed ? gpu.limits : LaunchLimits{{largest, largest, largest}, {1024, 1024, 1024}, 1024};
   keys.read("compute_units", gpu.compute_units, 1, 4096);
   keys.read("shared_bytes", gpu.shared_bytes, 16 << 10, is_fixed ? gpu.shared_bytes : 1 << 20);
-  keys.read("max_threads", gpu.limits.block_threads, is_fixed ? gpu.warp_size : 1, most.block_threads);
+  keys.read("max_threads", gpu.limits.block_threads, is_fixed ? gpu.warp_size : 1,
+            most.block_threads);
   if (!is_fixed) keys.read("max_block", gpu.limits.block, most.block);
   keys.read("max_grid", gpu.limits.grid, most.grid);
   keys.read("max_global", gpu.limits.global, {largest, largest, largest});

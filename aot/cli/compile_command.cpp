@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "aot/bundle/writer.h"
+#include "aot/profile.h"
 #include "emitters/host.h"
 #include "ir/error.h"
 
@@ -63,6 +64,9 @@ void CompileCommand::run() const {
   progress.show("reading the model");
   Imported imported = import_model(model, arguments.import_options());
   for (const std::string& file : arguments.bound_files()) imported.files.emplace_back(file);
+  for (const std::string& target : arguments.targets) {
+    if (is_profile_path(target)) imported.files.emplace_back(target);
+  }
   std::string rule = depfile.empty() ? "" : escaped(output) + ":";
   for (const std::filesystem::path& file : imported.files) {
     std::error_code ignored;

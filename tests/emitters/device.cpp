@@ -37,7 +37,8 @@ Device load_in_qemu(const std::vector<Kernel>& kernels, const Code& code, const 
   if (!guest) return {};
   return [=](int number, std::vector<Bytes>& buffers) {
     buffers.insert(buffers.begin(), to_bytes(std::vector(code.bytes.begin(), code.bytes.end())));
-    guest({code.entries.at(number), static_cast<uint32_t>(kernels[number].tiles), counter_value}, buffers);
+    guest({code.entries.at(number), static_cast<uint32_t>(kernels[number].tiles), counter_value},
+          buffers);
     buffers.erase(buffers.begin());
   };
 }

@@ -1,4 +1,5 @@
-/* A program under QEMU gets one message, which begins with this header, and sends all of it back. */
+/* A program under QEMU gets one message, which begins with this header, and sends all of it back.
+ */
 #pragma once
 
 #include <stdint.h>

@@ -36,9 +36,11 @@ constexpr auto emulators = std::to_array<Emulator>({
 std::string build(const Folder& folder, const Emulator& emulator, const Target& target,
                   const std::vector<std::string>& sources) {
   std::string compile = fmt::format(
-      "clang-22 --target={0} {1} -O1 -ffreestanding -c -I'{2}/loader/include' '{2}/tests/emitters/guest.c'",
+      "clang-22 --target={0} {1} -O1 -ffreestanding -c -I'{2}/loader/include' "
+      "'{2}/tests/emitters/guest.c'",
       target.cpu.triple, emulator.compiler_flags, INGOT_SOURCE_ROOT);
-  for (const std::string& source : sources) compile += fmt::format(" '{}/{}'", INGOT_SOURCE_ROOT, source);
+  for (const std::string& source : sources)
+    compile += fmt::format(" '{}/{}'", INGOT_SOURCE_ROOT, source);
   if (emulator.program != board) {
     expect(folder.run(compile + " && ld.lld-22 -N *.o -o guest"), "the guest builds");
     return fmt::format("{} -cpu {} guest <in >out", emulator.program, emulator.model);

@@ -6,7 +6,8 @@
 namespace ingot::test {
 
 /// Calls `guest_run` of guest.h, and brings the parts back as it left them.
-using Guest = std::function<void(const std::array<uint32_t, 3>& numbers, std::vector<Bytes>& parts)>;
+using Guest =
+    std::function<void(const std::array<uint32_t, 3>& numbers, std::vector<Bytes>& parts)>;
 
 /// Sources are named from the project's root. Gives nothing if a tool or an emulator is missing.
 Guest build_guest(const Target& target, const std::vector<std::string>& sources);

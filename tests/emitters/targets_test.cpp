@@ -41,7 +41,8 @@ void check_model(const fs::path& folder, const Target& target, const Guest& gues
   const std::vector<Tensor> outputs = stored(folder, "output");
   ImportOptions importing;
   for (const Tensor& input : inputs) importing.examples.emplace_back("", input);
-  const fs::path file = folder / (fs::exists(folder / "model.onnx") ? "model.onnx" : "model.tflite");
+  const fs::path file =
+      folder / (fs::exists(folder / "model.onnx") ? "model.onnx" : "model.tflite");
   CompileOptions options;
   options.targets = {target};
   const BundleFile bundle = make_bundle(compile(import_model(file, importing).model, options));
