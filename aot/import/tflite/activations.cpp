@@ -94,7 +94,12 @@ Value to_table_units(const Call& call, int most_doublings) {
 /// The logistic function at `magnitude` / (24 × 2^`fraction`), times 2^(16 + `fraction`).
 Value interpolate_logistic(Value magnitude, int fraction, double beyond) {
   std::vector<double> samples;
-  for (int i = 0; i < 256; ++i) samples.push_back(std::round(65536 / (1 + std::exp(-i / 24.0))));
+  const auto exact = [](int i) { return 65536 / (1 + std::exp(-i / 24.0)); };
+  for (int i = 0; i < 255; ++i) {
+    // Each sample takes half of the error that interpolation would make in mid-interval.
+    samples.push_back(std::round(exact(i) - ((exact(i - 1) - (2 * exact(i)) + exact(i + 1)) / 16)));
+  }
+  samples.push_back(65535);
   const Tensor table = Tensor::of(DType::u16, {256}, samples);
   const Value interval = magnitude >> fraction;
   const Value start = convert(look_up(table, interval), DType::i32);

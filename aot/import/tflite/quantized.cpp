@@ -27,6 +27,11 @@ std::pair<float, float> range_of(Activation activation) {
   }
 }
 
+template <class Real = float>
+Real to_real(const Encoding& encoding, int32_t stored) {
+  return encoding.scale() * static_cast<Real>(stored - encoding.zero());
+}
+
 Tensor every_byte(const Encoding& encoding) {
   Dims values(256);
   std::iota(values.begin(), values.end(), encoding.lowest());
@@ -142,39 +147,38 @@ Value tabulate(Value x, const std::function<Value(Value)>& build) {
 
 Value tabulate(Value x, const Encoding& in, const Encoding& out,
                const std::function<float(float)>& function) {
-  const auto real = [](const Encoding& encoding, int32_t stored) {
-    return encoding.scale() * static_cast<float>(stored - encoding.zero());
-  };
   if (x.dtype() == DType::i16) {
-    const float steps_per_unit = 65536 / (real(out, out.highest()) - real(out, out.lowest()));
-    const Tensor samples =
-        sample(real(in, in.lowest()), real(in, in.highest()), steps_per_unit, function);
-    return convert(interpolate(samples, convert(x, DType::i32)), DType::i16);
+    return convert(interpolate(sample(in, out, function), convert(x, DType::i32)), DType::i16);
   }
   if (bits(x.dtype()) != 8) fail("{} cannot be quantized", to_string(x.dtype()));
   std::vector<double> results;
   for (int32_t stored = in.lowest(); stored <= in.highest(); ++stored) {
-    results.push_back(std::round(function(real(in, stored)) * (1 / out.scale())) + out.zero());
+    results.push_back(std::round(function(to_real(in, stored)) * (1 / out.scale())) + out.zero());
   }
   return look_up_byte(Tensor::of(out.dtype, {256}, results), x);
 }
 
-Tensor sample(float low, float high, float steps_per_unit,
-              const std::function<float(float)>& function) {
+template <class Real>
+Tensor sample(const Encoding& in, const Encoding& out, const std::function<Real(Real)>& function) {
+  const Real low = to_real<Real>(in, in.lowest());
+  const Real high = to_real<Real>(in, in.highest());
+  const Real steps_per_unit = 65536 / (to_real<Real>(out, out.highest()) - to_real<Real>(out, out.lowest()));
   constexpr int intervals = 512;
-  const float step = (high - low) / intervals;
-  const auto at = [&](float x) { return function(x) * steps_per_unit; };
+  const Real step = (high - low) / intervals;
+  const auto at = [&](Real x) { return function(x) * steps_per_unit; };
   std::vector<double> samples;
   for (int i = 0; i < intervals; ++i) {
     // Each sample takes half of the error that interpolation would make in mid-interval.
-    const float start = low + (static_cast<float>(i) * step);
-    const float first = std::round(at(start));
-    const float chord = std::round((at(low + (static_cast<float>(i + 1) * step)) + first) / 2);
+    const Real start = low + (static_cast<Real>(i) * step);
+    const Real first = std::round(at(start));
+    const Real chord = std::round((at(low + (static_cast<Real>(i + 1) * step)) + first) / 2);
     samples.push_back(first - std::round((chord - std::round(at(start + (step / 2)))) / 2));
   }
   samples.push_back(std::round(at(high)));
   return Tensor::of(DType::i16, {intervals + 1}, samples);
 }
+
+template Tensor sample(const Encoding&, const Encoding&, const std::function<double(double)>&);
 
 Value interpolate(const Tensor& samples, Value x) {
   const Value interval = (x >> 7) + 256;

@@ -50,9 +50,10 @@ Value tabulate(Value x, const std::function<Value(Value)>& build);
 Value tabulate(Value x, const Encoding& in, const Encoding& out,
                const std::function<float(float)>& function);
 
-/// 513 i16 samples of a function between two ends, in units of 1 / `steps_per_unit`.
-Tensor sample(float low, float high, float steps_per_unit,
-              const std::function<float(float)>& function);
+/// 513 i16 samples of a function over the range of `in`, on the scale of `out`. `Real` is the type
+/// that they are worked out in: float or double.
+template <class Real>
+Tensor sample(const Encoding& in, const Encoding& out, const std::function<Real(Real)>& function);
 /// Reads such samples at `x`, an i32 in the range of i16.
 Value interpolate(const Tensor& samples, Value x);
 

@@ -127,12 +127,11 @@ Value softmax_bytes(const Call& call, double steepness) {
 }
 
 Value softmax_words(const Call& call, float steepness) {
-  const auto unit = static_cast<float>(2.0 / 65535);
-  const float steps_per_unit = 65536 / (unit * 32767 + unit * 32768);
-  const Tensor powers = sample(static_cast<float>(10.0 / 65535) * -65535, 0, steps_per_unit,
-                               [](float x) { return std::exp(static_cast<double>(x)); });
-  const Tensor inverses = sample(0, static_cast<float>(1.0 / 65535) * 65535, steps_per_unit,
-                                 [](float x) { return 1 / (1.0 + x); });
+  const auto words = [](double range, int zero) {
+    return Encoding{DType::i16, {static_cast<float>(range / 65535)}, {zero}};
+  };
+  const Tensor powers = sample<double>(words(10, 32767), words(2, 0), [](double x) { return std::exp(x); });
+  const Tensor inverses = sample<double>(words(1, -32768), words(2, 0), [](double x) { return 1 / (1 + x); });
   const Value exponents = scale_by(-below_maximum(call[0]), steepness / (10.0 / 65535));
   const Value values = interpolate(powers, saturate(exponents + 32767, DType::i16));
   const Value total = ops::sum(values, {-1}, true);
