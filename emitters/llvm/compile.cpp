@@ -1,5 +1,7 @@
 #include "emitters/llvm/compile.h"
 
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
@@ -19,9 +21,24 @@
 namespace ingot {
 namespace {
 
+/// LLVM cannot be unwound, and would itself exit with the status that blames the input.
+[[noreturn]] void die(void* /*user*/, const char* reason, bool /*wants_crash_report*/) {
+  fmt::print(stderr, "error: a bug in Ingot: LLVM stopped: {}\n", reason);
+  constexpr int status_of_a_bug = 70;
+  std::_Exit(status_of_a_bug);
+}
+
+/// By default an error is printed and ends the process, and a warning is printed.
+void collect(const llvm::DiagnosticInfo* diagnostic, void* problems) {
+  if (diagnostic->getSeverity() != llvm::DS_Error) return;
+  llvm::DiagnosticPrinterRawOStream printer(*static_cast<llvm::raw_ostream*>(problems));
+  diagnostic->print(printer);
+}
+
 void register_back_ends() {
   static std::once_flag once;
   std::call_once(once, [] {
+    llvm::install_fatal_error_handler(die);
 #define INGOT_REGISTER(name)          \
   LLVMInitialize##name##TargetInfo(); \
   LLVMInitialize##name##Target();     \
@@ -86,6 +103,7 @@ std::string compile(const Kernel& kernel, const std::string& symbol, const Targe
     bug("kernel {} gave invalid LLVM IR: {}", kernel.name, problems);
   }
 
+  context.setDiagnosticHandlerCallBack(collect, &problem_stream);
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
   {
@@ -95,6 +113,7 @@ std::string compile(const Kernel& kernel, const std::string& symbol, const Targe
     expect(!machine.addPassesToEmitFile(passes, stream, nullptr, format), "LLVM emits this format");
     passes.run(module);
   }
+  if (!problems.empty()) bug("LLVM cannot compile kernel {}: {}", kernel.name, problems);
   return std::string(output);
 }
 

@@ -10,6 +10,7 @@ namespace ingot::math {
 namespace {
 
 using std::numbers::ln2;
+using std::numbers::log2e;
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// ln 2 in two parts. The first is so short that its product with any exponent is exact.
@@ -21,7 +22,6 @@ double ln2_low(const Lanes& x) {
 /// exp(x) = 2 × half_scale × exp(rest). Half of the scale is finite for the greatest results, and
 /// zero for the least, which keeps slow subnormal numbers out.
 struct Reduced {
-  Lanes twos;
   Lanes half_scale;
   Lanes rest;
 };
@@ -29,15 +29,20 @@ struct Reduced {
 double least_exponent(const Lanes& x) { return (1 - FloatFormat(x).bias) * ln2; }
 double greatest_exponent(const Lanes& x) { return (FloatFormat(x).bias + 1.25) * ln2; }
 
-/// Takes the multiple of ln 2 that is nearest to `total` from `x`.
-Reduced reduce(const Lanes& x, const Lanes& total) {
+/// The integer n nearest to x × factor, and 2^(n + offset): zero or infinity just beyond the normal
+/// numbers.
+std::pair<Lanes, Lanes> power_of_two(const Lanes& x, double factor, int offset) {
   const FloatFormat format(x);
   // Adding this rounds to an integer, and leaves the biased exponent in the lowest bits.
-  const double shifter = (1.5 * static_cast<double>(format.unit)) + (format.bias - 1);
-  const Lanes shifted = fma(total, std::numbers::log2e, shifter);
-  const Lanes twos = shifted - shifter;
-  return {twos, (shifted.unsigned_bits() << format.fraction_bits).as(x.dtype()),
-          fma(twos, -ln2_low(x), fma(twos, -ln2_high(x), x))};
+  const double shifter = (1.5 * static_cast<double>(format.unit)) + format.bias + offset;
+  const Lanes shifted = fma(x, factor, shifter);
+  return {shifted - shifter, (shifted.unsigned_bits() << format.fraction_bits).as(x.dtype())};
+}
+
+/// Takes the multiple of ln 2 that is nearest to `total` from `x`.
+Reduced reduce(const Lanes& x, const Lanes& total) {
+  const auto [twos, half_scale] = power_of_two(total, log2e, -1);
+  return {half_scale, fma(twos, -ln2_low(x), fma(twos, -ln2_high(x), x))};
 }
 
 Lanes small_expm1(const Lanes& r) { return fma(r * r, polynomial(r, expm1_f32, expm1_f64), r); }
@@ -126,7 +131,19 @@ Lanes expm1(const Lanes& x) {
   return select(abs(x) < 0x1p-60, x, half_expm1(reduce(bounded, bounded)) * 2);
 }
 
-Lanes sigmoid(const Lanes& x) { return 1 / (exp(-x) + 1); }
+Lanes sigmoid(const Lanes& x) {
+  if (x.dtype() == DType::f64) return 1 / (exp(-x) + 1);
+  // exp(-x) = scale / exp(r), and exp(r) is Padé's (even + odd) / (even - odd), whose division
+  // merges with ours. That is fewer steps than a polynomial, and a shorter chain of them.
+  const Lanes bounded = clamp(x, -128 * ln2, 127 * ln2);
+  const auto [twos, scale] = power_of_two(bounded, -log2e, 0);
+  const Lanes r = fma(twos, ln2_low(x), fma(twos, ln2_high(x), bounded));
+  const Lanes square = r * r;
+  const Lanes even = fma(square, 1.0 / 10, 1);
+  const Lanes odd_over_r = fma(square, 1.0 / 120, 0.5);
+  const Lanes sum = fma(r, odd_over_r, even);
+  return sum / fma(scale, fma(-r, odd_over_r, even), sum);
+}
 
 Lanes tanh(const Lanes& x) {
   const Lanes twice = at_most(abs(x), 20) * 2;
