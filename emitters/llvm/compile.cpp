@@ -58,9 +58,7 @@ int ptx_version(const GpuTraits& gpu) {
   if (gpu.sm >= 120) return 87;
   if (gpu.sm >= 100) return 86;
   if (gpu.sm >= 89) return 78;
-  if (gpu.sm >= 87) return 74;
-  if (gpu.sm >= 86) return 71;
-  return gpu.sm >= 80 ? 70 : 65;
+  return gpu.sm >= 80 ? 75 : 65;
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {

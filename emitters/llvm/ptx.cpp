@@ -240,9 +240,7 @@ class PtxLowering final : public Lowering {
 
   void async_copy(int bytes, Results operands) {
     const bool conditional = operands.size() > 2;
-    if (conditional) {
-      operands[2] = ir_.CreateSelect(operands[2], ir_.getInt32(bytes), ir_.getInt32(0));
-    }
+    if (conditional) operands[2] = ir_.CreateNot(operands[2]);  // PTX asks when to write zeros
     // Only the widest copy can pass the first-level cache by.
     statement(fmt::format("cp.async.{}.shared.global [$0], [$1], {}{};",
                           bytes == widest_access ? "cg" : "ca", bytes, conditional ? ", $2" : ""),

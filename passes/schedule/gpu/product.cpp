@@ -76,7 +76,6 @@ class Analysis {
             .outer = Dimension(c_.domain, c_.n, result),
             .packed = true,
             .copied = can_copy_ && stored == p_.dtype,
-            .k_major = p_.mma,
             .lanes = chunk_,
             .stored = stored};
   }

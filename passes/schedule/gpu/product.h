@@ -16,7 +16,7 @@ struct Product {
   struct Side {
     Contraction::Operand operand;
     Dimension outer;      // its rows, or its columns
-    bool packed = false;  // weights, laid out tile by tile at build time
+    bool packed = false;  // weights, rearranged at build time
     bool copied = false;  // its bytes move unchanged and asynchronously, not through registers
     bool k_major = true;  // in shared memory, k varies fastest
     int lanes = 1;        // that one thread moves at a time

@@ -31,7 +31,8 @@ Stream main_stream(const Problem& problem) {
   double most = 0;
   for (const Element& read : problem.group.reads) {
     const Placement& placement = problem.placements[read.node.number];
-    if (!placement || problem.graph[read.node].is<node::Constant>()) continue;
+    const bool is_weights = problem.contraction() && problem.graph[read.node].is<node::Constant>();
+    if (!placement || is_weights) continue;
     const Index offset = placement.layout.offset(read.coordinates);
     double points = 1;
     for (const Variable& v : offset.variables()) points *= static_cast<double>(v.high - v.low + 1);

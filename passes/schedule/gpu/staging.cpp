@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/error.h"
 #include "passes/schedule/gpu/operand.h"
 
 namespace ingot::gpu {
@@ -21,10 +22,11 @@ Staging::Staging(KernelWriter& writer, const Grid& grid, const Product& product,
   lanes_ = std::min(side.lanes, line);
   const int64_t count = int64_t{share_.outer} * tiling.depth / lanes_;
   for (int64_t first = 0; first < count; first += grid.threads()) {
-    Piece piece{.number = grid.thread() + first};
-    add_guard(piece.guards, count - 1 - piece.number);
-    const Index slow = piece.number / (line / lanes_);
-    const Index fast = piece.number % (line / lanes_) * lanes_;
+    const Index number = grid.thread() + first;
+    const Index slow = number / (line / lanes_);
+    const Index fast = number % (line / lanes_) * lanes_;
+    Piece piece;
+    add_guard(piece.guards, count - 1 - number);
     piece.outer = side.k_major ? slow : fast;
     piece.k = side.k_major ? fast : slow;
     pieces_.push_back(piece);
@@ -37,26 +39,38 @@ SharedTile Staging::tile(const Index& step) const {
           bytes(product_.dtype), side_.k_major};
 }
 
+/// As [batch][n][k], whatever the tiling, so that kernels for any number of rows share the bytes.
 PackedConstant Staging::packed_weights() const {
-  const int outer = share_.outer;
-  const int depth = tiling_.depth;
-  const Dims shape{product_.batch.size(), ceil_div(side_.outer.size(), outer),
-                   tiling_.steps(product_) * tiling_.splits, side_.k_major ? outer : depth,
-                   side_.k_major ? depth : outer};
-  const Indices at = axes(to_shape(shape));
+  const Dims shape{product_.batch.size(), side_.outer.size(), packed_depth()};
   Indices point(product_.rank);
   Indices guards;
-  product_.batch.place(at[0], point, guards);
-  side_.outer.place(at[1] * outer + at[side_.k_major ? 3 : 4], point, guards);
-  product_.k.place(at[2] * depth + at[side_.k_major ? 4 : 3], point, guards);
+  product_.batch.place(axis(0, shape[0]), point, guards);
+  side_.outer.place(axis(1, shape[1]), point, guards);
+  product_.k.place(axis(2, shape[2]), point, guards);
   return pack(w_.problem.graph, side_.operand, shape, point, guards, side_.stored);
 }
 
-Value Staging::packed_at(const Index& step, const Index& element) const {
-  const Index tile = share_.batch * ceil_div(side_.outer.size(), share_.outer) + share_.tile;
-  const Index slot = tile * (tiling_.steps(product_) * tiling_.splits) + share_.first_step + step;
-  return w_.b.advance(weights_,
-                      (slot * share_.outer * tiling_.depth + element) * bytes(side_.stored));
+int64_t Staging::packed_depth() const { return round_up(product_.k.size(), side_.lanes); }
+
+Staging::Source Staging::packed_at(const Index& outer, const Index& k, Indices guards) const {
+  const Index line = share_.tile * share_.outer + outer;
+  const Index position = share_.first_step * tiling_.depth + k;
+  add_guard(guards, side_.outer.size() - 1 - line);
+  add_guard(guards, packed_depth() - 1 - position);
+  const Index offset = (share_.batch * side_.outer.size() + line) * packed_depth() + position;
+  return {w_.b.advance(weights_, offset * bytes(side_.stored)), w_.b.holds(guards)};
+}
+
+Staging::Source Staging::source(const Index& step, const Piece& piece) const {
+  if (side_.packed) return packed_at(piece.outer, step * tiling_.depth + piece.k, piece.guards);
+  Indices beyond;
+  const Indices point = point_of(step, piece, beyond);
+  const std::optional<Location> from =
+      w_.problem.locate(side_.operand.node, operand_at(side_.operand, point, beyond));
+  if (!from) bug("a copied operand is not stored");
+  return {w_.b.advance(w_.pointer(from->placement->buffer),
+                       (from->offset - Builder::lane(lanes_)) * bytes(side_.stored)),
+          w_.b.holds(for_whole_vector(from->guards, lanes_))};
 }
 
 Indices Staging::point_of(const Index& step, const Piece& piece, Indices& beyond) const {
@@ -77,38 +91,27 @@ void Staging::copy(const Index& step) {
   Builder& b = w_.b;
   const int size = lanes_ * bytes(product_.dtype);
   for (const Piece& piece : pieces_) {
-    Value source;
-    Value present;
-    if (side_.packed) {
-      source = packed_at(step, piece.number * lanes_);
-    } else {
-      Indices beyond;
-      const Indices point = point_of(step, piece, beyond);
-      const Location from =
-          w_.problem.locate(side_.operand.node, operand_at(side_.operand, point, beyond)).value();
-      source = b.advance(w_.pointer(from.placement->buffer),
-                         (from.offset - Builder::lane(lanes_)) * bytes(product_.dtype));
-      present = b.holds(for_whole_vector(from.guards, lanes_));
-    }
+    const Source from = source(step, piece);
     b.when(b.holds(piece.guards), [&] {
       const Value destination = tile(step).at(b, piece.outer, piece.k);
-      if (!w_.problem.target.gpu.async_copy) {
-        b.store(destination, b.load({product_.dtype, lanes_}, source, size, present), size);
-      } else if (present) {
-        b.emit(instruction::AsyncCopy{size}, {destination, source, present});
+      if (w_.problem.target.gpu.async_copy) {
+        Values operands{destination, from.pointer};
+        if (from.present) operands.push_back(from.present);
+        b.emit(instruction::AsyncCopy{size}, operands);
       } else {
-        b.emit(instruction::AsyncCopy{size}, {destination, source});
+        b.store(destination, load(from), size);
       }
     });
   }
 }
 
+Value Staging::load(const Source& from) const {
+  return w_.b.load({side_.stored, lanes_}, from.pointer, lanes_ * bytes(side_.stored),
+                   from.present);
+}
+
 Value Staging::read(const Index& step, const Piece& piece) {
-  Builder& b = w_.b;
-  if (side_.packed) {
-    return b.load({side_.stored, lanes_}, packed_at(step, piece.number * lanes_),
-                  lanes_ * bytes(side_.stored), b.holds(piece.guards));
-  }
+  if (side_.packed) return load(source(step, piece));
   Indices beyond;
   const Indices point = point_of(step, piece, beyond);
   return read_or_zero(w_, side_.operand, point, beyond, lanes_);
@@ -132,10 +135,13 @@ void Staging::put(const Index& step, const Values& fetched) {
 void Staging::prefetch(int64_t first) {
   Builder& b = w_.b;
   const int64_t line = 128 / bytes(side_.stored);
-  const int64_t lines = (tiling_.steps(product_) - first) * share_.outer * tiling_.depth / line;
-  b.loop(0, ceil_div(lines, grid_.threads()), [&](const Index& trip) {
-    const Index number = min(trip * grid_.threads() + grid_.thread(), lines - 1);
-    b.emit(instruction::Prefetch{2}, {packed_at(first, number * line)});
+  const int64_t across = ceil_div((tiling_.steps(product_) - first) * tiling_.depth, line);
+  if (across <= 0) return;
+  b.loop(0, ceil_div(across * share_.outer, grid_.threads()), [&](const Index& trip) {
+    const Index number = trip * grid_.threads() + grid_.thread();
+    const Source from = packed_at(number / across, number % across * line + first * tiling_.depth,
+                                  {across * share_.outer - 1 - number});
+    b.when(from.present, [&] { b.emit(instruction::Prefetch{2}, {from.pointer}); });
   });
 }
 

@@ -49,14 +49,22 @@ class Staging {
  private:
   /// A vector that this thread moves.
   struct Piece {
-    Index number;
     Index outer;
     Index k;
     Indices guards;  // fail if the tile has fewer vectors than the block has threads
   };
 
+  struct Source {
+    Value pointer;
+    Value present;  // no value if it always is
+  };
+
   PackedConstant packed_weights() const;
-  Value packed_at(const Index& step, const Index& element) const;
+  int64_t packed_depth() const;
+  Source packed_at(const Index& outer, const Index& k, Indices guards) const;
+  /// For a side that is packed or copied.
+  Source source(const Index& step, const Piece& piece) const;
+  Value load(const Source& from) const;
   /// The piece's point of the domain. The guards in `beyond` fail outside the extents.
   Indices point_of(const Index& step, const Piece& piece, Indices& beyond) const;
   Value read(const Index& step, const Piece& piece);
