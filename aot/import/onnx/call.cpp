@@ -14,12 +14,6 @@ Value Call::input(int number) const {
   if (!has(number)) fail("input {} is missing", number);
   const Item& item = inputs_[number];
   if (!item.tensor) fail("input '{}' is a sequence, not a tensor", node_.inputs[number]);
-  if (item.count) {
-    fail(
-        "the size of '{}' depends on the data, which this operator does not support\n"
-        "  end the model at that tensor",
-        node_.inputs[number]);
-  }
   return item.tensor;
 }
 
@@ -92,6 +86,16 @@ Index Call::known_index(int input) const {
   if (elements.size() != 1)
     fail("'{}' must be one number, not {}", node_.inputs[input], elements.size());
   return elements[0];
+}
+
+Shape Call::known_shape(int input) const {
+  Shape shape = known_indices(input);
+  for (const Index& extent : shape) {
+    if (extent.low() >= 0 && extent.high() <= limits::elements) continue;
+    fail("{} has a size that is negative, or above the limit of {}", to_string(shape),
+         limits::elements);
+  }
+  return shape;
 }
 
 std::optional<Dims> Call::list(std::string_view attribute, int input) const {

@@ -46,6 +46,7 @@ class Call {
   double known_real(int input) const { return known_scalar(input).as_double(); }
   Indices known_indices(int input) const;
   Index known_index(int input) const;
+  Shape known_shape(int input) const;
   /// Throws `NeedsValues` for the inputs behind `value`, which is described as `what`.
   [[noreturn]] void need_value(Value value, std::string_view what) const;
   /// A list that was an attribute in early opsets, and is an input in later ones.

@@ -21,8 +21,8 @@ Items run_subgraph(Call& call, const GraphProto& proto, Region& region, const It
 Values tensors_of(const Items& items) {
   Values values;
   for (const Item& item : items) {
-    if (!item.tensor || item.count)
-      fail("only tensors of known size can pass through control flow that is decided at run time");
+    if (!item.tensor)
+      fail("only tensors can pass through control flow that is decided at run time");
     values.push_back(item.tensor);
   }
   return values;

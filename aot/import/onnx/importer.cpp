@@ -40,10 +40,6 @@ void add_outputs(Graph& graph, const GraphProto& proto, const Items& results) {
     for (size_t k = 0; k < elements.size(); ++k)
       graph.output(fmt::format("{}.{}", name, k), elements[k].id());
   }
-  // Counts come last, so that the model's own outputs keep their positions.
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (results[i].count) graph.output(proto.outputs[i].name + ".count", results[i].count.id());
-  }
 }
 
 Graph translate(Translation translation, const std::vector<ResolvedInput>& inputs) {
@@ -57,7 +53,7 @@ Graph translate(Translation translation, const std::vector<ResolvedInput>& input
                                  : Value(graph, graph.input(input.name, input.dtype, input.shape)));
   }
   add_outputs(graph, translation.model.graph, scope.run());
-  return graph;
+  return translation.counts.empty() ? graph : translation.counts.lower(graph);
 }
 
 /// Binds the inputs at `ports` to their examples, if all are short lists that have one. Binding
@@ -88,10 +84,11 @@ Imported import_model(const MappedFile& file, const ImportOptions& options) {
   std::vector<ResolvedInput> inputs =
       resolve_inputs(declare_inputs(proto.graph, options), options, model);
   TensorReader tensors(file);
+  const auto symbols = static_cast<int>(model.symbols.size());
   while (model.entries.empty()) {
     try {
       model.entries.push_back(
-          {"main", translate({proto, tensors, !model.symbols.empty()}, inputs)});
+          {"main", translate({proto, tensors, symbols > 0, ops::Counts(symbols)}, inputs)});
     } catch (const NeedsValues& need) {
       if (!bind_examples(inputs, need.ports)) throw;
     }

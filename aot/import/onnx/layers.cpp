@@ -151,7 +151,7 @@ Results max_unpool(Call& call) {
   // The indices count within the inferred shape, and a larger result is padded at its end.
   const Value flat = put_along(full(call.graph(), x.dtype(), 0, {product(shape)}),
                                as_vector(call.input(1)), as_vector(x), 0, std::nullopt);
-  Indices growth = call.has(2) ? call.known_indices(2) : shape;
+  Indices growth = call.has(2) ? call.known_shape(2) : shape;
   if (growth.size() != shape.size()) fail("the output shape must have rank {}", shape.size());
   for (size_t i = 0; i < shape.size(); ++i) growth[i] = growth[i] - shape[i];
   return pad(reshape(flat, shape), Indices(shape.size(), 0), growth);
@@ -178,7 +178,7 @@ Results lrn(Call& call) {
 Results col2im(Call& call) {
   const Value columns = call.input(0);
   require_rank(columns, 3, "the input");
-  const Shape image = call.known_indices(1);
+  const Shape image = call.known_shape(1);
   Shape input{columns.extent(0), columns.extent(1)};
   input.insert(input.end(), image.begin(), image.end());
   const Window window = explicit_window(call, input, call.known_integers(2));

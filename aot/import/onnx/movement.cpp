@@ -25,14 +25,6 @@ Indices checked_amounts(Indices amounts) {
   return amounts;
 }
 
-Shape known_shape(Call& call, int input) {
-  Shape shape = checked_amounts(call.known_indices(input));
-  if (std::ranges::any_of(shape, [](const Index& extent) { return extent.low() < 0; })) {
-    fail("shape {} has a negative size", to_string(shape));
-  }
-  return shape;
-}
-
 Results constant_tensor(Call& call) {
   Graph& graph = call.graph();
   if (call.has("value")) return constant(graph, call.tensor("value"));
@@ -52,7 +44,7 @@ Results constant_tensor(Call& call) {
 Results constant_of_shape(Call& call) {
   const Tensor value = call.has("value") ? call.tensor("value") : Tensor::splat({DType::f32});
   if (value.size() != 1) fail("the value must be one number");
-  return full(call.graph(), value.at(0), known_shape(call, 0));
+  return full(call.graph(), value.at(0), call.known_shape(0));
 }
 
 Results range(Call& call) {
@@ -171,12 +163,12 @@ Results transpose_as_asked(Call& call) {
 
 Results expand(Call& call) {
   const Value x = call.input(0);
-  return broadcast(x, broadcast_shapes(x.shape(), known_shape(call, 1)));
+  return broadcast(x, broadcast_shapes(x.shape(), call.known_shape(1)));
 }
 
 Results tile_as_asked(Call& call) {
   const Value x = call.input(0);
-  if (!call.has(2)) return tile(x, known_shape(call, 1));
+  if (!call.has(2)) return tile(x, call.known_shape(1));
   Indices repeats(x.rank(), 1);
   repeats[x.axis(call.known_integer(2))] = call.known_index(1);
   return tile(x, repeats);
@@ -205,7 +197,7 @@ Results split_as_asked(Call& call) {
   const Value x = call.input(0);
   const int64_t along = call.integer("axis", 0);
   Shape sizes =
-      call.has(1) ? known_shape(call, 1) : checked_amounts(to_shape(call.integers("split")));
+      call.has(1) ? call.known_shape(1) : checked_amounts(to_shape(call.integers("split")));
   const int parts = call.output_count();
   if (sizes.empty()) {
     const Index most = ceil_div(x.extent(along), parts);
@@ -244,7 +236,7 @@ Results pad_as_asked(Call& call) {
 
 Results center_crop_pad(Call& call) {
   const Value x = call.input(0);
-  const Shape sizes = known_shape(call, 1);
+  const Shape sizes = call.known_shape(1);
   const Dims chosen = call.integers("axes", axes_from(x, 0));
   if (sizes.size() != chosen.size())
     fail("{} sizes do not fit {} axes", sizes.size(), chosen.size());

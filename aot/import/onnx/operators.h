@@ -38,6 +38,12 @@ Operators layer_operators();
 Operators quantization_operators();
 Operators resampling_operators();
 Operators control_operators();
+Operators selection_operators();
+Operators sequence_operators();
+Operators recurrent_operators();
+Operators attention_operators();
+Operators signal_operators();
+Operators fused_operators();
 
 const Operator* find_operator(const NodeProto& node);
 

@@ -56,12 +56,8 @@ Results dequantize_linear(Call& call) {
 }
 
 Results dynamic_quantize_linear(Call& call) {
-  const Value x = call.input(0);
-  const Value least = minimum(reduce(Op::min, x, axes_from(x, 0), false), 0);
-  const Value most = maximum(reduce(Op::max, x, axes_from(x, 0), false), 0);
-  const Value scale = select(equal(least, most), 1, (most - least) / 255);
-  const Value zero_point = convert(round(-least / scale), DType::u8);
-  return {quantize(x, scale, zero_point, DType::u8), scale, zero_point};
+  const Quantized result = quantize_dynamically(call.input(0));
+  return {result.steps, result.scale, result.zero_point};
 }
 
 Results conv_integer(Call& call) {
@@ -130,6 +126,14 @@ Value requantized(const Call& call, Value real, int scale_input) {
   const Value zero_point = call.optional_input(scale_input + 1);
   return quantize(real, spread(call.input(scale_input), real, 1, 0), spread(zero_point, real, 1, 0),
                   (zero_point ? zero_point : call.input(0)).dtype());
+}
+
+Quantized quantize_dynamically(Value x) {
+  const Value least = minimum(reduce(Op::min, x, axes_from(x, 0), false), 0);
+  const Value most = maximum(reduce(Op::max, x, axes_from(x, 0), false), 0);
+  const Value scale = select(equal(least, most), 1, (most - least) / 255);
+  const Value zero_point = convert(round(-least / scale), DType::u8);
+  return {quantize(x, scale, zero_point, DType::u8), scale, zero_point};
 }
 
 Operators quantization_operators() { return table; }

@@ -13,5 +13,7 @@ Item dequantized_input(const Call& call, int first, int64_t axis = 1);
 /// Quantizes with the scale at input `scale_input` and the zero point after it. Without a zero
 /// point, the dtype is that of input 0.
 Value requantized(const Call& call, Value real, int scale_input);
+/// To u8, over the range from the least element to the greatest, which takes in zero.
+Quantized quantize_dynamically(Value x);
 
 }  // namespace ingot::onnx

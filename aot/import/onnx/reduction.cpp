@@ -95,8 +95,6 @@ Results batch_normalization(Call& call) {
       results.push_back(
           convert(reshape(blended, call.input(input).shape()), call.input(input).dtype()));
     }
-  } else if (call.wants(1) && call.opset() >= 7) {
-    fail("training mode before opset 14 is not supported");
   }
   // One scale and one shift a channel, which fold into a convolution that comes before.
   const Value scale = per_channel(call, 1) / sqrt(variance + epsilon_of(call));

@@ -2,20 +2,25 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "aot/import/model_limits.h"
+#include "aot/import/onnx/layers.h"
 #include "aot/import/onnx/operators.h"
+#include "aot/import/ops/attention.h"
+#include "aot/import/ops/linear.h"
+#include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
-#include "aot/import/ops/resize.h"
+#include "aot/import/ops/sample.h"
 
 namespace ingot::onnx {
 namespace {
 
 using namespace ops;
 
-Resize::Filter filter_of(Call& call, std::string_view otherwise) {
+Resize::Filter filter_of(Call& call, Resize::Filter otherwise) {
   using enum Resize::Filter;
-  if (!call.has("mode")) return otherwise == "linear" ? linear : nearest;
+  if (!call.has("mode")) return otherwise;
   return call.choice<Resize::Filter>("mode", {{"nearest", nearest},
                                               {"linear", linear},
                                               {"bilinear", linear},
@@ -26,7 +31,7 @@ Resize::Filter filter_of(Call& call, std::string_view otherwise) {
 Resize resize_attributes(Call& call) {
   using enum Resize::Grid;
   using enum Resize::Rounding;
-  Resize how{.filter = filter_of(call, "nearest")};
+  Resize how{.filter = filter_of(call, Resize::Filter::nearest)};
   how.grid = call.choice<Resize::Grid>("coordinate_transformation_mode",
                                        {{"half_pixel", half_pixel},
                                         {"half_pixel_symmetric", half_pixel_symmetric},
@@ -73,7 +78,7 @@ std::vector<Resize::Axis> axes_by_scale(Value x, const Dims& chosen,
 std::vector<Resize::Axis> axes_by_size(Call& call, const Dims& chosen) {
   enum class Policy : uint8_t { stretch, not_larger, not_smaller };
   const Value x = call.input(0);
-  const Shape sizes = call.known_indices(3);
+  const Shape sizes = call.known_shape(3);
   if (sizes.size() != chosen.size())
     fail("{} sizes do not fit {} axes", sizes.size(), chosen.size());
   std::vector<Resize::Axis> result;
@@ -107,11 +112,23 @@ Results upsample(Call& call) {
   Value result = x;
   for (const Resize::Axis& along : axes_by_scale(x, axes_from(x, 0), scales)) {
     result = resize(result, {{along},
-                             filter_of(call, "nearest"),
+                             filter_of(call, Resize::Filter::nearest),
                              Resize::Grid::asymmetric,
                              along.scale < 1 ? Resize::Rounding::up : Resize::Rounding::down});
   }
   return result;
+}
+
+/// ONNX's conformance tests place the last corner by the size before it is rounded down, and ONNX
+/// Runtime by the size after. Either answer would be silently wrong for somebody.
+void refuse_disputed_corners(Value x, const Resize::Axis& along) {
+  if (along.scale == std::floor(along.scale)) return;
+  const double exact = along.scale * static_cast<double>(x.size(along.axis));
+  if (exact - static_cast<double>(fixed(along.extent)) < 1e-3) return;
+  fail(
+      "runtimes disagree on align_corners where a scale gives a size of {:.4}\n  export the model "
+      "with sizes in place of scales",
+      exact);
 }
 
 Results resize_as_asked(Call& call) {
@@ -122,6 +139,9 @@ Results resize_as_asked(Call& call) {
   const bool has_sizes = call.has(3) && !call.input(3).is_empty();
   how.axes =
       has_sizes ? axes_by_size(call, chosen) : axes_by_scale(x, chosen, call.known(2).to_doubles());
+  if (how.grid == Resize::Grid::align_corners && !has_sizes) {
+    for (const Resize::Axis& along : how.axes) refuse_disputed_corners(x, along);
+  }
   if (how.grid == Resize::Grid::crop) {
     const std::vector<double> region = call.known(1).to_doubles();
     if (region.size() != 2 * chosen.size())
@@ -134,10 +154,201 @@ Results resize_as_asked(Call& call) {
   return resize(x, how);
 }
 
+/// Pixels from coordinates that run from -1 to 1, between the corners' centres or else their rims.
+Value to_pixels(Value at, const Index& extent, bool align_corners) {
+  const Value size = iota(at.graph(), at.dtype(), {}, extent);
+  return align_corners ? (at + 1) / 2 * (size - 1) : ((at + 1) * size - 1) / 2;
+}
+
+Results grid_sample(Call& call) {
+  using enum Sampling::Border;
+  const Value x = call.input(0);
+  const Value grid = widen(call.input(1));
+  const bool aligns = call.flag("align_corners");
+  if (grid.rank() != x.rank() || grid.extent(0) != x.extent(0) || grid.extent(-1) != x.rank() - 2) {
+    fail("grid {} does not fit input {}", to_string(grid.shape()), to_string(x.shape()));
+  }
+  Sampling how{.shape = grid.shape(), .filter = filter_of(call, Resize::Filter::linear)};
+  how.shape.pop_back();
+  how.shape.insert(how.shape.begin() + 1, x.extent(1));
+  how.leading = axes({x.extent(0), x.extent(1)});
+  how.border = call.choice<Sampling::Border>(
+      "padding_mode", {{"zeros", zeros},
+                       {"border", edge},
+                       {"reflection", aligns ? mirror_at_centres : mirror_at_rims}});
+  for (int i = 2; i < x.rank(); ++i) {
+    how.positions.push_back(
+        to_pixels(unsqueeze(pick(grid, -1, x.rank() - 1 - i), {1}), x.extent(i), aligns));
+  }
+  return convert(sample(x, how), x.dtype());
+}
+
+Results affine_grid(Call& call) {
+  const Value theta = widen(call.input(0));
+  const Shape size = call.known_shape(1);
+  const auto rank = static_cast<int>(size.size()) - 2;
+  if (rank < 1 || theta.shape() != Shape{size[0], rank, rank + 1}) {
+    fail("theta {} does not fit size {}", to_string(theta.shape()), to_string(size));
+  }
+  Dims spatial(rank);
+  std::iota(spatial.begin(), spatial.end(), 1);
+  const auto column = [&](int number) { return unsqueeze(pick(theta, 2, number), spatial); };
+  Value grid = column(rank);
+  for (int i = 0; i < rank; ++i) {
+    const Value at = arange(call.graph(), theta.dtype(), size[2 + i]);
+    const Value extent = iota(call.graph(), theta.dtype(), {}, size[2 + i]);
+    const Value unit = call.flag("align_corners") ? 2 * at / maximum(extent - 1, 1) - 1
+                                                  : (2 * at + 1) / extent - 1;
+    grid = grid + align(unit, 1 + i, rank + 2) * column(rank - 1 - i);
+  }
+  return convert(grid, call.input(0).dtype());
+}
+
+/// Samples every tap of every window, [N, C, taps, spatial...], and multiplies by the weights.
+Results deform_conv(Call& call) {
+  const Value x = call.input(0);
+  const Value weights = call.input(1);
+  const Window window = window_of(call, x.shape(), kernel_of(weights));
+  const Shape spatial = window.output(x.shape());
+  const int64_t taps = element_count(window.kernel);
+  const int64_t groups = call.integer("group", 1);
+  const int64_t offset_groups = call.integer("offset_group", 1);
+  if (groups <= 0 || offset_groups <= 0) fail("the numbers of groups must be positive");
+  const auto with_spatial = [&](Shape front) {
+    front.insert(front.end(), spatial.begin(), spatial.end());
+    return front;
+  };
+  const Index batch = x.extent(0);
+  const Value offsets =
+      reshape(widen(call.input(2)), with_spatial({batch, offset_groups, taps, window.rank()}));
+  Sampling how{with_spatial({batch, x.extent(1), taps}), axes({batch, x.extent(1)})};
+  const Indices at = axes(how.shape);
+  const Indices tap = unflatten(at[2], window.kernel);
+  for (int i = 0; i < window.rank(); ++i) {
+    const Index regular =
+        at[3 + i] * window.strides[i] + tap[i] * window.dilations[i] - window.before[i];
+    how.positions.push_back(iota(call.graph(), offsets.dtype(), how.shape, regular) +
+                            repeat_heads(pick(offsets, 3, i), x.size(1)));
+  }
+  Value columns = sample(x, how);
+  if (call.has(4)) {
+    columns = columns * repeat_heads(reshape(widen(call.input(4)),
+                                             with_spatial({batch, offset_groups, taps})),
+                                     x.size(1));
+  }
+  const Index depth = weights.extent(1) * taps;
+  Value y = matmul(reshape(widen(weights), {groups, weights.size(0) / groups, depth}),
+                   reshape(columns, {batch, groups, depth, product(spatial)}));
+  y = reshape(y, with_spatial({batch, weights.extent(0)}));
+  if (call.has(3)) y = y + align(widen(call.input(3)), 1, y.rank());
+  return convert(y, x.dtype());
+}
+
+/// The samples of RoiAlign, over [region, channel, row, column, sample].
+class RegionSamples {
+ public:
+  RegionSamples(const Call& call, Value image, Value regions, Value owners)
+      : image_(image),
+        owners_(align(owners, 0, 5)),
+        cells_{call.integer("output_height", 1), call.integer("output_width", 1)},
+        combine_(call.choice<Op>("mode", {{"avg", Op::add}, {"max", Op::max}})) {
+    const bool is_shifted =
+        call.has("coordinate_transformation_mode")
+            ? call.choice<bool>("coordinate_transformation_mode",
+                                {{"half_pixel", true}, {"output_half_pixel", false}})
+            : call.opset() >= 16;
+    const Value corners = widen(regions) * call.real("spatial_scale", 1) - (is_shifted ? 0.5 : 0);
+    const auto ratio = static_cast<double>(call.integer("sampling_ratio", 0));
+    for (const int i : {0, 1}) {
+      start_[i] = align(pick(corners, 1, 1 - i), 0, 5);
+      const Value size = align(pick(corners, 1, 3 - i), 0, 5) - start_[i];
+      cell_[i] = (is_shifted ? size : maximum(size, 1)) / static_cast<double>(cells_[i]);
+      grid_[i] = ratio > 0 ? full(image.graph(), size.dtype(), ratio) : maximum(ceil(cell_[i]), 0);
+    }
+  }
+
+  Op combine() const { return combine_; }
+  Value count() const { return grid_[0] * grid_[1]; }
+  Shape shape(const Index& samples) const {
+    return {owners_.extent(0), image_.extent(1), cells_[0], cells_[1], samples};
+  }
+
+  /// The samples whose numbers a vector gives; beyond a region's count, they change nothing.
+  Value at(Value numbers) const {
+    Sampling how{shape(numbers.extent(0)),
+                 {loaded(0, image_.extent(0)), axis(1, image_.extent(1))},
+                 {owners_}};
+    how.border = Sampling::Border::edge;
+    how.combine = combine_;
+    const Value row = floor(numbers / grid_[1]);
+    const std::array within{row, numbers - row * grid_[1]};
+    Value is_inside = full(numbers.graph(), DType::boolean, 1);
+    for (const int i : {0, 1}) {
+      const Value cell = align(arange(numbers.graph(), numbers.dtype(), cells_[i]), 2 + i, 5);
+      how.positions.push_back(start_[i] + cell * cell_[i] +
+                              (within[i] + 0.5) * cell_[i] / grid_[i]);
+      is_inside = is_inside & less_equal(-1, how.positions[i]) &
+                  less_equal(how.positions[i],
+                             iota(numbers.graph(), numbers.dtype(), {}, image_.extent(2 + i)));
+    }
+    return select(less(numbers, count()), select(is_inside, sample(image_, how), 0),
+                  full(numbers.graph(), identity(combine_, numbers.dtype())));
+  }
+
+ private:
+  Value image_;
+  Value owners_;
+  std::array<int64_t, 2> cells_;
+  Op combine_;
+  std::array<Value, 2> start_;
+  std::array<Value, 2> cell_;
+  std::array<Value, 2> grid_;
+};
+
+/// Without a sampling ratio, a region's size decides its samples, so a loop takes one a trip.
+Value combine_samples_in_loop(Call& call, const RegionSamples& samples) {
+  constexpr int64_t most_samples = 1 << 20;
+  const DType dtype = samples.count().dtype();
+  LoopBuilder loop(call.graph(), most_samples, call.scope().region().depth, true);
+  const Value running = loop.carry(full(call.graph(), DType::boolean, 1));
+  const Value total =
+      loop.carry(full(call.graph(), identity(samples.combine(), dtype), samples.shape(1)));
+  const RegionSamples inner(call, loop.capture(call.input(0)), loop.capture(call.input(1)),
+                            loop.capture(call.input(2)));
+  const Value number = iota(loop.body(), dtype, {1}, loop.trip());
+  loop.update(total, apply(samples.combine(), {total, inner.at(number)}));
+  loop.update(running, reduce(Op::bit_or, less(number + 1, inner.count()), {0, 1, 2, 3, 4}, false));
+  loop.finish();
+  return loop.result(total);
+}
+
+Results roi_align(Call& call) {
+  constexpr int64_t largest_ratio = 1 << 10;
+  require_rank(call.input(0), 4, "the image");
+  require_rank(call.input(1), 2, "the regions");
+  const RegionSamples samples(call, call.input(0), call.input(1), call.input(2));
+  const int64_t ratio = call.integer("sampling_ratio", 0);
+  if (ratio > largest_ratio) fail("the sampling ratio is limited to {}", largest_ratio);
+  const Value count = samples.count();
+  const Value total =
+      ratio > 0 ? reduce(samples.combine(),
+                         samples.at(arange(call.graph(), count.dtype(), ratio * ratio)), {4}, true)
+                : combine_samples_in_loop(call, samples);
+  const Value pooled =
+      select(equal(count, 0), 0, samples.combine() == Op::add ? total / count : total);
+  return convert(squeeze(pooled, {4}), call.input(0).dtype());
+}
+
 constexpr auto table = std::to_array<Operator>({
+    {"AffineGrid", affine_grid, "align_corners"},
+    {"DeformConv", deform_conv, "dilations group kernel_shape offset_group pads strides"},
+    {"GridSample", grid_sample, "align_corners mode padding_mode"},
+    {"RoiAlign", roi_align,
+     "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
     {"Resize", resize_as_asked,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
-     "extrapolation_value keep_aspect_ratio_policy mode nearest_mode"},
+     "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+     "With align_corners, scales must give whole sizes"},
     {"Upsample", upsample, "height_scale mode scales width_scale"},
 });
 

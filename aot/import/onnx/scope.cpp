@@ -29,7 +29,6 @@ void check_limits(Value value) {
 }
 
 Item capture(ops::LoopBuilder& loop, const Item& outer) {
-  if (outer.count) fail("a loop cannot read a tensor whose size depends on the data");
   if (!outer.sequence) return outer.tensor ? Item(loop.capture(outer.tensor)) : Item();
   Values elements;
   for (const Value element : *outer.sequence) elements.push_back(loop.capture(element));
@@ -43,13 +42,6 @@ Item Item::sequence_of(Values elements) {
     fail("a sequence is above the limit of {} elements", limits::parts);
   Item item;
   item.sequence = std::move(elements);
-  return item;
-}
-
-Item Item::counted(Value capacity, int axis, Value count) {
-  Item item(capacity);
-  item.count = count;
-  item.counted_axis = axis;
   return item;
 }
 
@@ -156,8 +148,7 @@ void Scope::translate(const NodeProto& node) {
   Items results = build(node, std::move(inputs));
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
-    // Refusing is left to a reader, since old models name training outputs that nothing reads.
-    if (i >= results.size()) continue;
+    if (i >= results.size()) fail("output {}, '{}', is not supported", i, node.outputs[i]);
     settle(results[i]);
     define(node.outputs[i], std::move(results[i]));
   }
@@ -209,8 +200,8 @@ void Scope::settle(Item& item) {
   if (!item.tensor) return;
   check_limits(item.tensor);
   const NodeId id = item.tensor.id();
-  if (!translation_.has_symbols || is_float(item.tensor.dtype()) || region_.folder.is_constant(id))
-    return;
+  const bool may_vary = translation_.has_symbols || !translation_.counts.empty();
+  if (!may_vary || is_float(item.tensor.dtype()) || region_.folder.is_constant(id)) return;
   if (const std::optional<Tensor> known = region_.folder.tensor(id))
     item.tensor = ops::constant(region_.graph, *known);
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "aot/import/onnx/proto.h"
+#include "aot/import/ops/counts.h"
 #include "aot/import/ops/loop.h"
 
 namespace ingot::onnx {
@@ -26,16 +27,12 @@ struct Item {
   Item() = default;
   Item(Value value) : tensor(value) {}
   static Item sequence_of(Values elements);
-  /// A tensor whose size along `axis` the data decides: only the first `count` positions count.
-  static Item counted(Value capacity, int axis, Value count);
 
   bool is_present() const { return tensor || sequence; }
 
   Value tensor;
   std::optional<Values> sequence;
   std::optional<Quantized> quantized;
-  Value count;
-  int counted_axis = 0;
 };
 using Items = std::vector<Item>;
 
@@ -51,7 +48,8 @@ class NeedsValues : public Error {
 struct Translation {
   const ModelProto& model;
   TensorReader& tensors;
-  bool has_symbols = false;
+  bool has_symbols;
+  ops::Counts counts;
   int64_t nodes_translated = 0;
 };
 

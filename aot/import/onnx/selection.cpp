@@ -1,0 +1,185 @@
+// Operators whose results have a size that the data decides.
+#include <array>
+#include <limits>
+
+#include "aot/import/onnx/operators.h"
+#include "aot/import/ops/indexing.h"
+#include "aot/import/ops/movement.h"
+#include "aot/import/ops/reduction.h"
+
+namespace ingot::onnx {
+namespace {
+
+using namespace ops;
+
+Value as_vector(Value x) { return reshape(x, {product(x.shape())}); }
+
+Index extent_of(Call& call, Value count, const Index& capacity) {
+  if (const std::optional<Tensor> known = call.try_known(count)) return known->at(0).as_integer();
+  if (call.scope().region().loop)
+    fail("a size that depends on the data is not supported inside a loop");
+  return call.scope().translation().counts.add(count, capacity.high());
+}
+
+/// The positions of the true elements of a vector.
+Value true_positions(Call& call, Value flags) {
+  const Compaction found = compact(flags);
+  return slice(found.positions, 0, 0, extent_of(call, found.count, flags.extent(0)));
+}
+
+Values coordinates_of(Value positions, const Shape& shape) {
+  Values coordinates(shape.size());
+  for (size_t i = shape.size(); i-- > 0;) {
+    const Value extent = iota(positions.graph(), DType::i64, {}, shape[i]);
+    coordinates[i] = positions % extent;
+    positions = positions / extent;
+  }
+  return coordinates;
+}
+
+Results non_zero(Call& call) {
+  const Value x = call.input(0);
+  const Value positions = true_positions(call, as_vector(convert(x, DType::boolean)));
+  if (x.rank() == 0) return full(call.graph(), DType::i64, 0, {0, positions.extent(0)});
+  return stack(coordinates_of(positions, x.shape()), 0);
+}
+
+Results compress(Call& call) {
+  const Value x = call.has("axis") ? call.input(0) : as_vector(call.input(0));
+  const int64_t along = call.integer("axis", 0);
+  const Value flags = call.input(1);
+  require_rank(flags, 1, "the condition");
+  return take_unwrapped(
+      x, true_positions(call, slice(flags, 0, 0, min(flags.extent(0), x.extent(along)))), along);
+}
+
+/// The positions that sort the rows of a matrix, by one stable sort a column from the last.
+Value row_order(Value rows) {
+  constexpr int64_t most_columns = 256;
+  if (rows.size(1) > most_columns)
+    fail("slices to compare are limited to {} elements", most_columns);
+  Value order = arange(rows.graph(), DType::i64, rows.extent(0));
+  for (int64_t column = rows.size(1); column-- > 0;) {
+    const Value keys = take_unwrapped(pick(rows, 1, column), order, 0);
+    order = take_unwrapped(order, top_k(keys, 0, rows.extent(0), false).positions, 0);
+  }
+  return order;
+}
+
+Results unique(Call& call) {
+  Graph& graph = call.graph();
+  const Value x = call.has("axis") ? call.input(0) : as_vector(call.input(0));
+  const int64_t along = call.integer("axis", 0);
+  Value rows = flatten_at(move_axis(x, along, 0), 1);
+  if (rows.dtype() == DType::boolean) rows = convert(rows, DType::u8);
+  const Index size = rows.extent(0);
+  const Value position = arange(graph, DType::i64, size);
+  const Value zeros = full(graph, DType::i64, 0, {size});
+
+  const Value order = row_order(rows);
+  const Value sorted = take_unwrapped(rows, order, 0);
+  const Value starts_group =
+      reduce(Op::bit_or, ~equal(sorted, pad(sorted, {1, 0}, {-1, 0})), {1}, false) |
+      equal(position, 0);
+  const Compaction starts = compact(starts_group);
+  Value first = take_unwrapped(order, starts.positions, 0);
+  Value group = put_along(zeros, order,
+                          cumulate(Op::add, convert(starts_group, DType::i64), 0, false, false) - 1,
+                          0, std::nullopt);
+  if (!call.flag("sorted", true)) {
+    const TopK by_appearance =
+        top_k(select(less(position, starts.count), first, iota(graph, DType::i64, {}, size)), 0,
+              size, false);
+    first = by_appearance.values;
+    group = take_unwrapped(put_along(zeros, by_appearance.positions, position, 0, std::nullopt),
+                           group, 0);
+  }
+  const Value sizes = put_along(zeros, group, zeros + 1, 0, Op::add);
+  const Index count = extent_of(call, starts.count, size);
+  first = slice(first, 0, 0, count);
+  return {take_unwrapped(x, first, along), first, group, slice(sizes, 0, 0, count)};
+}
+
+/// Boxes as [batch, 1, box, axis], with their corners in order.
+struct Boxes {
+  Value low;
+  Value high;
+
+  Value area() const {
+    const Value sides = high - low;
+    return pick(sides, -1, 0) * pick(sides, -1, 1);
+  }
+};
+
+Boxes boxes_of(Value boxes, bool by_centre) {
+  const Values halves = split(unsqueeze(widen(boxes), {1}), -1, {2, 2});
+  if (by_centre) return {halves[0] - halves[1] * 0.5, halves[0] + halves[1] * 0.5};
+  return {minimum(halves[0], halves[1]), maximum(halves[0], halves[1])};
+}
+
+/// Intersection over union of every box with the one that each class has chosen.
+Value overlap_with(const Boxes& all, Value chosen) {
+  const auto corner = [&](Value corners) { return take(squeeze(corners, {1}), chosen, 1, 1); };
+  const Boxes best{corner(all.low), corner(all.high)};
+  const Value low = maximum(all.low, best.low);
+  const Value shared = Boxes{low, maximum(minimum(all.high, best.high), low)}.area();
+  return shared / (all.area() + best.area() - shared);
+}
+
+/// Each trip takes the best remaining box of every class, and drops those that overlap it.
+Results non_max_suppression(Call& call) {
+  Graph& graph = call.graph();
+  const Value scores = widen(call.input(1));
+  require_rank(call.input(0), 3, "the boxes");
+  require_rank(scores, 3, "the scores");
+  const auto scalar = [&](int input, DType dtype) {
+    return call.has(input) ? convert(reshape(call.input(input), {}), dtype) : full(graph, dtype, 0);
+  };
+  const Value most = scalar(2, DType::i64);
+  Index trips = scores.extent(2);
+  if (const std::optional<Tensor> known = call.try_known(most))
+    trips = min(trips, std::max<int64_t>(known->at(0).as_integer(), 0));
+  if (trips == 0 || scores.is_empty()) return full(graph, DType::i64, 0, {0, 3});
+  const Boxes boxes = boxes_of(call.input(0), call.flag("center_point_box"));
+
+  LoopBuilder loop(graph, trips, call.scope().region().depth, true);
+  const Value running = loop.carry(less(0, most));
+  const Value remaining =
+      loop.carry(call.has(4) ? less(scalar(4, scores.dtype()), scores) : equal(scores, scores));
+  const Value ranked =
+      select(remaining, maximum(loop.capture(scores), std::numeric_limits<float>::lowest()),
+             -std::numeric_limits<double>::infinity());
+  const Value best = arg_reduce(Op::max, ranked, 2, true);
+  const Value overlap = overlap_with({loop.capture(boxes.low), loop.capture(boxes.high)}, best);
+  const Value left = remaining & ~less(loop.capture(scalar(3, scores.dtype())), overlap) &
+                     ~equal(best, arange(loop.body(), DType::i64, scores.extent(2)));
+  // Box numbers are kept plus one, so that a trip which never ran reads as none.
+  const Value chosen = loop.collect(
+      select(reduce(Op::bit_or, remaining, {2}, false), squeeze(best, {2}) + 1, 0), loop.trip());
+  loop.update(remaining, left);
+  loop.update(running,
+              reduce(Op::bit_or, left, {0, 1, 2}, false) &
+                  less(iota(loop.body(), DType::i64, {}, loop.trip() + 1), loop.capture(most)));
+  loop.finish();
+
+  const Value by_class = move_axis(loop.result(chosen), 0, 2);
+  const Value positions = true_positions(call, less(0, as_vector(by_class)));
+  Values columns = coordinates_of(positions, by_class.shape());
+  columns[2] = take_unwrapped(as_vector(by_class), positions, 0) - 1;
+  return stack(columns, 1);
+}
+
+constexpr std::string_view counted = "Capacity plus count";
+
+constexpr auto table = std::to_array<Operator>({
+    {"Compress", compress, "axis", counted},
+    {"NonMaxSuppression", non_max_suppression, "center_point_box", counted},
+    {"NonZero", non_zero, "", counted},
+    {"Unique", unique, "axis sorted", counted},
+});
+
+}  // namespace
+
+Operators selection_operators() { return table; }
+
+}  // namespace ingot::onnx
