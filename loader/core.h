@@ -15,10 +15,20 @@ extern "C" {
 
 /* ---- Text and arithmetic that would otherwise come from libc or the compiler's runtime. ---- */
 
+#ifndef INGOT_BRIEF_ERRORS
 /* Sets the error and returns `status`. The format knows %s, %u (uint32_t) and %z (size_t). */
 ingot_status ingot_fail(ingot_error* error, ingot_status status, const char* format, ...);
 /* Adds to the message. */
 void ingot_explain(ingot_error* error, const char* format, ...);
+#else
+/* For firmware, where the details would be a quarter of the core: one fixed message a status. */
+ingot_status ingot_fail_briefly(ingot_error* error, ingot_status status);
+int ingot_unevaluated(const ingot_error* error, const char* format, ...);
+#define ingot_explain(...) ((void)sizeof(ingot_unevaluated(__VA_ARGS__)))
+#define ingot_fail(error, status, ...) \
+  (ingot_explain(error, __VA_ARGS__), ingot_fail_briefly(error, status))
+#endif
+
 /* Copies bytes, or writes zeros when `from` is NULL. */
 void ingot_copy(void* to, const void* from, size_t bytes);
 size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder);
@@ -111,9 +121,17 @@ typedef struct ingot_call {
   uint32_t counts[2];
 } ingot_call;
 
+/* Whether the flag of a repeat that has one allows another trip. */
+typedef int ingot_flag_reader(const ingot_context* context, const ingot_format_command* repeat);
+/* Hidden, or taking its address in position-independent code would import the offset table. */
+#ifdef __GNUC__
+__attribute__((visibility("hidden")))
+#endif
+ingot_flag_reader ingot_read_cpu_flag;
+
 /* Walks a plan's launches in order, unrolling repeats. */
 typedef struct ingot_cursor {
-  const ingot_bundle* bundle;
+  const ingot_context* context;
   const ingot_format_command* first;
   const ingot_format_command* next;
   const ingot_format_command* ends[INGOT_MAX_REPEAT_DEPTH + 1]; /* ends[0] is the plan's */
@@ -122,9 +140,9 @@ typedef struct ingot_cursor {
   uint32_t depth;
 } ingot_cursor;
 
-void ingot_cursor_start(ingot_cursor* cursor, const ingot_model* model, uint32_t entry);
-/* The next launch, or NULL. Repeats end early on their flags, unless `arena` is NULL. */
-const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, const uint8_t* arena);
+void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context, uint32_t entry);
+/* The next launch, or NULL. Repeats end early on their flags, unless `read_flag` is NULL. */
+const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, ingot_flag_reader* read_flag);
 
 /* Whether a launch comes next with no fence before it, so that moving to it reads no flag. */
 static inline int ingot_cursor_is_straight(const ingot_cursor* cursor) {

@@ -90,9 +90,9 @@ static ingot_status cpu_run(const ingot_call* call, ingot_error* error) {
   }
 #endif
   ingot_cursor cursor;
-  ingot_cursor_start(&cursor, context->model, call->entry);
+  ingot_cursor_start(&cursor, context, call->entry);
   const ingot_format_command* launch;
-  while ((launch = ingot_cursor_next(&cursor, context->arena_))) {
+  while ((launch = ingot_cursor_next(&cursor, ingot_read_cpu_flag))) {
     const uint64_t start = context->profile_ ? ingot_nanoseconds() : 0;
     ingot_run_tiles(call, launch, cursor.trips, 0, ingot_kernel(context->model, launch)->grid[0],
                     context->scratch_);

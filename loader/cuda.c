@@ -260,9 +260,13 @@ static ingot_status cuda_launch(const ingot_call* call, ingot_error* error) {
     CUDA_TRY(cuMemsetD8Async, cuda->arena, 0xff, cuda->arena_bytes, context->stream);
   }
   int uses_host = 0;
-  const ingot_status status = cuda_bind(call, graph, &uses_host, error);
+  ingot_status status = cuda_bind(call, graph, &uses_host, error);
   if (status) return status;
-  if (graph->executable) CUDA_TRY(cuGraphLaunch, graph->executable, context->stream);
+  if (graph->executable) {
+    CUDA_TRY(cuGraphLaunch, graph->executable, context->stream);
+  } else if ((status = ingot_cuda_launch_each(call, graph, error))) {
+    return status;
+  }
   return uses_host || context->profile_ ? cuda_collect(call, graph, error) : INGOT_OK;
 }
 

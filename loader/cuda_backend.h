@@ -30,7 +30,7 @@ typedef struct cuda_node {
   int has_successor;
 } cuda_node;
 
-/* One entry point. */
+/* One entry point. A plan that is empty, or too long to unroll, has no graph and no nodes. */
 typedef struct cuda_graph {
   void* graph;
   void* executable;
@@ -52,6 +52,7 @@ typedef struct cuda_context {
   uint8_t* pinned;
   int32_t uploaded[INGOT_MAX_DIMENSIONS];
   cuda_graph* graphs;
+  int flag_result; /* of the last failed read of a flag in this run */
 } cuda_context;
 
 ingot_status ingot_cuda_check(const cuda_api* api, int result, const char* function,
@@ -70,6 +71,9 @@ ingot_status ingot_cuda_build_graph(const ingot_context* context, uint32_t entry
                                     ingot_error* error);
 /* Updates the nodes that use a binding that has moved. */
 ingot_status ingot_cuda_rebind(const ingot_context* context, cuda_graph* graph, ingot_error* error);
+/* Launches a plan that has no graph, kernel by kernel. Long repeats wait for their flags. */
+ingot_status ingot_cuda_launch_each(const ingot_call* call, const cuda_graph* graph,
+                                    ingot_error* error);
 /* Adds the times of a finished run to the context's profile. */
 ingot_status ingot_cuda_add_times(const ingot_context* context, const cuda_graph* graph,
                                   ingot_error* error);

@@ -38,45 +38,47 @@ typedef struct cuda_edge {
 } cuda_edge;
 
 /* Every one returns a CUresult, which is zero for success. The last is optional. */
-#define CUDA_FUNCTIONS(X)                                                               \
-  X(cuInit, unsigned)                                                                   \
-  X(cuGetErrorName, int, const char**)                                                  \
-  X(cuDeviceGetCount, int*)                                                             \
-  X(cuDeviceGet, int*, int)                                                             \
-  X(cuDeviceGetName, char*, int, int)                                                   \
-  X(cuDeviceGetAttribute, int*, int, int)                                               \
-  X(cuDevicePrimaryCtxRetain, void**, int)                                              \
-  X(cuDevicePrimaryCtxRelease_v2, int)                                                  \
-  X(cuCtxPushCurrent_v2, void*)                                                         \
-  X(cuCtxPopCurrent_v2, void**)                                                         \
-  X(cuCtxGetDevice, int*)                                                               \
-  X(cuModuleLoadDataEx, void**, const void*, unsigned, int*, void**)                    \
-  X(cuModuleUnload, void*)                                                              \
-  X(cuModuleGetFunction, void**, void*, const char*)                                    \
-  X(cuFuncSetAttribute, void*, int, int)                                                \
-  X(cuMemAlloc_v2, cuda_address*, size_t)                                               \
-  X(cuMemFree_v2, cuda_address)                                                         \
-  X(cuMemHostAlloc, void**, size_t, unsigned)                                           \
-  X(cuMemFreeHost, void*)                                                               \
-  X(cuMemcpyHtoDAsync_v2, cuda_address, const void*, size_t, void*)                     \
-  X(cuMemcpyDtoHAsync_v2, void*, cuda_address, size_t, void*)                           \
-  X(cuMemsetD8Async, cuda_address, unsigned char, size_t, void*)                        \
-  X(cuMemsetD32Async, cuda_address, unsigned, size_t, void*)                            \
-  X(cuStreamCreate, void**, unsigned)                                                   \
-  X(cuStreamDestroy_v2, void*)                                                          \
-  X(cuStreamSynchronize, void*)                                                         \
-  X(cuEventCreate, void**, unsigned)                                                    \
-  X(cuEventDestroy_v2, void*)                                                           \
-  X(cuEventElapsedTime, float*, void*, void*)                                           \
-  X(cuGraphCreate, void**, unsigned)                                                    \
-  X(cuGraphDestroy, void*)                                                              \
-  X(cuGraphAddKernelNode, void**, void*, void* const*, size_t, const cuda_kernel_node*) \
-  X(cuGraphAddEventRecordNode, void**, void*, void* const*, size_t, void*)              \
-  X(cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                     \
-  X(cuGraphUpload, void*, void*)                                                        \
-  X(cuGraphExecKernelNodeSetParams, void*, void*, const cuda_kernel_node*)              \
-  X(cuGraphExecDestroy, void*)                                                          \
-  X(cuGraphLaunch, void*, void*)                                                        \
+#define CUDA_FUNCTIONS(X)                                                                        \
+  X(cuInit, unsigned)                                                                            \
+  X(cuGetErrorName, int, const char**)                                                           \
+  X(cuDeviceGetCount, int*)                                                                      \
+  X(cuDeviceGet, int*, int)                                                                      \
+  X(cuDeviceGetName, char*, int, int)                                                            \
+  X(cuDeviceGetAttribute, int*, int, int)                                                        \
+  X(cuDevicePrimaryCtxRetain, void**, int)                                                       \
+  X(cuDevicePrimaryCtxRelease_v2, int)                                                           \
+  X(cuCtxPushCurrent_v2, void*)                                                                  \
+  X(cuCtxPopCurrent_v2, void**)                                                                  \
+  X(cuCtxGetDevice, int*)                                                                        \
+  X(cuModuleLoadDataEx, void**, const void*, unsigned, int*, void**)                             \
+  X(cuModuleUnload, void*)                                                                       \
+  X(cuModuleGetFunction, void**, void*, const char*)                                             \
+  X(cuFuncSetAttribute, void*, int, int)                                                         \
+  X(cuMemAlloc_v2, cuda_address*, size_t)                                                        \
+  X(cuMemFree_v2, cuda_address)                                                                  \
+  X(cuMemHostAlloc, void**, size_t, unsigned)                                                    \
+  X(cuMemFreeHost, void*)                                                                        \
+  X(cuMemcpyHtoDAsync_v2, cuda_address, const void*, size_t, void*)                              \
+  X(cuMemcpyDtoHAsync_v2, void*, cuda_address, size_t, void*)                                    \
+  X(cuMemsetD8Async, cuda_address, unsigned char, size_t, void*)                                 \
+  X(cuMemsetD32Async, cuda_address, unsigned, size_t, void*)                                     \
+  X(cuStreamCreate, void**, unsigned)                                                            \
+  X(cuStreamDestroy_v2, void*)                                                                   \
+  X(cuStreamSynchronize, void*)                                                                  \
+  X(cuEventCreate, void**, unsigned)                                                             \
+  X(cuEventDestroy_v2, void*)                                                                    \
+  X(cuEventElapsedTime, float*, void*, void*)                                                    \
+  X(cuLaunchKernel, void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    void*, void**, void**)                                                                       \
+  X(cuGraphCreate, void**, unsigned)                                                             \
+  X(cuGraphDestroy, void*)                                                                       \
+  X(cuGraphAddKernelNode, void**, void*, void* const*, size_t, const cuda_kernel_node*)          \
+  X(cuGraphAddEventRecordNode, void**, void*, void* const*, size_t, void*)                       \
+  X(cuGraphInstantiateWithFlags, void**, void*, unsigned long long)                              \
+  X(cuGraphUpload, void*, void*)                                                                 \
+  X(cuGraphExecKernelNodeSetParams, void*, void*, const cuda_kernel_node*)                       \
+  X(cuGraphExecDestroy, void*)                                                                   \
+  X(cuGraphLaunch, void*, void*)                                                                 \
   X(cuGraphAddDependencies_v2, void*, void* const*, void* const*, const cuda_edge*, size_t)
 
 typedef struct cuda_api {

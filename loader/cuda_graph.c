@@ -4,6 +4,8 @@
 
 #include "cuda_backend.h"
 
+#define CUDA_MAX_NODES 65536
+
 /* A node's parameters, with the values that they point to. */
 typedef struct node_parameters {
   cuda_kernel_node node;
@@ -150,16 +152,19 @@ static ingot_status add_nodes(graph_builder* builder, ingot_error* error) {
 ingot_status ingot_cuda_build_graph(const ingot_context* context, uint32_t entry, cuda_graph* graph,
                                     ingot_error* error) {
   const cuda_api* api = api_of(context);
-  size_t count;
-  ingot_status status = ingot_count_launches(context->model, entry, &count, error);
-  if (status || !count) return status;
+  ingot_cursor cursor;
+  ingot_cursor_start(&cursor, context, entry);
+  size_t count = 0;
+  while (count <= CUDA_MAX_NODES && ingot_cursor_next(&cursor, NULL)) ++count;
+  if (!count || count > CUDA_MAX_NODES) return INGOT_OK;
+  ingot_status status;
   CUDA_TRY(cuGraphCreate, &graph->graph, 0);
   graph->nodes = calloc(count, sizeof *graph->nodes);
   void** lists = (void**)calloc(2 * count, sizeof *lists);
   if (graph->nodes && lists) {
     graph_builder builder = {
         .context = context, .graph = graph, .fence = lists, .predecessors = lists + count};
-    ingot_cursor_start(&builder.cursor, context->model, entry);
+    ingot_cursor_start(&builder.cursor, context, entry);
     status = add_nodes(&builder, error);
   } else {
     status = ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
@@ -194,6 +199,43 @@ ingot_status ingot_cuda_rebind(const ingot_context* context, cuda_graph* graph,
   }
   for (uint32_t i = 0; i < graph->binding_count; ++i) graph->bindings[i].has_moved = 0;
   return INGOT_OK;
+}
+
+static int cuda_read_flag(const ingot_context* context, const ingot_format_command* repeat) {
+  const cuda_api* api = api_of(context);
+  cuda_context* cuda = context->device_;
+  if (repeat->operand <= INGOT_SHORT_REPEAT) return 1;
+  uint8_t flag = 0;
+  const uint64_t offset = ingot_offset(ingot_arguments(&context->model->bundle, repeat));
+  int result = api->cuMemcpyDtoHAsync_v2(&flag, cuda->arena + offset, 1, context->stream);
+  if (!result) result = api->cuStreamSynchronize(context->stream);
+  if (result) cuda->flag_result = result;
+  return !result && flag;
+}
+
+ingot_status ingot_cuda_launch_each(const ingot_call* call, const cuda_graph* graph,
+                                    ingot_error* error) {
+  const ingot_context* context = call->context;
+  const cuda_api* api = api_of(context);
+  cuda_context* cuda = context->device_;
+  cuda->flag_result = 0;
+  ingot_cursor cursor;
+  ingot_cursor_start(&cursor, context, call->entry);
+  cuda_node node;
+  while ((node.launch = ingot_cursor_next(&cursor, cuda_read_flag))) {
+    memcpy(node.trips, cursor.trips, sizeof node.trips);
+    node_parameters parameters;
+    describe_node(context, graph, &node, &parameters);
+    const cuda_kernel_node* kernel = &parameters.node;
+    const uint64_t start = context->profile_ ? ingot_nanoseconds() : 0;
+    CUDA_TRY(cuLaunchKernel, kernel->function, kernel->grid[0], kernel->grid[1], kernel->grid[2],
+             kernel->block[0], kernel->block[1], kernel->block[2], kernel->shared_bytes,
+             context->stream, kernel->parameters, NULL);
+    if (!context->profile_) continue;
+    CUDA_TRY(cuStreamSynchronize, context->stream);
+    *ingot_profile_counter(context, node.launch) += ingot_nanoseconds() - start;
+  }
+  return ingot_cuda_check(api, cuda->flag_result, "reading a loop's flag", error);
 }
 
 ingot_status ingot_cuda_add_times(const ingot_context* context, const cuda_graph* graph,

@@ -40,20 +40,6 @@ int ingot_device_matches(const char* wanted, uint32_t number, const char* name) 
   return strcasestr(name, wanted) != NULL;
 }
 
-ingot_status ingot_count_launches(const ingot_model* model, uint32_t entry, size_t* count,
-                                  ingot_error* error) {
-  const size_t limit = (size_t)1 << 20;
-  ingot_cursor cursor;
-  ingot_cursor_start(&cursor, model, entry);
-  for (*count = 0; ingot_cursor_next(&cursor, NULL); ++*count) {
-    if (*count == limit) {
-      return ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "its loops unroll to more than %z launches",
-                        limit);
-    }
-  }
-  return INGOT_OK;
-}
-
 size_t ingot_call_bytes(const ingot_call* call, ingot_role role, uint32_t index) {
   ingot_tensor_info info;
   return ingot_current_tensor(call->context, call->entry, role, index, &info, NULL) ? 0

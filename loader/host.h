@@ -41,9 +41,9 @@ ingot_status ingot_import_driver(const char* const* libraries, const ingot_impor
 /* Whether options->device, a number or part of a name, asks for this device. */
 int ingot_device_matches(const char* wanted, uint32_t number, const char* name);
 
-/* How many launches a plan has with every repeat unrolled. Fails above a limit that suits GPUs. */
-ingot_status ingot_count_launches(const ingot_model* model, uint32_t entry, size_t* count,
-                                  ingot_error* error);
+/* A GPU makes every trip of a repeat up to this long, which is cheaper than to wait for its flag.
+ */
+#define INGOT_SHORT_REPEAT 32
 
 /* The size of one of a call's tensors at the current dimensions. */
 size_t ingot_call_bytes(const ingot_call* call, ingot_role role, uint32_t index);

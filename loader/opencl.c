@@ -37,6 +37,7 @@ typedef struct opencl_context {
   size_t arena_bytes;
   int32_t uploaded[INGOT_MAX_DIMENSIONS];
   opencl_entry* entries;
+  int32_t flag_result; /* of the last failed read of a flag in this run */
 } opencl_context;
 
 static ingot_status opencl_check(int32_t result, const char* function, ingot_error* error) {
@@ -335,6 +336,32 @@ static ingot_status opencl_launch(const ingot_context* context, const ingot_form
   return status;
 }
 
+static int opencl_read_flag(const ingot_context* context, const ingot_format_command* repeat) {
+  opencl_context* opencl = context->device_;
+  if (repeat->operand <= INGOT_SHORT_REPEAT) return 1;
+  uint8_t flag = 0;
+  const size_t offset = (size_t)ingot_offset(ingot_arguments(&context->model->bundle, repeat));
+  const int32_t result = opencl_api_of(context)->clEnqueueReadBuffer(
+      context->stream, opencl->arena, 1, offset, 1, &flag, 0, NULL, NULL);
+  if (result) opencl->flag_result = result;
+  return !result && flag;
+}
+
+static ingot_status opencl_launch_all(const ingot_call* call, const opencl_entry* entry,
+                                      ingot_error* error) {
+  opencl_context* opencl = call->context->device_;
+  opencl->flag_result = 0;
+  ingot_cursor cursor;
+  ingot_cursor_start(&cursor, call->context, call->entry);
+  const ingot_format_command* launch;
+  while ((launch = ingot_cursor_next(&cursor, opencl_read_flag))) {
+    const ingot_status status = opencl_launch(
+        call->context, launch, entry->kernels[launch - cursor.first], cursor.trips, error);
+    if (status) return status;
+  }
+  return opencl_check(opencl->flag_result, "clEnqueueReadBuffer", error);
+}
+
 static ingot_status opencl_enqueue(const ingot_call* call, int* uses_host, ingot_error* error) {
   const ingot_context* context = call->context;
   const opencl_api* api = opencl_api_of(context);
@@ -352,13 +379,7 @@ static ingot_status opencl_enqueue(const ingot_call* call, int* uses_host, ingot
   ingot_status status = opencl_fill(context, opencl->arena, 0xff, poisoned, error);
   if (!status) status = opencl_bind(call, entry, uses_host, error);
   if (!status) status = opencl_rebind(call, entry, error);
-  ingot_cursor cursor;
-  ingot_cursor_start(&cursor, context->model, call->entry);
-  const ingot_format_command* launch;
-  while (!status && (launch = ingot_cursor_next(&cursor, NULL))) {
-    status =
-        opencl_launch(context, launch, entry->kernels[launch - cursor.first], cursor.trips, error);
-  }
+  if (!status) status = opencl_launch_all(call, entry, error);
   for (uint32_t i = 0; !status && i < call->counts[INGOT_OUTPUT]; ++i) {
     const ingot_tensor* output = call->tensors[INGOT_OUTPUT] + i;
     const size_t bytes = ingot_call_bytes(call, INGOT_OUTPUT, i);

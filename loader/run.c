@@ -72,16 +72,21 @@ ingot_status ingot_state_restore(ingot_context* context, const void* from, size_
   return write_state(context, from, bytes, error);
 }
 
-void ingot_cursor_start(ingot_cursor* cursor, const ingot_model* model, uint32_t entry) {
+int ingot_read_cpu_flag(const ingot_context* context, const ingot_format_command* repeat) {
+  return context->arena_[ingot_offset(ingot_arguments(&context->model->bundle, repeat))];
+}
+
+void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context, uint32_t entry) {
+  const ingot_model* model = context->model;
   const ingot_format_range* commands = &ingot_plan(model, entry)->commands;
   ingot_copy(cursor, NULL, sizeof *cursor);
-  cursor->bundle = &model->bundle;
+  cursor->context = context;
   cursor->first = INGOT_RECORDS(&model->bundle, ingot_format_command, COMMANDS) + commands->first;
   cursor->next = cursor->first;
   cursor->ends[0] = cursor->first + commands->count;
 }
 
-const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, const uint8_t* arena) {
+const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, ingot_flag_reader* read_flag) {
   while (!ingot_cursor_is_straight(cursor)) {
     if (cursor->next != cursor->ends[cursor->depth]) {
       cursor->repeats[cursor->depth] = cursor->next;
@@ -91,8 +96,7 @@ const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, const uint8_
     if (cursor->depth == 0) return NULL;
     const ingot_format_command* repeat = cursor->repeats[cursor->depth - 1];
     if ((uint32_t)++cursor->trips[cursor->depth - 1] < repeat->operand &&
-        (!arena || !repeat->arguments.count ||
-         arena[ingot_offset(ingot_arguments(cursor->bundle, repeat))])) {
+        (!read_flag || !repeat->arguments.count || read_flag(cursor->context, repeat))) {
       cursor->next = repeat + 1;
     } else {
       cursor->next = cursor->ends[cursor->depth--];
@@ -156,9 +160,9 @@ ingot_status ingot_run(ingot_context* context, uint32_t entry, const ingot_tenso
   const ingot_call call = {context, entry, {inputs, outputs}, {input_count, output_count}};
   if (context->driver_) return context->driver_->run(&call, error);
   ingot_cursor cursor;
-  ingot_cursor_start(&cursor, model, entry);
+  ingot_cursor_start(&cursor, context, entry);
   for (const ingot_format_command* launch;
-       (launch = ingot_cursor_next(&cursor, context->arena_));) {
+       (launch = ingot_cursor_next(&cursor, ingot_read_cpu_flag));) {
     ingot_run_tiles(&call, launch, cursor.trips, 0, ingot_kernel(model, launch)->grid[0],
                     context->scratch_);
   }

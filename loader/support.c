@@ -21,6 +21,24 @@ size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder) {
   return quotient;
 }
 
+#ifdef INGOT_BRIEF_ERRORS
+
+ingot_status ingot_fail_briefly(ingot_error* error, ingot_status status) {
+  const char* text =
+      "\0bad argument\0\0damaged bundle\0newer bundle\0bad signature\0no variant runs here\0"
+      "too little memory";
+  if (error) {
+    for (int skipped = 0; skipped < (int)status; ++text) skipped += !*text;
+    error->status = status;
+    volatile char* out = error->message;
+    do *out++ = *text;
+    while (*text++);
+  }
+  return status;
+}
+
+#else
+
 static void append(ingot_error* error, const char* format, va_list values) {
   char* out = error->message;
   const char* last = out + sizeof error->message - 1;
@@ -68,6 +86,8 @@ void ingot_explain(ingot_error* error, const char* format, ...) {
     va_end(values);
   }
 }
+
+#endif
 
 #define PRIME_1 0x9e3779b1u
 #define PRIME_2 0x85ebca77u

@@ -110,12 +110,12 @@ static uint32_t gather_phase(ingot_pool* pool) {
       *ingot_profile_counter(context, pool->launches[0]) += now - pool->dealt_at;
     pool->dealt_at = now;
   }
-  pool->launches[0] = ingot_cursor_next(cursor, context->arena_);
+  pool->launches[0] = ingot_cursor_next(cursor, ingot_read_cpu_flag);
   if (!pool->launches[0]) return 0;
   uint32_t count = 1;
   while (count < PHASE_LAUNCHES && !context->profile_ && ingot_cursor_is_straight(cursor) &&
          !(cursor->next->flags & INGOT_LAUNCH_BARRIER)) {
-    pool->launches[count++] = ingot_cursor_next(cursor, context->arena_);
+    pool->launches[count++] = ingot_cursor_next(cursor, ingot_read_cpu_flag);
   }
   return count;
 }
@@ -211,7 +211,7 @@ void ingot_pool_run(ingot_pool* pool, const ingot_call* call) {
   const worker* self = pool->workers;
   pool->call = call;
   pool->launches[0] = NULL;
-  ingot_cursor_start(&pool->cursor, call->context->model, call->entry);
+  ingot_cursor_start(&pool->cursor, call->context, call->entry);
   PUBLISH(&pool->is_running, 1);
   advance(pool, self);
   for (;;) {

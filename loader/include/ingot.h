@@ -238,7 +238,8 @@ typedef struct ingot_tensor {
 
 /* Runs one entry point. Tensors come in the model's order, and no output may overlap another
  * tensor. The call returns when the outputs are ready, except that with every tensor in GPU memory
- * it only queues the work on context->stream. A refused call leaves the state as it was. */
+ * it only queues the work on context->stream (but waits for the conditions of long loops). A
+ * refused call leaves the state as it was. */
 ingot_status ingot_run(ingot_context* context, uint32_t entry, const ingot_tensor* inputs,
                        uint32_t input_count, const ingot_tensor* outputs, uint32_t output_count,
                        ingot_error* error);

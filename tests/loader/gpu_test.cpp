@@ -67,6 +67,7 @@ TEST_CASE("installed GPU drivers run every kind of plan") {
     check_backend({.backend = backend, .poison = true});
     check_backend({.backend = backend, .profile = true});
     check_sharing(backend);
+    check_endless_loop(backend == Backend::cuda ? "ptx:sm_80" : "opencl");
     CHECK_MENTIONS(error_of([&] { Session(bundle(), {.backend = backend, .device = "abacus"}); }),
                    "device 0 is");
   }
@@ -80,6 +81,7 @@ TEST_SUITE("mock CUDA") {
     CHECK(mock.programmatic_edges > 0);
     check_backend({.backend = Backend::cuda, .profile = true});
     check_sharing(Backend::cuda);
+    check_endless_loop("ptx:sm_80");
     CHECK(mock.live_objects == 0);
     CHECK(mock.context_depth == 0);
   }

@@ -179,6 +179,16 @@ int cuEventElapsedTime(float* milliseconds, void* start, void* end) {
   *milliseconds = 1;
   return succeed();
 }
+int cuLaunchKernel(void* kernel, unsigned x, unsigned y, unsigned z, unsigned block_x,
+                   unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
+                   void** parameters, void** extra) {
+  IN_CONTEXT();
+  const cuda_kernel_node described = {.function = kernel, .parameters = parameters};
+  node alone = {0};
+  set_parameters(&alone, &described);
+  execute(&alone);
+  return 0;
+}
 int cuGraphCreate(void** out, unsigned flags) {
   const int result = make(out, sizeof(graph));
   if (!result) ((graph*)*out)->count = 0;

@@ -105,7 +105,7 @@ std::vector<Plan> plans() {
        launch(accumulate, {s, a}), launch(add, {{Space::output, 1}, s, w})},
       1024};
   const Plan rows{{launch(add, {sum, w, w})}};
-  const Plan countdown{{launch(set_counter, {b}), Repeat{50, 2, b.offset},
+  const Plan countdown{{launch(set_counter, {b}), Repeat{20, 2, b.offset},
                         launch(accumulate, {s, w}), launch(count_down, {b}, {2})},
                        1024};
   return {main, rows, countdown};
@@ -209,7 +209,7 @@ void check_backend(const SessionOptions& options) {
 
   // This kernel ignores the flag, which shows that the CPU stops early and a GPU makes every trip.
   session.run({}, session.find_entry("countdown"));
-  const int trips = session.model().backend == INGOT_BACKEND_CPU ? 4 : 50;
+  const int trips = session.model().backend == INGOT_BACKEND_CPU ? 4 : 20;
   for (int i = 0; i < 4; ++i) oracle.state[i] += trips * 3 * i;
   check_call(session, oracle, 100);
 
@@ -217,6 +217,17 @@ void check_backend(const SessionOptions& options) {
     const auto counters = session.profile();
     CHECK(counters.size() - std::ranges::count(counters, 0) == 10);
   }
+}
+
+void check_endless_loop(const std::string& target) {
+  Program endless = program({target});
+  std::get<Repeat>(endless.variants[0].plans[2].steps[1]).count = INT32_MAX;
+  Session session(make_bundle(endless));
+  session.set_dimension("n", capacity);
+  session.run({}, 2);
+  Oracle oracle;
+  for (int i = 0; i < capacity; ++i) oracle.state[i] += 4 * 3 * i;
+  check_call(session, oracle, capacity);
 }
 
 std::string error_of(const std::function<void()>& action) {

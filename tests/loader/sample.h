@@ -5,7 +5,7 @@
 //                3 times, as t: { 2 times, as u: s += sum + 10t + u;  then s += a }
 //                total = s + w
 //   rows():      the first n elements of a [(n + 2) / 3, 3] output are w + w
-//   countdown(): s += w for as long as a counter that starts at 4 is above zero, 50 times at most
+//   countdown(): s += w for as long as a counter that starts at 4 is above zero, 20 times at most
 #pragma once
 
 #include <string>
@@ -37,6 +37,9 @@ struct Oracle {
 void check_call(Session& session, Oracle& oracle, int n, ingot_memory memory = INGOT_HOST);
 /// The checks that every back end must pass.
 void check_backend(const SessionOptions& options);
+
+/// A loop with no useful bound must stop on its flag.
+void check_endless_loop(const std::string& target);
 
 /// The message of the `Error` that an action throws, or "no error".
 std::string error_of(const std::function<void()>& action);
