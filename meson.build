@@ -2,7 +2,14 @@ project('ingot', 'c',
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=1.0',
-  default_options: ['c_std=c99', 'cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false'])
+  default_options: ['c_std=c99', 'cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false',
+    'libdir=lib', 'pkgconfig.relocatable=true'])
+
+if not get_option('compiler')
+  subdir('loader')
+  subdir('rules')
+  subdir_done()
+endif
 
 add_languages('cpp', native: false)
 add_project_arguments('-Wno-missing-field-initializers', '-ffp-contract=off', language: 'cpp')
@@ -17,6 +24,7 @@ if get_option('static')
 endif
 
 subdir('loader')
+subdir('rules')
 subdir('ir')
 subdir('passes')
 subdir('emitters')

@@ -13,6 +13,13 @@ static uint32_t combine(uint32_t code, int32_t left, int32_t right) {
   return code == INGOT_FLOOR_DIVIDE ? quotient : (uint32_t)left - quotient * (uint32_t)right;
 }
 
+static ingot_status unknown_dimension(const ingot_bundle* bundle, uint32_t index,
+                                      ingot_error* error) {
+  return ingot_fail(
+      error, INGOT_ERROR_ARGUMENT, "dimension '%s' has no value",
+      ingot_string(bundle, INGOT_RECORDS(bundle, ingot_format_dimension, DIMENSIONS)[index].name));
+}
+
 static ingot_status evaluate(const ingot_context* context, const ingot_format_extent* extent,
                              int64_t* result, ingot_error* error) {
   const ingot_bundle* bundle = &context->model->bundle;
@@ -28,11 +35,8 @@ static ingot_status evaluate(const ingot_context* context, const ingot_format_ex
       depth -= 2;
       value = (int32_t)combine(step->code, stack[depth], stack[depth + 1]);
     } else if (step->code == INGOT_PUSH_DIMENSION) {
-      ingot_dimension_info info;
-      if (ingot_describe_dimension(bundle, (uint32_t)value, &info)) break;
-      if (!(context->known_ >> value & 1)) {
-        return ingot_fail(error, INGOT_ERROR_ARGUMENT, "dimension '%s' has no value", info.name);
-      }
+      if ((uint32_t)value >= bundle->dimension_count) break;
+      if (!(context->known_ >> value & 1)) return unknown_dimension(bundle, (uint32_t)value, error);
       value = context->dimensions_[value];
     }
     if (depth == INGOT_MAX_EXPRESSION_DEPTH) break;
@@ -107,11 +111,16 @@ ingot_status ingot_check_tensors(const ingot_context* context, uint32_t entry, i
                                  const ingot_tensor* tensor, uint32_t count, ingot_error* error) {
   const ingot_model* model = context->model;
   const char* kind = role == INGOT_INPUT ? "input" : "output";
-  ingot_entry_info expected;
-  if (ingot_describe_entry(&model->bundle, entry, &expected)) {
+  if (entry >= model->bundle.entry_count) {
     return ingot_fail(error, INGOT_ERROR_ARGUMENT, "no such %s", "entry point");
   }
-  const uint32_t needed = role == INGOT_INPUT ? expected.input_count : expected.output_count;
+  const ingot_format_entry* record =
+      INGOT_RECORDS(&model->bundle, ingot_format_entry, ENTRIES) + entry;
+  for (uint32_t i = 0; i < model->bundle.dimension_count; ++i) {
+    if ((record->dimensions & ~context->known_) >> i & 1)
+      return unknown_dimension(&model->bundle, i, error);
+  }
+  const uint32_t needed = role == INGOT_INPUT ? record->inputs.count : record->outputs.count;
   if (count != needed) {
     return ingot_fail(error, INGOT_ERROR_ARGUMENT, "%ss: got %u, need %u", kind, count, needed);
   }

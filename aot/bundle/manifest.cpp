@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <map>
 #include <utility>
 
@@ -19,6 +20,41 @@ template <class Field>
 Field narrow(int64_t value, std::string_view what) {
   if (!std::in_range<Field>(value)) fail("{} is {}, more than a bundle can hold", what, value);
   return static_cast<Field>(value);
+}
+
+bool reads_dimensions(const Plan& plan) {
+  return std::ranges::any_of(plan.steps, [](const Step& step) {
+    const auto* launch = std::get_if<Launch>(&step);
+    return launch && std::ranges::count(launch->arguments, Space::dims, &Region::space) > 0;
+  });
+}
+
+/// The symbols that only kernels use, such as a position in a cache. Nothing else would show that
+/// the caller has forgotten one.
+uint32_t hidden_symbols(const Program& program, size_t entry) {
+  const auto reads = [&](const Variant& variant) { return reads_dimensions(variant.plans[entry]); };
+  if (std::ranges::none_of(program.variants, reads)) return 0;
+  auto hidden = static_cast<uint32_t>((uint64_t{1} << program.symbols.size()) - 1);
+  const auto reveal = [&](const TensorInfo& tensor) {
+    for (const Index& extent : tensor.shape) {
+      for (const Variable& symbol : extent.variables()) hidden &= ~(uint32_t{1} << symbol.id);
+    }
+  };
+  for (const Signature& signature : program.signatures) {
+    std::ranges::for_each(signature.inputs, reveal);
+    std::ranges::for_each(signature.outputs, reveal);
+  }
+  return hidden;
+}
+
+/// Importers record a tensor's quantization as the metadata NAME.scale and NAME.zero_point.
+template <class Number>
+Number quantization(const Program& program, const std::string& key) {
+  Number value = 0;
+  if (const auto found = program.metadata.find(key); found != program.metadata.end()) {
+    std::from_chars(found->second.data(), found->second.data() + found->second.size(), value);
+  }
+  return value;
 }
 
 class Encoder {
@@ -130,6 +166,10 @@ class Encoder {
       for (const Index& extent : tensor.shape) add_extent(extent);
     });
     record.max_bytes = element_count(tensor.shape) * bytes(tensor.dtype);
+    if (is_integer(tensor.dtype)) {
+      record.scale = quantization<float>(program_, tensor.name + ".scale");
+      record.zero_point = quantization<int32_t>(program_, tensor.name + ".zero_point");
+    }
     add(table, record);
   }
 
@@ -154,10 +194,11 @@ class Encoder {
                                  narrow<int32_t>(symbol.high, symbol.name)});
     }
     for (const StateInfo& state : program_.states) add_tensor(INGOT_TABLE_STATES, state.tensor);
-    for (const Signature& signature : program_.signatures) {
+    for (size_t entry = 0; entry < program_.signatures.size(); ++entry) {
+      const Signature& signature = program_.signatures[entry];
       add(INGOT_TABLE_ENTRIES,
           ingot_format_entry{add_string(signature.name), add_tensors(signature.inputs),
-                             add_tensors(signature.outputs)});
+                             add_tensors(signature.outputs), hidden_symbols(program_, entry)});
     }
   }
 

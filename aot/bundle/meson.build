@@ -1,14 +1,16 @@
 bundle_deps = [ir_dep, loader_dep, dependency('libzstd', static: true),
-  dependency('libxxhash', static: true)]
+  dependency('libsodium', static: true), dependency('libxxhash', static: true)]
 
 bundle_library = static_library('ingot_bundle',
   'bundle_file.cpp',
   'codes.cpp',
+  'embed.cpp',
   'files.cpp',
   'inspect.cpp',
   'manifest.cpp',
   'notes.cpp',
   'pools.cpp',
+  'signature.cpp',
   'writer.cpp',
   dependencies: [bundle_deps, dependency('nlohmann_json')])
 bundle_dep = declare_dependency(link_with: bundle_library, dependencies: bundle_deps)

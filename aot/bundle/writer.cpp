@@ -78,12 +78,11 @@ class Container {
     end();
   }
 
-  void finish(uint32_t signature_bytes) {
+  void finish() {
     ingot_format_header header{.magic = {INGOT_MAGIC_LOW, INGOT_MAGIC_HIGH},
                                .version = INGOT_FORMAT_VERSION,
                                .content_bytes = file_.size(),
-                               .section_count = static_cast<uint32_t>(sections_.size()),
-                               .signature_bytes = signature_bytes};
+                               .section_count = static_cast<uint32_t>(sections_.size())};
     const auto covered = bytes_of(header).subspan(offsetof(ingot_format_header, content_bytes));
     const auto table = std::as_bytes(std::span(sections_));
     XXH32_reset(checksum_.get(), 0);
@@ -152,13 +151,6 @@ void add_code(Container& container, const Variant& variant) {
   container.add_section(INGOT_SECTION_CODE, code, variant.code.alignment);
 }
 
-void add_signature(OutputFile& file, const WriteOptions& options) {
-  const std::string signature = options.sign(file.map().bytes);
-  expect(signature.size() == options.signature_bytes, "a signature has its announced size");
-  file.append(signature);
-  file.append(bytes_of(XXH32(signature.data(), signature.size(), 0)));
-}
-
 BundleFile write_into(OutputFile& file, const Program& program, const std::string& name,
                       const WriteOptions& options) {
   const ConstantLayout layout = lay_out_constants(program);
@@ -174,8 +166,7 @@ BundleFile write_into(OutputFile& file, const Program& program, const std::strin
     container.end();
   }
   if (!options.strip) container.add_section(INGOT_SECTION_NOTES, encode_notes(program), 1);
-  container.finish(options.signature_bytes);
-  if (options.sign) add_signature(file, options);
+  container.finish();
 
   const FileBytes contents = file.map();
   BundleFile bundle = [&] {

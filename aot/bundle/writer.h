@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <string>
 
@@ -19,9 +18,6 @@ struct WriteOptions {
   bool strip = false;
   /// Upper limits on counts of `inspect --json`, for every variant.
   std::map<std::string, int64_t> budgets;
-  /// Signs the bundle's content. Signatures must have `signature_bytes` bytes.
-  std::function<std::string(std::span<const std::byte> content)> sign;
-  uint32_t signature_bytes = 0;
 };
 
 /// Throws `Error` if it cannot, or a budget is exceeded, and then leaves an old file as it was.

@@ -5,9 +5,11 @@
 #include <csignal>
 #include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <memory>
 #include <system_error>
 
+#include "aot/bundle/embed.h"
 #include "aot/bundle/inspect.h"
 #include "aot/run/run.h"
 #include "ir/error.h"
@@ -57,6 +59,14 @@ void add_run_options(CLI::App& command, RunOptions& options) {
       ->allow_extra_args(false);
   command.add_option("--steps", options.steps, "Call this many times, with the same inputs")
       ->check(CLI::Range(1, 1'000'000'000).description(""));
+  command
+      .add_option_function<std::string>(
+          "--public-key",
+          [&options](const std::string& path) {
+            options.session.public_key = read_public_key(path);
+          },
+          "Refuse a bundle that this key has not signed")
+      ->type_name("PEM");
   command.add_flag("--device-io", options.device_io, "Keep inputs and outputs in GPU memory");
 }
 
@@ -107,6 +117,50 @@ void add_inspect(CLI::App& app) {
   });
 }
 
+void add_embed(CLI::App& app) {
+  struct Options {
+    std::string bundle;
+    std::string name;
+    std::string output;
+  };
+  const auto options = std::make_shared<Options>();
+  CLI::App& command = *app.add_subcommand("embed", "Write a bundle as a C array, with a header");
+  command.add_option("bundle", options->bundle, "The .bundle file")->required()->type_name("FILE");
+  command.add_option("--name", options->name, "The array's name")->required();
+  command.add_option("-o,--output", options->output, "The header goes beside it")
+      ->required()
+      ->type_name("FILE.c");
+  command.callback(
+      [options] { embed_bundle(BundleFile(options->bundle), options->name, options->output); });
+}
+
+void add_sign(CLI::App& app) {
+  struct Options {
+    std::string bundle;
+    std::string key;
+    std::string output;
+  };
+  const auto options = std::make_shared<Options>();
+  CLI::App& command = *app.add_subcommand("sign", "Sign a bundle, and print the public key");
+  command.add_option("bundle", options->bundle, "The .bundle file")->required()->type_name("FILE");
+  command.add_option("--key", options->key, "An Ed25519 private key")->required()->type_name("PEM");
+  command.add_option("-o,--output", options->output, "By default, the bundle itself")
+      ->type_name("FILE");
+  command.callback([options] {
+    const std::string& output = options->output.empty() ? options->bundle : options->output;
+    std::error_code ignored;
+    if (std::filesystem::equivalent(output, options->key, ignored)) {
+      fail("{}: the output would replace the key", output);
+    }
+    std::string bytes;
+    for (const unsigned char byte :
+         sign_bundle(BundleFile(options->bundle), options->key, output)) {
+      bytes += fmt::format("{}0x{:02x}", bytes.empty() ? "" : ", ", byte);
+    }
+    fmt::print("{{{}}}\n", bytes);
+  });
+}
+
 }  // namespace
 
 void add_session_options(CLI::App& command, SessionOptions& options) {
@@ -128,6 +182,8 @@ void add_bundle_commands(CLI::App& app) {
   add_run(app);
   add_bench(app);
   add_inspect(app);
+  add_embed(app);
+  add_sign(app);
 }
 
 int run_tool(const std::string& name, const std::string& description,

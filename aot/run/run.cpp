@@ -129,7 +129,12 @@ PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed
     const Dims shape = session.current_shape(entry, INGOT_INPUT, static_cast<int>(i));
     inputs[i] = seeded_tensor(expected[i].dtype, shape, i + 1);
   }
-  return {session, inputs, entry, options.device_io ? INGOT_DEVICE : INGOT_HOST};
+  try {
+    return {session, inputs, entry, options.device_io ? INGOT_DEVICE : INGOT_HOST};
+  } catch (const Error& problem) {
+    if (!std::string_view(problem.what()).ends_with("has no value")) throw;
+    fail("{}\n  give it one with --dim NAME=N", problem.what());
+  }
 }
 
 void write_outputs(const std::vector<Tensor>& outputs, const std::string& folder) {

@@ -23,7 +23,10 @@ ingot_options loader_options(const SessionOptions& options) {
           .backend = options.backend ? backend_code(*options.backend) : INGOT_BACKEND_ANY,
           .target = text(options.target),
           .device = text(options.device),
-          .decompress = ingot_zstd_decompress};
+          .verify = options.public_key ? ingot_ed25519_verify : nullptr,
+          .decompress = ingot_zstd_decompress,
+          .user = options.public_key ? const_cast<unsigned char*>(options.public_key->data())
+                                     : nullptr};
 }
 
 /// The loader takes a null shape to mean "unchecked", which a scalar's must not be.

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "aot/bundle/bundle_file.h"
+#include "aot/bundle/signature.h"
 #include "ingot.h"
 #include "ir/target.h"
 #include "ir/tensor.h"
@@ -24,6 +25,7 @@ struct SessionOptions {
   bool poison = false;             // fill the arena and the outputs with NaNs before each run
   bool profile = false;
   bool skip_checksums = false;
+  std::optional<PublicKey> public_key;  // that must have signed the bundle
 };
 
 /// An input or output of an entry point.

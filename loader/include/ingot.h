@@ -307,6 +307,10 @@ ingot_status ingot_device_read(ingot_context* context, void* memory, void* to, s
 
 /* ---- Callbacks for ingot_options, each in a file of its own with its own dependency. ---- */
 
+/* For `verify`, with `user` pointing to the 32 bytes of a public key; needs libsodium. */
+int ingot_ed25519_verify(void* public_key, const void* content, size_t content_bytes,
+                         const void* signature, size_t signature_bytes);
+
 /* For `decompress`; needs libzstd. */
 int ingot_zstd_decompress(void* user, void* to, size_t to_bytes, const void* from,
                           size_t from_bytes);

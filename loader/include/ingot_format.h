@@ -128,6 +128,7 @@ typedef struct ingot_format_entry {
   uint32_t name;
   ingot_format_range inputs; /* tensors */
   ingot_format_range outputs;
+  uint32_t dimensions; /* a bit for each that needs a value although no shape may use it */
 } ingot_format_entry;
 
 /* What each word of ingot_cpu.features holds, by architecture. */

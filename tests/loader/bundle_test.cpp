@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "aot/bundle/inspect.h"
+#include "ir/error.h"
 #include "tests/loader/sample.h"
 
 namespace ingot::sample {
@@ -26,9 +27,18 @@ class Copy {
   ingot_bundle opened_{};
 };
 
-WriteOptions toy_signature() {
-  return {.sign = [](auto content) { return std::string(64, static_cast<char>(content.size())); },
-          .signature_bytes = 64};
+/// The first example key of RFC 8032, which is public knowledge.
+constexpr PublicKey example_public_key{
+    0xd7, 0x5a, 0x98, 0x01, 0x82, 0xb1, 0x0a, 0xb7, 0xd5, 0x4b, 0xfe, 0xd3, 0xc9, 0x64, 0x07, 0x3a,
+    0x0e, 0xe1, 0x72, 0xf3, 0xda, 0xa6, 0x23, 0x25, 0xaf, 0x02, 0x1a, 0x68, 0xf7, 0x07, 0x51, 0x1a};
+
+BundleFile sign(const BundleFile& file) {
+  const Folder folder;
+  write_file(folder / "key.pem",
+             fmt::format("-----BEGIN {0}-----\r\n{1}\r\n-----END {0}-----\r\n", "PRIVATE KEY",
+                         "MC4CAQAwBQYDK2VwBCIEIJ1hsZ3v/VpguoRK9JLsLMREScVpezJpGXA7rAMcrn9g"));
+  CHECK(sign_bundle(file, folder / "key.pem", folder / "signed") == example_public_key);
+  return BundleFile(folder / "signed");
 }
 
 int count_sections(const BundleFile& file, int kind) {
@@ -37,8 +47,8 @@ int count_sections(const BundleFile& file, int kind) {
 
 TEST_CASE("every flipped bit and every truncation is refused") {
   const Program small = program({"cpu"});
-  for (const WriteOptions& options : {toy_signature(), WriteOptions{.compression = 3}}) {
-    const BundleFile file = make_bundle(small, options);
+  for (const BundleFile& file :
+       {sign(make_bundle(small)), make_bundle(small, {.compression = 3})}) {
     Copy copy(file.bytes());
     REQUIRE(copy.open() == INGOT_OK);
     int accepted = 0;
@@ -63,16 +73,25 @@ TEST_CASE("without checksums, a launch that reaches outside its space is still r
   }
 }
 
-TEST_CASE("with a verifier, only what it accepts is opened") {
-  const auto verify = [](void* answer, const void*, size_t size, const void* signature, size_t) {
-    return static_cast<int>(answer &&
-                            *static_cast<const char*>(signature) == static_cast<char>(size));
-  };
-  const BundleFile file = make_bundle(program({"cpu"}), toy_signature());
-  int yes = 1;
-  CHECK(Copy(file.bytes()).open({.verify = verify, .user = &yes}) == INGOT_OK);
-  CHECK(Copy(file.bytes()).open({.verify = verify}) == INGOT_ERROR_SIGNATURE);
-  CHECK(Copy(bundle().bytes()).open({.verify = verify, .user = &yes}) == INGOT_ERROR_SIGNATURE);
+TEST_CASE("with a public key, only what its owner has signed is opened") {
+  const BundleFile plain = make_bundle(program({"cpu"}));
+  const BundleFile file = sign(plain);
+  CHECK(std::ranges::equal(sign(file).bytes(), file.bytes()));
+  Session session(file, {.public_key = example_public_key});
+  Oracle oracle;
+  check_call(session, oracle, 10);
+
+  PublicKey key = example_public_key;
+  const ingot_options options{
+      .flags = INGOT_SKIP_CHECKSUMS, .verify = ingot_ed25519_verify, .user = key.data()};
+  CHECK(Copy(plain.bytes()).open(options) == INGOT_ERROR_SIGNATURE);
+  for (const ingot_format_section& section : file.sections()) {
+    Copy changed(file.bytes());
+    changed.flip(section.offset * 8);
+    CHECK(changed.open(options) == INGOT_ERROR_SIGNATURE);
+  }
+  key[0] ^= 1;
+  CHECK(Copy(file.bytes()).open(options) == INGOT_ERROR_SIGNATURE);
 }
 
 TEST_CASE("a bad file is named with its cause") {
@@ -130,9 +149,13 @@ TEST_CASE("a failed or killed write leaves the old file whole") {
   const std::string path = folder / "model.bundle";
   const Program small = program({"cpu"});
   write_file(path, "old");
-  const auto in_child = [&](const std::function<void()>& action) {
+  const auto with_little_room = [&](const std::function<void()>& action) {
     const pid_t child = fork();
-    if (child == 0) _exit(error_of(action).starts_with("cannot write") ? 1 : 0);
+    if (child == 0) {
+      const rlimit limit{2000, 2000};
+      setrlimit(RLIMIT_FSIZE, &limit);
+      _exit(error_of(action).starts_with("cannot write") ? 1 : 0);
+    }
     int status = 0;
     waitpid(child, &status, 0);
     return status;
@@ -145,17 +168,18 @@ TEST_CASE("a failed or killed write leaves the old file whole") {
                    "unknown budget 'arena'");
   }
   SUBCASE("out of room") {
-    const int status = in_child([&] {
-      const rlimit limit{2000, 2000};
-      setrlimit(RLIMIT_FSIZE, &limit);
+    const int status = with_little_room([&] {
       (void)std::signal(SIGXFSZ, SIG_IGN);
       write_bundle(small, path);
     });
     CHECK(WEXITSTATUS(status) == 1);
   }
   SUBCASE("killed") {
-    const auto die = [](auto) { return std::to_string(std::raise(SIGKILL)); };
-    CHECK(WIFSIGNALED(in_child([&] { write_bundle(small, path, {.sign = die}); })));
+    const int status = with_little_room([&] {
+      (void)std::signal(SIGXFSZ, [](int) { (void)std::raise(SIGKILL); });
+      write_bundle(small, path);
+    });
+    CHECK(WTERMSIG(status) == SIGKILL);
   }
   CHECK(map_file(path).text() == "old");
   write_bundle(small, path, {.budgets = {{"arena_bytes", 1024}}});

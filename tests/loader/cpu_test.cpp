@@ -158,6 +158,16 @@ TEST_CASE("a wrong call is refused by name, and changes no state") {
   check_call(session, oracle, 100);
 }
 
+TEST_CASE("a dimension that no shape uses must be set") {
+  Program cached = program({"cpu"});
+  cached.symbols.push_back({"past", 0, 9});
+  Session session(make_bundle(cached), one_thread);
+  Oracle oracle;
+  CHECK(error_of([&] { check_call(session, oracle, 3); }) == "dimension 'past' has no value");
+  session.set_dimension("past", 0);
+  check_call(session, oracle, 3);
+}
+
 TEST_CASE("extents follow the compiler's arithmetic") {
   Program shapes = program({"cpu"});
   const Index n = shapes.signatures[0].inputs[0].shape[0];
@@ -184,6 +194,8 @@ TEST_CASE("names and metadata can be read") {
   ingot_tensor_info state;
   REQUIRE(!ingot_describe_tensor(opened, 0, INGOT_STATE, 0, &state));
   CHECK(state.bytes == 400);
+  CHECK(state.scale == 0.5);
+  CHECK(state.zero_point == -3);
 }
 
 TEST_CASE("several contexts of one model run at once") {

@@ -142,7 +142,7 @@ Program program(const std::vector<std::string>& targets) {
       .symbols = {{"n", 1, capacity}},
       .states = {{{"s", DType::i32, {capacity}}, 256, tensor(Numbers(capacity, 7))}},
       .state_bytes = 1024,
-      .metadata = {{"labels", "cat,dog"}},
+      .metadata = {{"labels", "cat,dog"}, {"s.scale", "0.5"}, {"s.zero_point", "-3"}},
       .provenance = {{"compiler", "a test"}}};
   for (const std::string& name : targets) {
     const Target target = name == "cpu" ? host_target() : find_target(name);

@@ -1,0 +1,18 @@
+# cmake -S examples/cmake -B out -DCMAKE_PREFIX_PATH=<where Ingot is installed>
+cmake_minimum_required(VERSION 3.20)
+project(ingot_example C)
+
+set(MODEL ../../testdata/shapes/model.onnx CACHE STRING "The model to compile")
+set(TARGETS cpu CACHE STRING "What to compile it for")
+
+find_package(Ingot REQUIRED)
+
+# A bundle as a file: out/run_bundle out/model.bundle
+ingot_add_bundle(model MODEL "${MODEL}" TARGETS ${TARGETS})
+add_executable(run_bundle ../run_bundle.c)
+target_link_libraries(run_bundle PRIVATE Ingot::loader)
+
+# A bundle inside the program: out/embedded
+ingot_add_bundle(shapes MODEL "${MODEL}" TARGETS ${TARGETS} OPTIONS --strip EMBED)
+add_executable(embedded ../embedded.c)
+target_link_libraries(embedded PRIVATE shapes Ingot::loader)
