@@ -77,6 +77,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   }
   // Some AArch64 systems keep x18 for themselves.
   if (triple.isAArch64()) features += "+reserve-x18";
+  // Arm's older scheduler takes quadratic time on long blocks.
+  if (triple.isArch32Bit()) features += "+use-misched";
 
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;

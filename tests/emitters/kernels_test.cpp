@@ -12,12 +12,13 @@ namespace in = instruction;
 using Kind = in::Builtin::Kind;
 using Integers = std::vector<int32_t>;
 
-/// Every CPU profile, and one of each other back end.
+/// One for each way of translating vectors and masks.
 std::vector<Target> targets() {
-  std::vector<Target> all = known_targets();
-  std::erase_if(all, [](const Target& target) {
-    return target.is_gpu() && target.name != "opencl" && target.name != "ptx:sm_80";
-  });
+  std::vector<Target> all;
+  for (const char* name : {"cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:aarch64",
+                           "cpu:riscv64", "cpu:armv7-a", "cpu:cortex-m55", "ptx:sm_80", "opencl"}) {
+    all.push_back(find_target(name));
+  }
   return all;
 }
 
