@@ -1,6 +1,7 @@
 // A compiled model: everything that goes into a bundle, with the weights not yet copied.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -40,8 +41,20 @@ struct PackedConstant {
   Access access;
   DType dtype = DType::f32;
 
-  int64_t byte_size() const { return element_count(shape) * bytes(dtype); }
-  Tensor pack() const { return convert(view(source, shape, access), dtype).dense(); }
+  /// Arithmetic on the dense view that makes `size` elements of the same dtype out of it.
+  struct Transform {
+    int64_t size;
+    std::function<Tensor(const Tensor&)> apply;
+  };
+  std::optional<Transform> transform;
+
+  int64_t byte_size() const {
+    return (transform ? transform->size : element_count(shape)) * bytes(dtype);
+  }
+  Tensor pack() const {
+    const Tensor dense = convert(view(source, shape, access), dtype).dense();
+    return transform ? transform->apply(dense) : dense;
+  }
 };
 
 /// A flat CPU image, one PTX module, or one OpenCL C program.

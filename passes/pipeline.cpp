@@ -94,8 +94,9 @@ class Lowering {
     const Problem problem{variant_.target,  graph,    placements, task.group,
                           task.destination, predicate};
     const Candidate chosen = task.kind == Task::Kind::halo ? halo_candidate()
-                             : options_.generic_only ? generic_candidate(problem)
-                                                     : choose(problem, options_.configuration_rank);
+                             : options_.generic_only
+                                 ? generic_candidate(problem)
+                                 : choose(problem, options_.configuration_rank, options_.winograd);
     KernelWriter writer(problem, buffers_);
     chosen.write(writer);
     Launch launch = task.kind == Task::Kind::halo ? Launch{.sources = {problem.root().source}}

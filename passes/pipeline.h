@@ -13,6 +13,8 @@ namespace ingot {
 struct PassOptions {
   /// How far contractions may round their operands; by default, to the model's own dtypes.
   std::optional<Precision> precision;
+  /// Whether 3 × 3 convolutions may use Winograd's method, which is faster but has larger weights.
+  bool winograd = true;
   /// For tests: use only the plain generator, or each kernel's n-th best configuration, counted
   /// round and round.
   bool generic_only = false;

@@ -29,6 +29,8 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
       .add_option("--precision", arguments.precision,
                   "Of matrix products; by default, what the model says")
       ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
+  command.add_flag("--no-winograd", arguments.no_winograd,
+                   "Convolve directly on CPUs: slower, with smaller weights");
   const char* debugging = "Debugging";
   command.add_option("--dump", arguments.dump_folder, "Write what each pass makes into a folder")
       ->type_name("DIR")

@@ -111,6 +111,7 @@ CompileOptions ModelArguments::compile_options() const {
   if (precision == "tf32") options.precision = Precision::tf32;
   if (precision == "f16") options.precision = Precision::f16;
   if (precision == "bf16") options.precision = Precision::bf16;
+  options.winograd = !no_winograd;
   options.generic_only = generic_only;
   options.configuration_rank = configuration_rank;
   if (!dump_folder.empty()) options.dump = dumper(dump_folder);
@@ -140,6 +141,7 @@ std::string ModelArguments::summary() const {
   }
   for (const std::string& state : states) add("--state", state);
   if (!precision.empty()) add("--precision", precision);
+  if (no_winograd) text += " --no-winograd";
   return text;
 }
 

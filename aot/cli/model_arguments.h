@@ -25,6 +25,7 @@ struct ModelArguments {
   std::vector<std::string> states;
   std::string precision;
   std::string dump_folder;
+  bool no_winograd = false;
   bool generic_only = false;
   int configuration_rank = 0;
 

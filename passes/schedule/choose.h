@@ -6,7 +6,7 @@
 namespace ingot {
 
 /// The candidate that the cost model ranks first, or `rank` places later, counted round and round.
-Candidate choose(const Problem& problem, int rank = 0);
+Candidate choose(const Problem& problem, int rank, bool winograd);
 
 Candidate generic_candidate(const Problem& problem);
 /// Writes the halo of the problem's destination, and nothing else.

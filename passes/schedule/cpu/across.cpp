@@ -97,7 +97,9 @@ class AcrossWriter {
 };
 
 /// Cycles for one register's worth of results, when `accumulators` of them are in flight.
-double register_cycles(const Problem& problem, const Sweep& rows, int lanes, int accumulators) {
+/// Neighbours share about half of their loads.
+double register_cycles(const Problem& problem, const Sweep& rows, int lanes, int accumulators,
+                       int neighbours) {
   const Group& group = problem.group;
   const auto accesses = [&](NodeId within) {
     return access_cycles(group.domain, rows, problem.offsets(within), lanes, 0, !within);
@@ -107,7 +109,7 @@ double register_cycles(const Problem& problem, const Sweep& rows, int lanes, int
   double cycles = columns * (accesses({}) + operation_cycles(problem));
   for (const Element& reduction : group.reductions) {
     const double step =
-        (accesses(reduction.node) * (1 + (1.0 / accumulators)) / 2) + cycles_per_operation / 2;
+        (accesses(reduction.node) * (1 + (1.0 / neighbours)) / 2) + (cycles_per_operation / 2);
     cycles += std::max(step, operation_latency / accumulators) *
               static_cast<double>(element_count(reduced_extents(problem.graph[reduction.node])));
   }
@@ -132,7 +134,8 @@ void add_across(const Problem& problem, Candidates& candidates) {
 
   const auto add = [&](int registers, int neighbours) {
     const int width = lanes * registers;
-    const double cycles = register_cycles(problem, rows, lanes, registers * neighbours) * registers;
+    const double cycles =
+        register_cycles(problem, rows, lanes, registers * neighbours, neighbours) * registers;
     double total = cycles * static_cast<double>(rows.vectors(group.domain, width));
     // A last, smaller block is slower, and doubles the code.
     if (neighbours > 1 && group.domain[rows.outer.back()].constant() % neighbours != 0)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/schedule/contraction.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/reduction.h"
 
@@ -160,6 +161,12 @@ void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
 Candidates candidates(const Problem& problem) {
   Candidates all;
   add_matmul(problem, all);
+  // The others read weights as they lie, which is slower, and would not be shared with other
+  // entries.
+  if (!all.empty()) {
+    const Contraction c(problem.graph, *problem.contraction());
+    if (is_packable(problem.graph, c.columns) && c.size(c.n) >= natural_lanes(problem)) return all;
+  }
   add_across(problem, all);
   add_along(problem, all);
   return all;

@@ -12,6 +12,7 @@ namespace ingot::cpu {
 inline constexpr double nanoseconds_per_cycle = 0.3;
 inline constexpr double cycles_per_operation = 0.5;
 inline constexpr double operation_latency = 4;
+inline constexpr double memory_bytes_per_cycle = 4;
 
 /// How many elements of a type fill a vector register.
 int lanes_of(const Target& target, DType dtype);

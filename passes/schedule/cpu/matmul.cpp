@@ -8,8 +8,6 @@
 namespace ingot::cpu {
 namespace {
 
-constexpr int64_t cache_line = 64;
-
 class MatmulWriter {
  public:
   MatmulWriter(KernelWriter& writer, const Matmul& matmul)
@@ -23,9 +21,9 @@ class MatmulWriter {
     }
     Shape tasks = extents_of(c_.domain, p_.batch);
     tasks.push_back(ceil_div(columns_, p_.width() * p_.panels_per_block));
-    tasks.push_back(ceil_div(p_.length(p_.m), p_.rows * p_.tiles_per_task));
+    tasks.push_back(ceil_div(p_.length(p_.m), p_.tile.rows * p_.tiles_per_task));
     const int64_t work =
-        p_.tiles_per_task * p_.panels_per_block * p_.depth() * p_.rows * p_.vectors / 2;
+        p_.tiles_per_task * p_.panels_per_block * p_.depth() * p_.tile.rows * p_.tile.vectors / 2;
     for_each_point(w_, tasks, work, [&](const Indices& task) {
       point_ = Indices(c_.domain.size());
       for (size_t i = 0; i < p_.batch.size(); ++i) point_[p_.batch[i]] = task[i];
@@ -57,7 +55,7 @@ class MatmulWriter {
     return used;
   }
 
-  /// As [batch..., panel, k..., column].
+  /// As [batch..., strip, k..., lane].
   void pack_panels() {
     Dims shape;
     Indices point(c_.domain.size());
@@ -66,9 +64,9 @@ class MatmulWriter {
       return axis(static_cast<int>(shape.size()) - 1, extent);
     };
     for (const int i : panel_batch()) point[i] = next_axis(c_.domain[i].high());
-    const Index panel = next_axis(p_.panels());
+    const Index strip = next_axis(p_.strips());
     for (const int i : p_.k) point[i] = next_axis(c_.domain[i].high());
-    point[p_.n] = panel * p_.width() + next_axis(p_.width());
+    point[p_.n] = strip * p_.tile.lanes + next_axis(p_.tile.lanes);
     const Indices guards{columns_.high() - 1 - point[p_.n]};
     panels_ = w_.constant(pack(w_.problem.graph, c_.columns, shape, point, guards, p_.panel_dtype));
   }
@@ -78,7 +76,7 @@ class MatmulWriter {
     if (p_.columns == Matmul::Columns::copied) return (panel - first_panel_) * p_.panel_bytes();
     Index batch;
     for (const int i : panel_batch()) batch = batch * c_.domain[i].high() + point_[i];
-    return (batch * p_.panels() + panel) * p_.panel_bytes();
+    return (batch * p_.strips() + panel * p_.tile.vectors) * (p_.panel_bytes() / p_.tile.vectors);
   }
 
   Index step_number(const Indices& k) const {
@@ -86,28 +84,28 @@ class MatmulWriter {
   }
 
   Value address_of(const Panel& panel, const Indices& k, int vector) {
-    const Index element = step_number(k) * p_.width() + int64_t{vector} * p_.lanes;
+    const Index element = (vector * p_.depth() + step_number(k)) * p_.tile.lanes;
     return b_.advance(panels_, start_of(panel.number) + element * bytes(p_.panel_dtype));
   }
 
-  int panel_alignment() const { return p_.lanes * bytes(p_.panel_dtype); }
+  int panel_alignment() const { return p_.tile.lanes * bytes(p_.panel_dtype); }
   int vectors_in(const Panel& panel) const {
-    return static_cast<int>(ceil_div(panel.width, p_.lanes));
+    return static_cast<int>(ceil_div(panel.width, p_.tile.lanes));
   }
 
   Index column_of(const Panel& panel, int vector, int lanes) const {
-    return panel.number * p_.width() + int64_t{vector} * p_.lanes + Builder::lane(lanes);
+    return panel.number * p_.width() + int64_t{vector} * p_.tile.lanes + Builder::lane(lanes);
   }
 
   Value read_columns(const Panel& panel, const Indices& k, int vector) {
     Indices point = with_k(point_, k);
-    point[p_.n] = column_of(panel, vector, p_.lanes);
+    point[p_.n] = column_of(panel, vector, p_.tile.lanes);
     Access access = c_.columns.access.at(point);
     if (access.guards.empty()) access.fill = {w_.problem.graph[c_.columns.node].dtype, 0};
-    if (panel.guarded || (vector + 1) * int64_t{p_.lanes} > panel.width) {
+    if (panel.guarded || (vector + 1) * int64_t{p_.tile.lanes} > panel.width) {
       add_guard(access.guards, columns_ - 1 - point[p_.n]);
     }
-    return w_.convert(w_.read(c_.columns.node, access, p_.lanes), c_.accumulator);
+    return w_.convert(w_.read(c_.columns.node, access, p_.tile.lanes), c_.accumulator);
   }
 
   Indices with_k(Indices point, const Indices& k) const {
@@ -140,15 +138,16 @@ class MatmulWriter {
     const Index length = p_.length(p_.m);
     const Index end = first + p_.tiles_per_task;
     const Index tall =
-        length.is_constant() ? length - p_.tiles() * (p_.rows - 1) : length / p_.rows;
+        length.is_constant() ? length - p_.tiles() * (p_.tile.rows - 1) : length / p_.tile.rows;
     b_.loop(first, min(end, tall),
-            [&](const Index& t) { write_tile(t, t * p_.rows, p_.rows, false); });
+            [&](const Index& t) { write_tile(t, t * p_.tile.rows, p_.tile.rows, false); });
     if (length.is_constant()) {
-      b_.loop(max(first, tall), min(end, p_.tiles()),
-              [&](const Index& t) { write_tile(t, t * (p_.rows - 1) + tall, p_.rows - 1, false); });
+      b_.loop(max(first, tall), min(end, p_.tiles()), [&](const Index& t) {
+        write_tile(t, t * (p_.tile.rows - 1) + tall, p_.tile.rows - 1, false);
+      });
     } else {
-      b_.when(b_.holds(Indices{length % p_.rows - 1, end - 1 - tall}),
-              [&] { write_tile(tall, tall * p_.rows, p_.rows - 1, true); });
+      b_.when(b_.holds(Indices{length % p_.tile.rows - 1, end - 1 - tall}),
+              [&] { write_tile(tall, tall * p_.tile.rows, p_.tile.rows - 1, true); });
     }
   }
 
@@ -165,68 +164,31 @@ class MatmulWriter {
   }
 
   Values multiply(const Tile& tile, const Panel& panel) {
-    const Values zeros(tile.rows.size() * vectors_in(panel),
-                       b_.literal({c_.accumulator, 0}, p_.lanes));
-    constexpr int64_t unroll_whole = 9;
-    constexpr int64_t unroll_by = 4;
-    Shape outer = extents_of(c_.domain, p_.k);
-    if (outer.empty() || (outer.back().is_constant() && outer.back().constant() <= unroll_whole)) {
-      return loop_nest(b_, outer, zeros, unroll_whole, [&](const Indices& k, const Values& sums) {
-        return step(tile, panel, k, sums);
-      });
-    }
-    const Index inner = outer.back();
-    outer.pop_back();
-    return loop_nest(b_, outer, zeros, 1, [&](Indices k, const Values& carried) {
-      k.emplace_back();
-      const auto one = [&](const Index& position, const Values& sums) {
-        k.back() = position;
-        return step(tile, panel, k, sums);
+    TileOperands operands{[&](int row, const Indices& k) {
+                            return w_.read(c_.rows.node,
+                                           c_.rows.access.at(with_k(tile.rows[row], k)));
+                          },
+                          [&](int vector, const Indices& k) {
+                            if (p_.columns == Matmul::Columns::in_place)
+                              return read_columns(panel, k, vector);
+                            return b_.load({p_.panel_dtype, p_.tile.lanes},
+                                           address_of(panel, k, vector), panel_alignment());
+                          }};
+    // Between them, a block's tiles fetch the next block.
+    if (p_.columns == Matmul::Columns::packed && p_.panels() > p_.panels_per_block &&
+        p_.tiles() > 1) {
+      // How many tiles a run-time length makes is not known, so then the first few do it all.
+      const int64_t shares =
+          p_.length(p_.m).is_constant() ? p_.tiles() : std::min<int64_t>(p_.tiles(), 4);
+      const Lookahead ahead{b_.advance(panels_, start_of(panel.number + p_.panels_per_block)),
+                            min(tile.number, shares - 1), shares, p_.depth(),
+                            p_.width() * bytes(p_.panel_dtype)};
+      operands.prefetch = [this, ahead](const Indices& k, int64_t steps) {
+        ahead.fetch(b_, step_number(k), steps);
       };
-      const Values most = b_.loop(0, inner / unroll_by, carried, [&](const Index& i, Values sums) {
-        k.back() = i * unroll_by;
-        prefetch_next_block(tile, panel, k, unroll_by);
-        for (int64_t u = 0; u < unroll_by; ++u) sums = one(i * unroll_by + u, sums);
-        return sums;
-      });
-      return b_.loop(inner / unroll_by * unroll_by, inner, most, one);
-    });
-  }
-
-  Values step(const Tile& tile, const Panel& panel, const Indices& k, Values sums) {
-    Values columns;
-    for (int v = 0; v < vectors_in(panel); ++v) {
-      columns.push_back(p_.columns == Matmul::Columns::in_place
-                            ? read_columns(panel, k, v)
-                            : w_.convert(b_.load({p_.panel_dtype, p_.lanes},
-                                                 address_of(panel, k, v), panel_alignment()),
-                                         c_.accumulator));
     }
-    auto sum = sums.begin();
-    for (const Indices& row : tile.rows) {
-      const Value element = w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)));
-      const Value spread = b_.broadcast(w_.convert(element, c_.accumulator), p_.lanes);
-      for (const Value column : columns) {
-        *sum = multiply_add(w_, spread, column, *sum);
-        ++sum;
-      }
-    }
-    return sums;
-  }
-
-  /// Weights are usually far away. Each tile fetches its share of the next block, so that the whole
-  /// of it has arrived by the time it is needed, and memory is busy all the while.
-  void prefetch_next_block(const Tile& tile, const Panel& panel, const Indices& k, int64_t steps) {
-    if (p_.columns != Matmul::Columns::packed || p_.panels() == p_.panels_per_block ||
-        p_.tiles() == 1)
-      return;
-    const int64_t step_bytes = ceil_div(p_.width() * bytes(p_.panel_dtype), p_.tiles());
-    const Index share =
-        start_of(panel.number + p_.panels_per_block) + tile.number * (step_bytes * p_.depth());
-    for (int64_t offset = 0; offset < steps * step_bytes; offset += cache_line) {
-      b_.emit(instruction::Prefetch{2},
-              {b_.advance(panels_, share + step_number(k) * step_bytes + offset)});
-    }
+    const TileShape shape{static_cast<int>(tile.rows.size()), vectors_in(panel), p_.tile.lanes};
+    return multiply_tile(w_, shape, c_.accumulator, extents_of(c_.domain, p_.k), operands);
   }
 
   void store(const Tile& tile, const Panel& panel, const Values& sums) {
@@ -235,8 +197,8 @@ class MatmulWriter {
     for (size_t r = 0; r < tile.rows.size(); ++r) {
       b_.when(tile.guards.empty() ? Value{} : b_.holds(Indices{tile.guards[r]}), [&] {
         for (int v = 0; v < vectors; ++v) {
-          const int lanes =
-              static_cast<int>(std::min<int64_t>(p_.lanes, panel.width - (int64_t{v} * p_.lanes)));
+          const int lanes = static_cast<int>(
+              std::min<int64_t>(p_.tile.lanes, panel.width - (int64_t{v} * p_.tile.lanes)));
           Indices point = tile.rows[r];
           point[p_.n] = column_of(panel, v, lanes);
           w_.define(result, b_.extract(sums[(r * vectors) + v], 0, lanes));

@@ -1,18 +1,18 @@
-// A contraction as register tiles. A tile holds `rows` × `vectors` sums for the whole reduction: at
-// each step it loads a panel's vectors, and multiplies them by one broadcast element of each row.
+// A contraction as register tiles. The columns come in strips one vector wide, so that weights are
+// packed alike whatever the tile, and a tile's strips make a panel.
 #pragma once
 
 #include <vector>
 
 #include "passes/schedule/contraction.h"
-#include "passes/schedule/generator.h"
+#include "passes/schedule/cpu/tile.h"
 
 namespace ingot::cpu {
 
 struct Matmul {
   /// How the column operand reaches the tile.
   enum class Columns : uint8_t {
-    packed,    // rearranged into panels at build time
+    packed,    // rearranged into strips at build time
     copied,    // the same at run time, into scratch memory
     in_place,  // read where it lies
   };
@@ -25,19 +25,18 @@ struct Matmul {
   Columns columns;
   DType panel_dtype;
 
-  int lanes = 0;
-  int rows = 0;
-  int vectors = 0;
+  TileShape tile;
   int64_t panels_per_block = 0;  // a block of panels stays in cache while all rows pass by
   int64_t tiles_per_task = 0;
 
   /// The product of some extents, of which only the first may be a run-time value.
   Index length(const std::vector<int>& axes) const;
   int64_t depth() const { return contraction.size(contraction.k); }
-  int64_t width() const { return int64_t{lanes} * vectors; }
+  int64_t width() const { return tile.width(); }
   int64_t panels() const { return ceil_div(contraction.domain[n].high(), width()); }
+  int64_t strips() const { return ceil_div(contraction.domain[n].high(), tile.lanes); }
   int64_t panel_bytes() const { return depth() * width() * bytes(panel_dtype); }
-  int64_t tiles() const { return ceil_div(contraction.size(m), rows); }
+  int64_t tiles() const { return ceil_div(contraction.size(m), tile.rows); }
 };
 
 void write_matmul(KernelWriter& writer, const Matmul& matmul);

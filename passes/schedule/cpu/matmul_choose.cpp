@@ -9,10 +9,6 @@
 namespace ingot::cpu {
 namespace {
 
-/// More rows than this need more address registers than there are.
-constexpr int most_rows = 8;
-constexpr int most_vectors = 8;
-
 Index offset_of(const Problem& problem, const Contraction::Operand& operand) {
   return problem.placements[operand.node.number].layout.offset(operand.access.coordinates);
 }
@@ -31,46 +27,34 @@ Matmul analyse(const Problem& problem) {
   p.k = c.k;
   const Index rows = offset_of(problem, c.rows);
   std::ranges::sort(p.k, {}, [&](int i) { return std::pair(-std::abs(step_along(rows, i)), i); });
-  p.lanes = lanes_of(problem.target, c.accumulator);
+
   p.panel_dtype = c.accumulator;
 
-  constexpr int64_t few_rows = 16;
   if (is_packable(problem.graph, c.columns)) {
     p.columns = Matmul::Columns::packed;
-    // Widening in registers takes time that only pays when reading the weights is the limit.
+    // Narrow weights stay so, and are widened in registers.
     const DType stored = problem.graph[c.columns.node].dtype;
     const bool is_half = c.precision == Precision::f16 && problem.target.cpu.converts_half;
-    if (is_half && c.size(c.m) <= few_rows) p.panel_dtype = DType::f16;
+    if (is_half) p.panel_dtype = DType::f16;
     if (is_integer(stored) && bytes(stored) < bytes(c.accumulator)) p.panel_dtype = stored;
   } else {
     const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
     const bool is_plain = contiguous && c.columns.access.guards.empty();
-    p.columns = is_plain && c.size(p.m) <= 4 * few_rows ? Matmul::Columns::in_place
-                                                        : Matmul::Columns::copied;
+    constexpr int64_t few_rows = 64;
+    p.columns =
+        is_plain && c.size(p.m) <= few_rows ? Matmul::Columns::in_place : Matmul::Columns::copied;
   }
   return p;
-}
-
-/// One step of the reduction is bound by its multiplications, its loads or their latency.
-double step_cycles(const Matmul& p, const CpuTraits& cpu, double rows, int64_t vectors) {
-  const auto columns = static_cast<double>(vectors);
-  const double operations =
-      rows * columns * (cpu.fma && is_float(p.contraction.accumulator) ? 1 : 2);
-  const double loads = rows + columns;
-  // Panels come from the second-level cache, which gives about half a line in a cycle.
-  const double streaming = columns * p.lanes * bytes(p.panel_dtype) / 24;
-  return std::max({operations * cycles_per_operation, loads * cycles_per_operation, streaming,
-                   operation_latency}) +
-         (0.05 * loads);
 }
 
 double tile_cycles(const Problem& problem, const Matmul& p, int64_t vectors) {
   const double rows = static_cast<double>(p.contraction.size(p.m)) / static_cast<double>(p.tiles());
   const bool is_contiguous = step_along(problem.offsets({}).back(), p.n) == 1;
-  const double epilogue = operation_cycles(problem) + (is_contiguous ? 1 : 1.5 * p.lanes);
+  const double epilogue = operation_cycles(problem) + (is_contiguous ? 1 : 1.5 * p.tile.lanes);
   constexpr double start_cycles = 12;
   return start_cycles +
-         (static_cast<double>(p.depth()) * step_cycles(p, problem.target.cpu, rows, vectors)) +
+         (static_cast<double>(p.depth()) * step_cycles(problem.target, p.contraction.accumulator,
+                                                       rows, vectors, bytes(p.panel_dtype))) +
          (rows * static_cast<double>(vectors) * epilogue);
 }
 
@@ -78,13 +62,13 @@ double total_cycles(const Problem& problem, const Matmul& p) {
   const Contraction& c = p.contraction;
   const int64_t columns = c.domain[p.n].high();
   const int64_t whole = columns / p.width();
-  const int64_t left = ceil_div(columns % p.width(), p.lanes);
-  double cycles = static_cast<double>(whole) * tile_cycles(problem, p, p.vectors);
+  const int64_t left = ceil_div(columns % p.width(), p.tile.lanes);
+  double cycles = static_cast<double>(whole) * tile_cycles(problem, p, p.tile.vectors);
   if (left > 0) cycles += 1.05 * tile_cycles(problem, p, left);
   cycles *= static_cast<double>(p.tiles());
   if (p.columns == Matmul::Columns::copied) {
     const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
-    cycles += static_cast<double>(columns * p.depth()) * (contiguous ? 1.0 / p.lanes : 1.5);
+    cycles += static_cast<double>(columns * p.depth()) * (contiguous ? 1.0 / p.tile.lanes : 1.5);
   }
   return cycles * static_cast<double>(c.size(p.batch));
 }
@@ -101,7 +85,7 @@ void choose_blocks(const Problem& problem, Matmul& p) {
   p.panels_per_block = ceil_div(p.panels(), ceil_div(p.panels(), panels));
 
   const double cycles =
-      tile_cycles(problem, p, p.vectors) * static_cast<double>(p.panels_per_block);
+      tile_cycles(problem, p, p.tile.vectors) * static_cast<double>(p.panels_per_block);
   int64_t tiles = static_cast<int64_t>(task_cycles / cycles) + 1;
   // Each task copies its panels afresh, so it should have many rows to use them on.
   if (p.columns == Matmul::Columns::copied) tiles = std::max<int64_t>(tiles, 64);
@@ -118,20 +102,12 @@ void add_matmul(const Problem& problem, Candidates& candidates) {
   if (!problem.contraction() || Contraction(problem.graph, *problem.contraction()).n.empty())
     return;
   Matmul p = analyse(problem);
-  const CpuTraits& cpu = problem.target.cpu;
-  const int64_t m = p.contraction.size(p.m);
-  const int spare =
-      cpu.fma && is_float(p.contraction.accumulator) ? 1 : 2;  // for broadcast and product
-  const int64_t widest =
-      std::min<int64_t>(most_vectors, ceil_div(p.contraction.domain[p.n].high(), p.lanes));
-  for (p.vectors = 1; p.vectors <= widest; ++p.vectors) {
-    // A single row takes its vectors straight from memory.
-    const int registers = std::max(cpu.vector_registers, 8) - spare - (m > 1 ? p.vectors : 0);
-    const int64_t rows = std::min<int64_t>({registers / p.vectors, most_rows, m});
-    if (rows < 1) break;
-    p.rows = static_cast<int>(ceil_div(m, ceil_div(m, rows)));
+  const Contraction& c = p.contraction;
+  for (const TileShape& tile :
+       tile_shapes(problem.target, c.accumulator, c.size(p.m), c.domain[p.n].high())) {
+    p.tile = tile;
     choose_blocks(problem, p);
-    candidates.push_back({fmt::format("matmul_{}x{}", p.rows, p.width()),
+    candidates.push_back({fmt::format("matmul_{}x{}", p.tile.rows, p.width()),
                           total_cycles(problem, p) * nanoseconds_per_cycle,
                           [p](KernelWriter& writer) { write_matmul(writer, p); }});
   }
