@@ -5,3 +5,4 @@ doctest_dep = declare_dependency(
 subdir('ir')
 subdir('emitters')
 subdir('loader')
+subdir('passes')
