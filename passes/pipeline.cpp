@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "passes/graph/isolate.h"
+#include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
 #include "passes/graph/simplify.h"
 #include "passes/plan/assign.h"
@@ -130,7 +131,7 @@ Program lower(Model model, const std::vector<Target>& targets, const PassOptions
     dump(options, name + ".imported", graph);
     graph = simplify(graph);
     dump(options, name + ".simplified", graph);
-    graph = simplify(settle_precision(graph, options.precision));
+    graph = simplify(hoist_operand_scales(settle_precision(graph, options.precision)));
     dump(options, name + ".precision", graph);
   }
   Program program = describe_interface(model);

@@ -39,6 +39,7 @@ class Chooser {
       if (!target_.is_gpu()) add_halo(group.root, layout);
       layouts_[group.root.number] = std::move(layout);
     }
+    if (target_.is_gpu()) narrow_passing_tensors(groups);
     return std::move(layouts_);
   }
 
@@ -102,6 +103,33 @@ class Chooser {
       if (contract && contract->precision == Precision::bf16) return DType::bf16;
     }
     return own;
+  }
+
+  /// A tensor that is only added to a narrow one, or whose maximum is, needs no more bits than that.
+  void narrow_passing_tensors(const std::vector<Group>& groups) {
+    for (const Group& group : groups) {
+      const DType narrow = layouts_[group.root.number].dtype;
+      if (narrow == graph_[group.root].dtype) continue;
+      for (const Element& read : group.reads) {
+        const Node& tensor = graph_[read.node];
+        const NodeIds& users = users_[read.node.number];
+        if (tensor.dtype != DType::f32 || users.size() != 1 ||
+            !(tensor.is<node::Map>() || tensor.is<node::Contract>())) {
+          continue;
+        }
+        const auto* reduce = graph_[users[0]].as<node::Reduce>();
+        const auto* map = graph_[users[0]].as<node::Map>();
+        const bool is_pooled = reduce && reduce->op == Op::max && users[0] == group.root;
+        const bool is_residual = map && map->op == Op::add && is_rectified(users[0], group.root);
+        if (is_pooled || is_residual) layouts_[read.node.number].dtype = narrow;
+      }
+    }
+  }
+
+  /// Whether `result` is `sum` itself, or its maximum with something.
+  bool is_rectified(NodeId sum, NodeId result) const {
+    const auto* map = graph_[result].as<node::Map>();
+    return sum == result || (map && map->op == Op::max && users_[sum.number] == NodeIds{result});
   }
 
   /// There is one fill to a halo. Contractions gain most from it, so they choose first.

@@ -140,7 +140,7 @@ class Chooser {
   }
 
   void add_pipelines(Tiling t, std::vector<Tiling>& result) const {
-    if (registers(t) > 232) return;
+    if (registers(t) > 244) return;
     const int64_t room = gpu_.shared_bytes - 256 -
                          (p_.mma ? mma_scratch_bytes(gpu_, t.threads(p_), t.unit_m, t.unit_n) : 0);
     const int64_t all_steps = ceil_div(p_.k.size(), t.depth);
