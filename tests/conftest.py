@@ -1,0 +1,10 @@
+from pathlib import Path
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--corpus",
+        type=Path,
+        metavar="DIR",
+        help="also test the public models and ONNX cases in DIR; see docs/testing.md",
+    )

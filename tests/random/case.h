@@ -1,0 +1,40 @@
+// A model together with the calls to make on it, and how closely compiled code must match the
+// evaluator on each.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ingot::testing {
+
+struct Invocation {
+  std::vector<Tensor> inputs;  // states left out
+  std::vector<int64_t> symbols;
+};
+
+struct Case {
+  std::string name;
+  Model model;  // with one entry
+  Precision precision = Precision::exact;
+  std::vector<Invocation> calls;  // in order, on one context
+  /// For each output of the graph, a share of its largest magnitude, or of 1 if that is more.
+  std::vector<double> tolerances;
+};
+
+/// Each step draws from a generator of its own, so that leaving one out disturbs the rest little.
+struct Recipe {
+  uint64_t seed = 0;
+  std::vector<int> steps;
+  bool half = false;  // f16 for certain, where otherwise one seed in three has it
+};
+
+Recipe random_recipe(uint64_t seed);
+Case random_case(const Recipe& recipe);
+
+/// A CNN, an int8 convolution with requantization, an LSTM, and a decoder step with a KV cache.
+std::vector<Case> tiny_cases();
+
+}  // namespace ingot::testing

@@ -1,0 +1,26 @@
+random_graphs = executable('random_graphs',
+  'check.cpp',
+  'heavy_steps.cpp',
+  'light_steps.cpp',
+  'main.cpp',
+  'random_case.cpp',
+  'sketch.cpp',
+  'tiny_cases.cpp',
+  meson.project_source_root() / 'aot/cli/embedded_fmt.cpp',
+  dependencies: [compile_dep, import_dep, run_dep],
+  link_args: ['-static-libstdc++', '-static-libgcc'])
+
+# Each has seeds of its own, and few where the driver is slow to build kernels.
+foreach name, arguments : {
+    'tiny graphs on cpu': '--tiny',
+    'tiny graphs on opencl': '--tiny --target opencl --rank 0',
+    'tiny graphs on cuda': '--tiny --target ptx:sm_80',
+    'tiny graphs through ptxas': '--tiny --target ptx:sm_90 --assemble',
+    'random graphs on cpu': '--count 60',
+    'random graphs on opencl': '--seed 1000 --count 3 --configurations 1 --target opencl',
+    'random graphs on expanded mma': '--seed 2000 --count 4 --rank 0 --half --target opencl:expanded-mma',
+    'random graphs on cuda': '--seed 3000 --count 60 --target ptx:sm_80',
+    'random graphs through ptxas': '--seed 4000 --count 12 --half --target ptx:sm_90 --assemble',
+  }
+  test(name, random_graphs, args: arguments.split(), timeout: 600)
+endforeach

@@ -1,0 +1,111 @@
+#include "tests/random/sketch.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+namespace ingot::testing {
+namespace {
+
+constexpr double f32_tolerance = 1e-4;
+constexpr double f16_tolerance = 1e-2;
+
+}  // namespace
+
+uint64_t Dice::next() {  // SplitMix64
+  uint64_t z = state_ += 0x9e3779b97f4a7c15;
+  z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+  z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+  return z ^ (z >> 31);
+}
+
+int64_t Dice::between(int64_t low, int64_t high) {
+  return low + static_cast<int64_t>(next() % static_cast<uint64_t>(high - low + 1));
+}
+
+int64_t Dice::extent(int64_t limit) {
+  static constexpr std::array extents{1,  2,  3,   4,   5,   6,   7,   8,   9,  11,
+                                      13, 16, 17,  23,  24,  31,  32,  33,  48, 64,
+                                      67, 96, 127, 128, 160, 257, 384, 1031};
+  const auto fitting = std::ranges::upper_bound(extents, limit) - extents.begin();
+  return extents[between(0, std::max<int64_t>(fitting, 1) - 1)];
+}
+
+Sketch::Sketch(uint64_t seed, DType dtype, Precision precision)
+    : dice(seed), dtype_(dtype), precision_(precision) {
+  model_.entries.push_back({.name = "main"});
+}
+
+Index Sketch::add_symbol(int64_t low, int64_t high) {
+  const int number = static_cast<int>(model_.symbols.size());
+  model_.symbols.push_back({fmt::format("length{}", number), low, high});
+  return model_.symbol(number);
+}
+
+Tensor Sketch::draw(DType dtype, const Dims& shape, double low, double high) {
+  // Where f16 takes part the numbers are coarse enough for it, so that moving them is exact.
+  const int64_t levels = !is_float(dtype) ? std::llround(high - low) : is_half() ? 256 : 1 << 22;
+  const double step = levels == 0 ? 0 : (high - low) / static_cast<double>(levels);
+  std::vector<double> values(element_count(shape));
+  for (double& value : values) value = low + (step * static_cast<double>(dice.between(0, levels)));
+  return Tensor::of(dtype, shape, values);
+}
+
+ops::Value Sketch::add_input(DType dtype, const Shape& shape, double low, double high) {
+  const NodeId node = graph().input(fmt::format("x{}", sources_.size()), dtype, shape);
+  sources_.push_back({node, low, high});
+  return {graph(), node};
+}
+
+ops::Value Sketch::input(const Shape& shape) { return add_input(dtype_, shape, -2, 2); }
+
+ops::Value Sketch::integer_input(DType dtype, const Shape& shape, int64_t low, int64_t high) {
+  return add_input(dtype, shape, static_cast<double>(low), static_cast<double>(high));
+}
+
+ops::Value Sketch::weights(const Dims& shape, int64_t fan_in) {
+  const double bound = std::exp2(-std::floor(std::log2(fan_in) / 2));
+  return ops::constant(graph(), draw(dtype_, shape, -bound, bound));
+}
+
+ops::Value Sketch::integers(DType dtype, const Dims& shape, int64_t low, int64_t high) {
+  return ops::constant(graph(),
+                       draw(dtype, shape, static_cast<double>(low), static_cast<double>(high)));
+}
+
+void Sketch::output(const Tracked& result) {
+  graph().output(fmt::format("y{}", graph().outputs.size()), result.value.id());
+  tolerances_.push_back(result.exact ? 0 : is_half() ? f16_tolerance : f32_tolerance);
+}
+
+ops::Value Sketch::state(const Shape& shape) {
+  return {graph(), graph().input(fmt::format("state{}", graph().inputs.size()), dtype_, shape)};
+}
+
+void Sketch::keep(ops::Value state, ops::Value next) {
+  State pair{.input = graph()[state.id()].as<node::Input>()->port,
+             .output = static_cast<int>(graph().outputs.size())};
+  if (dice.one_in(2)) pair.initial = draw(dtype_, bounds(state.shape()), -1, 1);
+  graph().states.push_back(pair);
+  output({next});
+}
+
+Case Sketch::finish(std::string name, const std::vector<std::vector<int64_t>>& symbols) {
+  Case result{.name = std::move(name), .precision = precision_, .tolerances = tolerances_};
+  for (const std::vector<int64_t>& values : symbols) {
+    Invocation call{.symbols = values};
+    for (const Source& source : sources_) {
+      const Node& node = graph()[source.node];
+      Dims shape;
+      for (const Index& extent : node.shape) {
+        shape.push_back(extent.evaluate([&](const Variable& symbol) { return values[symbol.id]; }));
+      }
+      call.inputs.push_back(draw(node.dtype, shape, source.low, source.high));
+    }
+    result.calls.push_back(std::move(call));
+  }
+  result.model = model_;
+  return result;
+}
+
+}  // namespace ingot::testing

@@ -1,0 +1,37 @@
+// The steps that a random graph is made of. Each extends a value by one operator or one familiar
+// pattern, and gives an absent value if the operand does not suit it. All are well conditioned and
+// keep values near 1, so that one tolerance holds for every seed.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "tests/random/sketch.h"
+
+namespace ingot::testing {
+
+/// No value grows beyond this many elements, which keeps the evaluator quick.
+constexpr int64_t element_limit = 40'000;
+
+struct Step {
+  std::string_view name;
+  int weight;  // how often it is drawn
+  /// `other` is an earlier value of the same shape as `x`, or `x` itself.
+  Tracked (*apply)(Sketch& sketch, const Tracked& x, const Tracked& other);
+};
+
+/// Convolutions, matrix products, attention, pools, reductions and norms.
+std::span<const Step> heavy_steps();
+/// Element-wise functions, views, indexing, sorting, loops and state.
+std::span<const Step> light_steps();
+
+inline int random_axis(Sketch& sketch, ops::Value x) {
+  return static_cast<int>(sketch.dice.between(0, x.rank() - 1));
+}
+
+/// The largest extent that may take the place of that of `axis`.
+inline int64_t room_along(ops::Value x, int64_t axis) {
+  return element_limit * x.extent(axis).high() / element_count(x.shape());
+}
+
+}  // namespace ingot::testing
