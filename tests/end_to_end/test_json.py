@@ -1,0 +1,200 @@
+"""JSON graphs: the operators against NumPy, files of weights, and what errors say."""
+
+import json
+import math
+import re
+
+import numpy as np
+import pytest
+from json_graphs import compile_graph, op, tensor, write_graph
+from tool import ROOT, assert_close, ingot, input_options, inspect, random, refusal, run_bundle
+
+MANUAL = (ROOT / "docs/json-graphs.md").read_text()
+EXAMPLE = re.search(r"```json\n(.*?)```", MANUAL, re.DOTALL)[1]
+
+
+def test_the_example_of_the_manual(tmp_path):
+    (tmp_path / "graph.json").write_text(EXAMPLE)
+    ingot("compile", tmp_path / "graph.json", "-o", tmp_path / "bundle")
+    x = np.array([[1, -1], [2, 3], [-4, 5]], np.float32)
+    assert_close(run_bundle(tmp_path / "bundle", {"x": x}, "--steps", 2), [np.float32([6, 32])])
+
+
+def test_operators(tmp_path):
+    x, w = random(2, 3, 4), random(4, 4)
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(0, 0), (0, 0), (1, 0)]), 2, 2)
+    taps = w[:3, :2]
+    exponentials = np.exp(x)
+    centred = x - x.mean(-1, keepdims=True)
+    cases = [
+        ("x[1, ::-1, -3:9:2]", x[1, ::-1, -3:9:2]),
+        (
+            op("select", op("greater", "x", 0), op("sqrt", "x"), -1),
+            np.where(x > 0, abs(x) ** 0.5, -1),
+        ),
+        (op("clip", "x", -0.5, "w[0]"), np.minimum(np.maximum(x, -0.5), w[0])),
+        (op("gelu", "x"), x * (1 + np.vectorize(math.erf)(x / 2**0.5)) / 2),
+        (op("matmul", "x", op("transpose", "w")), x @ w.T),
+        (op("einsum", "x", "w", equation="abc,cd->da"), np.einsum("abc,cd->da", x, w)),
+        (
+            op(
+                "conv",
+                "x",
+                op("reshape", "w[:3, :2]", shape=[3, 1, -1]),
+                "w[3, :3]",
+                before=[1],
+                groups=3,
+            ),
+            np.einsum("nclk,ck->ncl", windows, taps) + w[3, :3, None],
+        ),
+        (
+            op("conv_transpose", "x", op("unsqueeze", "w[:3, :2]", axes=[1]), strides=[2]),
+            np.einsum("ncl,ck->nlk", x, taps).reshape(2, 1, 8),
+        ),
+        (op("max_pool", "x", kernel=[2], strides=[2]), x.reshape(2, 3, 2, 2).max(-1)),
+        (op("average_pool", "x", kernel=[2], before=[1], count_padding=True), windows.mean(-1)),
+        (
+            op("pad", "w", before=[1, 0], after=[0, 2], mode="reflect"),
+            np.pad(w, [(1, 0), (0, 2)], "reflect"),
+        ),
+        (
+            op("pad", "w", 7, before=[0, 1], after=[0, 0]),
+            np.pad(w, [(0, 0), (1, 0)], constant_values=7),
+        ),
+        (
+            op("stack", "w", op("iota", dtype="f32", shape=[4, 4], axis=0), axis=1),
+            np.stack([w, np.indices([4, 4])[0]], 1),
+        ),
+        (
+            op("take_along", "x", op("argsort", "x", descending=True, count=2), axis=2),
+            -np.sort(-x)[..., :2],
+        ),
+        (op("take", "w", op("argmin", "x", axis=2), axis=0), w[x.argmin(2)]),
+        (op("mean", "x", axes=[0, -1], keep_axes=True), x.mean((0, -1), keepdims=True)),
+        (op("cumsum", "x", axis=1), x.cumsum(1)),
+        (op("softmax", "x"), exponentials / exponentials.sum(-1, keepdims=True)),
+        (
+            op("layer_norm", "x", "w[0]", "w[1]"),
+            centred / (x.var(-1, keepdims=True) + 1e-5) ** 0.5 * w[0] + w[1],
+        ),
+        (
+            op("dequantize", op("quantize", "x", 0.25, 3, dtype="u8"), 0.25, 3),
+            np.maximum(np.round(x * 4), -3) / 4,
+        ),
+        (op("full", dtype="f32", shape=["2 * (k + 1) / 3"], value=2.5), [2.5] * 4),
+    ]
+    outputs = {f"y{k}": graph for k, (graph, _) in enumerate(cases)}
+    bundle = compile_graph(
+        tmp_path,
+        dims={"k": 5},
+        constants={"w": tensor(w.tolist())},
+        inputs={"x": tensor(shape=[2, 3, 4])},
+        outputs=outputs,
+    )
+    assert_close(run_bundle(bundle, {"x": x}), [np.float32(want) for _, want in cases])
+
+
+def test_positions_found_at_run_time(tmp_path):
+    inputs = {"x": tensor(shape=[4]), "at": tensor(shape=[], dtype="i64")}
+    bundle = compile_graph(tmp_path, inputs=inputs, outputs=["x[at - 1 : at + 1]", "x[at % 4]"])
+    x = np.float32([1, 2, 3, 4])
+    for at, window in (0, [0, 1]), (2, [2, 3]), (4, [4, 0]), (1001, [0, 0]):
+        assert_close(
+            run_bundle(bundle, {"x": x, "at": np.array(at)}), [np.float32(window), x[at % 4]]
+        )
+
+
+def test_weights_from_files(tmp_path):
+    a, b = np.asfortranarray(random(2, 3)), random(3).astype(np.float16)
+    np.save(tmp_path / "a.npy", a)
+    header = json.dumps(
+        {"fc.bias": {"dtype": "F16", "shape": [3], "data_offsets": [1, 7]}}
+    ).encode()
+    contents = len(header).to_bytes(8, "little") + header + b"?" + b.tobytes()
+    (tmp_path / "b.safetensors").write_bytes(contents)
+    constants = {
+        "a": {"file": "a.npy", "shape": [2, 3]},
+        "b": {"file": "b.safetensors", "tensor": "fc.bias"},
+    }
+    bundle = compile_graph(
+        tmp_path,
+        constants=constants,
+        outputs={"y": op("add", "a", op("convert", "b", dtype="f32"))},
+    )
+    assert_close(run_bundle(bundle, {}), [a + b])
+
+    (tmp_path / "b.safetensors").write_bytes(contents[:-1])
+    assert "b.safetensors: it is truncated" in refusal(
+        "compile", tmp_path / "graph.json", "-o", bundle
+    )
+    (tmp_path / "inner").mkdir()
+    graph = write_graph(tmp_path / "inner", constants={"a": {"file": "../a.npy"}}, outputs=["a"])
+    assert "folder" in refusal("compile", graph, "-o", bundle)
+
+
+def test_entry_points_and_options(tmp_path):
+    def entry(shape):
+        inputs = {"x": tensor(shape=shape), "gain": tensor(shape=[])}
+        return {"inputs": inputs, "outputs": {"y": op("multiply", op("matmul", "x", "w"), "gain")}}
+
+    w, x = random(3, 2), random(7, 3)
+    graph = {
+        "dims": {"n": 2},
+        "constants": {"w": tensor(w.tolist())},
+        "entries": {"one": entry([1, 3]), "many": entry(["n", 3])},
+    }
+    bundle = compile_graph(tmp_path, "--dim=n=1..9", "--bind=gain=2", **graph)
+    ingot(
+        "run", bundle, "--entry=many", *input_options(tmp_path, {"x": x}), "--output-dir", tmp_path
+    )
+    assert_close([np.load(tmp_path / "output_0.npy")], [x @ w * 2])
+    bundle = compile_graph(
+        tmp_path, "--shape=x=5,3", **{**graph, "entries": {"many": entry(["n", 3])}}
+    )
+    assert inspect(bundle)["outputs"][0]["shape"] == [5, 2]
+
+
+def test_encodings_give_the_same_bundle(tmp_path):
+    text = EXAMPLE.replace("rows", "Zeilen ü 𝄞")
+    bundles = set()
+    for contents in (
+        text.encode(),
+        text.replace("\n", "\r\n").encode("utf-8-sig"),
+        text.replace("\n", "\r").replace("  ", "\t").encode(),
+        text.encode("utf-16"),
+        text.encode("utf-16-be"),
+    ):
+        (tmp_path / "graph.json").write_bytes(contents)
+        ingot("compile", tmp_path / "graph.json", "-o", tmp_path / "bundle")
+        bundles.add((tmp_path / "bundle").read_bytes())
+    assert len(bundles) == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"ingot": 1', '"ingot": 2', "line 2, column 12: this compiler reads version 1"),
+        ('"ingot": 1,', "", "not a graph"),
+        ("[1, 16]", "[1, 16,]", "line 3, column 24: not valid JSON"),
+        ("[0, 2]]", "[0]]", "line 4, column 58: expected 2 items"),
+        ('"values": 0', '"values": 0.5', "line 7, column 38: 0.5 is not a value of i32"),
+        ('"values": 0', '"values": 0, "dtype": "u8"', 'line 7, column 41: "dtype" is given twice'),
+        ('["n", 2]', '["m", 2]', "line 9, column 46: 'm' is not a dimension"),
+        ('["n", 2]', '["n", 3]', "line 11, column 45: shapes [s0, 3] and [2, 2] do not fit"),
+        ('"relu"', '"rélu"', 'line 11, column 28: there is no operator "rélu"'),
+        (
+            '["x", "w"]',
+            '[/* é */ "x", "v"]',
+            "line 11, column 84: nothing before this has the name 'v'",
+        ),
+        ("at : at + n", "at : 2 * at", "line 12, column 31: the length of a slice"),
+        ('["at", {', '["w", {', "line 13, column 5: 'w' is an input or a constant"),
+        ('"axes"', '"axis"', 'line 15, column 65: "axis" has no meaning here'),
+        ("[1, 16]", "[" * 1000, "nest more than"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_errors_give_their_place(tmp_path, old, new, message):
+    assert old in EXAMPLE
+    (tmp_path / "graph.json").write_text(EXAMPLE.replace(old, new))
+    assert message in refusal("compile", tmp_path / "graph.json", "-o", tmp_path / "bundle")

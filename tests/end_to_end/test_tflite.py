@@ -1,0 +1,83 @@
+"""TFLite models against TFLite's reference kernels: integers bit for bit."""
+
+import numpy as np
+import pytest
+from tool import TARGETS, assert_close, ingot, inspect, refusal, run_bundle
+
+pytest.importorskip("ai_edge_litert")
+
+from tflite_cases import FAMILIES
+from tflite_models import FLOAT, INT, Net, options, reference
+
+CASES = [(family, dtypes) for family, variants in FAMILIES.items() for dtypes in variants]
+
+
+def save(model, folder):
+    path = folder / "model.tflite"
+    path.write_bytes(model)
+    return path
+
+
+def compare(net, folder, backend="cpu"):
+    """After three calls, so that states count."""
+    model, inputs = net.serialize(), net.random_inputs()
+    ingot("compile", save(model, folder), "--target", TARGETS[backend], "-o", folder / "bundle")
+    outputs = run_bundle(folder / "bundle", inputs, "--steps", 3)
+    for got, (name, want) in zip(
+        outputs, reference(model, inputs, 3, net.resolver).items(), strict=True
+    ):
+        print(name)
+        assert_close([got], [want])
+
+
+@pytest.mark.parametrize(("family", "dtypes"), CASES)
+def test_operators(family, dtypes, tmp_path):
+    net = Net()
+    family(net, *dtypes.split())
+    compare(net, tmp_path)
+
+
+def test_sparse_weights(tmp_path):
+    net = Net()
+    weights = net.sparse([4, 6], block=3, segments=[0, 1, 1, 3, 4], indices=[1, 0, 1, 0])
+    net.check("ADD", [net.input(FLOAT, [6]), net.op("DENSIFY", [weights])], options("Add"))
+    compare(net, tmp_path)
+
+
+def test_a_shape_or_a_range_may_replace_the_stored_batch(tmp_path):
+    net = Net()
+    x = net.input(FLOAT, [1, 3])
+    net.graph.tensors[x].shapeSignature = [-1, 3]
+    net.check("NEG", [x])
+    path, values = save(net.serialize(), tmp_path), np.arange(15, dtype=np.float32).reshape(5, 3)
+    ingot("compile", path, "-o", tmp_path / "bundle")
+    assert inspect(tmp_path / "bundle")["inputs"][0]["shape"] == [1, 3]
+    for option in "--shape=input_0=5,3", "--dim=input_0.0=1..8":
+        ingot("compile", path, option, "-o", tmp_path / "bundle")
+        assert_close(run_bundle(tmp_path / "bundle", {"input_0": values}), [-values])
+
+
+def test_unsupported_operators_are_listed_together(tmp_path):
+    net = Net()
+    x = net.input(FLOAT, [4])
+    net.check("MATRIX_DIAG", [x])
+    net.check("CUSTOM", [x])
+    net.model.operatorCodes[-1].customCode = "Mystery"
+    message = refusal("compile", save(net.serialize(), tmp_path), "-o", tmp_path / "bundle")
+    assert "MATRIX_DIAG: 'MATRIX_DIAG_1'" in message
+    assert "custom 'Mystery': 'CUSTOM_2'" in message
+
+
+def test_damage_is_named(tmp_path):
+    net = Net()
+    shape = net.constant([2, 2], INT)
+    net.check("RESHAPE", [net.input(FLOAT, [4]), shape])
+
+    def message(model):
+        return refusal("compile", save(model, tmp_path), "-o", tmp_path / "bundle")
+
+    assert "truncated" in message(net.serialize()[:-40])
+    net.graph.tensors[shape].shape = [3]
+    assert "needs 12 bytes, but has 8" in message(net.serialize())
+    net.graph.operators[0].inputs[1] = 99
+    assert "node 'RESHAPE_2' (RESHAPE): the file is damaged" in message(net.serialize())
