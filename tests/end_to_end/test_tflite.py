@@ -6,7 +6,7 @@ from tool import TARGETS, assert_close, ingot, inspect, refusal, run_bundle
 
 pytest.importorskip("ai_edge_litert")
 
-from tflite_cases import FAMILIES
+from tflite_cases import FAMILIES, fixed
 from tflite_models import FLOAT, INT, Net, options, reference
 
 CASES = [(family, dtypes) for family, variants in FAMILIES.items() for dtypes in variants]
@@ -37,6 +37,33 @@ def test_operators(family, dtypes, tmp_path):
     compare(net, tmp_path)
 
 
+def test_an_integer_network_on_each_back_end(backend, tmp_path):
+    net = Net()
+    x = net.op("QUANTIZE", [net.input(FLOAT, [1, 9, 9, 8])], kind=net.kind("int8"))
+    for name, table, shape, axis in (
+        ("CONV_2D", "Conv2D", [8, 3, 3, 8], 0),
+        ("DEPTHWISE_CONV_2D", "DepthwiseConv2D", [1, 3, 3, 8], 3),
+    ):
+        weights = net.weights("int8", shape, 0.3, axis)
+        settings = options(table, strideH=1, strideW=1)
+        layer = net.op(name, [x, weights, net.bias(x, weights, 8)], settings, net.kind("int8"))
+        x = net.check("ADD", [net.op("HARD_SWISH", [layer]), x], options("Add"), net.kind("int8"))
+    net.check("SOFTMAX", [x], options("Softmax", beta=1), fixed("int8", 1 / 256, -128))
+    compare(net, tmp_path, backend)
+
+
+def test_signatures_become_entry_points(tmp_path):
+    net = Net()
+    other = Net(parent=net)
+    net.check("NEG", [net.input(FLOAT, [2])])
+    other.check("ABS", [other.input(FLOAT, [3])])
+    net.sign("negate")
+    other.sign("absolute")
+    ingot("compile", save(net.serialize(), tmp_path), "-o", tmp_path / "bundle")
+    x = np.float32([-1, 2, -3])
+    assert_close(run_bundle(tmp_path / "bundle", {"input_0": x}, "--entry=absolute"), [abs(x)])
+
+
 def test_sparse_weights(tmp_path):
     net = Net()
     weights = net.sparse([4, 6], block=3, segments=[0, 1, 1, 3, 4], indices=[1, 0, 1, 0])
@@ -52,7 +79,7 @@ def test_a_shape_or_a_range_may_replace_the_stored_batch(tmp_path):
     path, values = save(net.serialize(), tmp_path), np.arange(15, dtype=np.float32).reshape(5, 3)
     ingot("compile", path, "-o", tmp_path / "bundle")
     assert inspect(tmp_path / "bundle")["inputs"][0]["shape"] == [1, 3]
-    for option in "--shape=input_0=5,3", "--dim=input_0.0=1..8":
+    for option in "--shape=input_0=5,3", "--dim=batch=1..8":
         ingot("compile", path, option, "-o", tmp_path / "bundle")
         assert_close(run_bundle(tmp_path / "bundle", {"input_0": values}), [-values])
 

@@ -189,6 +189,11 @@ class Net:
         self.add(name, inputs, results, settings)
         self.graph.outputs += results
 
+    def sign(self, name: str) -> None:
+        signature = schema.SignatureDefT()
+        signature.signatureKey, signature.subgraphIndex = name, self.number
+        self.model.signatureDefs = [*(self.model.signatureDefs or []), signature]
+
     def serialize(self) -> bytes:
         builder = flatbuffers.Builder()
         builder.Finish(self.model.Pack(builder), b"TFL3")
