@@ -39,6 +39,14 @@ bool is_serial(const Node& node) {
   return node.is<node::Scatter>() || node.is<node::Scan>() || node.is<node::Sort>();
 }
 
+/// Whether a node is too small to need a tuned kernel, which a scatter does not get.
+bool is_light(const Node& node) {
+  const auto* reduce = node.as<node::Reduce>();
+  if (!reduce) return true;
+  const int64_t length = element_count(reduce->extents);
+  return length <= 1024 && element_count(node.shape) * length <= 1 << 16;
+}
+
 Indices substituted(Indices indices, const Indices& point) {
   for (Index& index : indices) {
     index = index.substitute([&](const Variable& v) {
@@ -156,7 +164,9 @@ class Fuser {
     const auto differs = [&](const Use& use) {
       return use.guarded || use.coordinates != coordinates;
     };
-    if (draft.contraction || is_serial(root) || std::ranges::any_of(uses, differs)) return false;
+    if (draft.contraction || std::ranges::any_of(uses, differs)) return false;
+    if (is_serial(root) && !(root.is<node::Scatter>() && is_light(graph_[id]))) return false;
+    const Shape& domain = draft.group.domain;
 
     std::set<int> used;
     for (const Index& coordinate : coordinates) {
@@ -167,16 +177,16 @@ class Fuser {
     if (!used.empty() && *used.rbegin() >= first_reduced_axis) return false;
     std::vector<int> columns;
     int64_t rows = 1;
-    for (int i = 0; i < root.rank(); ++i) {
+    for (int i = 0; i < std::ssize(domain); ++i) {
       if (used.contains(i)) {
-        rows *= root.shape[i].high();
-      } else if (root.shape[i].high() > 1) {
+        rows *= domain[i].high();
+      } else if (domain[i].high() > 1) {
         columns.push_back(i);
       }
     }
     if (rows > element_count(graph_[id].shape)) return false;
     if (draft.column_axes && draft.column_axes != columns) return false;
-    if (!columns.empty() && !is_row_local(root, columns)) return false;
+    if (!columns.empty() && (is_serial(root) || !is_row_local(root, columns))) return false;
     if (graph_[id].is<node::Reduce>()) draft.column_axes = columns;
     return true;
   }

@@ -44,6 +44,9 @@ void write_scatter(KernelWriter& w, const node::Scatter& scatter) {
   in_parallel(w, parallel, element_count(extents), [&](Indices point) {
     loop_nest(w.b, extents, {}, 1, [&](const Indices& coordinates, const Values&) {
       for (size_t i = 0; i < serial.size(); ++i) point[serial[i]] = coordinates[i];
+      for (const Element& element : group.reductions) {
+        w.define(element.node, Reduction(w, element).run({point}, 1)[0]);
+      }
       const Access target = scatter.access.at(point).substitute([&](const Variable& v) {
         if (v.kind != Variable::Kind::loaded) return std::optional<Index>();
         return std::optional(w.clamped(w.read(operands[2 + v.id], {point}), v));
