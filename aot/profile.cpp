@@ -25,7 +25,7 @@ class Keys {
   void read(const char* key, std::string& text) {
     const std::optional<json> value = take(key);
     if (!value) return;
-    if (!value->is_string() || *value == "") fail("'{}' must be text", key);
+    if (!value->is_string() || value->get<std::string>().empty()) fail("'{}' must be text", key);
     text = *value;
   }
 
