@@ -50,7 +50,7 @@ constexpr int row_bytes = 256;
 std::vector<Move> moves() {
   std::vector<Move> all;
   for (const DType dtype : {DType::boolean, DType::f8e5m2, DType::f16, DType::f32, DType::i64}) {
-    for (const auto [lanes, alignment] : {std::pair{1, 0}, {7, 16}, {8, 0}, {16, 16}}) {
+    for (const auto& [lanes, alignment] : {std::pair{1, 0}, {7, 16}, {8, 0}, {16, 16}}) {
       for (const int mask_lanes : {0, 1, lanes})
         all.push_back({{dtype, lanes}, alignment, mask_lanes});
     }
