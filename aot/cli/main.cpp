@@ -15,16 +15,32 @@ void add_repeated(CLI::App& command, const char* name, std::vector<std::string>&
   command.add_option(name, values, description)->type_name(form)->allow_extra_args(false);
 }
 
+/// These take effect in the order given, since each belongs to the --entry before it.
+void add_input_arguments(CLI::App& command, std::vector<InputArguments>& inputs) {
+  const auto add = [&](const char* name, const char* form, const char* description,
+                       const std::function<void(const std::string&)>& take) {
+    command.add_option_function<std::string>(name, take, description)
+        ->type_name(form)
+        ->trigger_on_parse();
+  };
+  add("--shape", "NAME=1,3,224,224", "The shape of an input",
+      [&](const std::string& text) { inputs.back().shapes.push_back(text); });
+  add("--dim", "NAME=N|LOW..HIGH|A+B",
+      "The size of a named dimension, its range at run time, or a sum of others",
+      [&](const std::string& text) { inputs.back().dims.push_back(text); });
+  add("--bind", "NAME=FILE|LITERAL", "Make an input a constant",
+      [&](const std::string& text) { inputs.back().bindings.push_back(text); });
+  add("--entry", "NAME[=MODEL]",
+      "Add an entry point, to which the next --shape, --dim and --bind belong",
+      [&](const std::string& text) { inputs.push_back({text}); });
+}
+
 void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
   add_repeated(command, "-t,--target", arguments.targets, "TARGET",
                "Repeatable; by default cpu. See `ingot targets`");
-  add_repeated(command, "--shape", arguments.shapes, "NAME=1,3,224,224", "The shape of an input");
-  add_repeated(command, "--dim", arguments.dims, "NAME=N|LOW..HIGH",
-               "The size of a named dimension, or its range at run time");
-  add_repeated(command, "--bind", arguments.bindings, "NAME=FILE|LITERAL",
-               "Make an input a constant");
+  add_input_arguments(command, arguments.inputs);
   add_repeated(command, "--state", arguments.states, "INPUT=OUTPUT",
-               "Keep a value between calls, zero at first");
+               "Keep a value between calls, zero at first; both names may hold a *");
   command
       .add_option("--precision", arguments.precision,
                   "Of matrix products; by default, what the model says")

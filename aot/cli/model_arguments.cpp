@@ -74,24 +74,49 @@ auto dumper(const std::string& folder) {
   };
 }
 
-}  // namespace
+DimRange range_of(const Assignment& dim) {
+  const std::string value = dim.value();
+  if (value.find("..") == std::string::npos &&
+      std::ranges::any_of(value, [](unsigned char c) { return std::isalpha(c) != 0; }) &&
+      (std::isdigit(static_cast<unsigned char>(value[0])) == 0 ||
+       value.find_first_of("+*") != std::string::npos)) {
+    return {.sum = value};
+  }
+  const std::vector<int64_t> range = dim.numbers("..");
+  if (range.empty() || range.size() > 2 || range.front() > range.back()) dim.reject();
+  return {range.front(), range.back()};
+}
 
-ImportOptions ModelArguments::import_options() const {
-  ImportOptions options;
-  for (const std::string& text : shapes) {
+InputOptions input_options(const InputArguments& arguments) {
+  InputOptions options;
+  for (const std::string& text : arguments.shapes) {
     const Assignment shape{"--shape", "NAME=1,3,224,224", text};
     options.shapes[shape.name()] = shape.numbers(",");
   }
-  for (const std::string& text : dims) {
-    const Assignment dim{"--dim", "NAME=N or NAME=LOW..HIGH", text};
-    const std::vector<int64_t> range = dim.numbers("..");
-    if (range.empty() || range.size() > 2 || range.front() > range.back()) dim.reject();
-    options.dims[dim.name()] = {range.front(), range.back()};
+  for (const std::string& text : arguments.dims) {
+    const Assignment dim{"--dim", "NAME=N, NAME=LOW..HIGH or NAME=A+B", text};
+    options.dims[dim.name()] = range_of(dim);
   }
-  for (const std::string& text : bindings) {
+  for (const std::string& text : arguments.bindings) {
     const Assignment bind = binding(text);
     auto& bound = options.bindings[bind.name()] = bind.value();
     if (names_a_file(bind.value())) bound = read_tensor(bind.value());
+  }
+  return options;
+}
+
+std::string entry_name(const std::string& text) { return text.substr(0, text.find('=')); }
+
+}  // namespace
+
+ImportOptions ModelArguments::import_options() const {
+  ImportOptions options{input_options(inputs[0])};
+  for (const InputArguments& own : std::span(inputs).subspan(1)) {
+    const std::string name = entry_name(own.entry);
+    if (name.empty() || own.entry == name + "=")
+      Assignment{"--entry", "NAME or NAME=MODEL", own.entry}.reject();
+    options.entries.push_back(
+        {input_options(own), name, own.entry == name ? "" : own.entry.substr(name.size() + 1)});
   }
   for (const std::string& text : states) {
     const Assignment state{"--state", "INPUT=OUTPUT", text};
@@ -120,9 +145,11 @@ CompileOptions ModelArguments::compile_options() const {
 
 std::vector<std::string> ModelArguments::bound_files() const {
   std::vector<std::string> files;
-  for (const std::string& text : bindings) {
-    if (const std::string value = binding(text).value(); names_a_file(value))
-      files.push_back(value);
+  for (const InputArguments& own : inputs) {
+    for (const std::string& text : own.bindings) {
+      if (const std::string value = binding(text).value(); names_a_file(value))
+        files.push_back(value);
+    }
   }
   return files;
 }
@@ -133,11 +160,15 @@ std::string ModelArguments::summary() const {
     text += fmt::format("{}{} {}", text.empty() ? "" : " ", option, value);
   };
   for (const Target& target : compile_options().targets) add("--target", target.name);
-  for (const std::string& shape : shapes) add("--shape", shape);
-  for (const std::string& dim : dims) add("--dim", dim);
-  for (const std::string& bound : bindings) {
-    const Assignment bind = binding(bound);
-    add("--bind", names_a_file(bind.value()) ? bind.name() + "=FILE" : bound);
+  for (const auto& [entry, shapes, dims, bindings] : inputs) {
+    if (!entry.empty())
+      add("--entry", entry == entry_name(entry) ? entry : entry_name(entry) + "=FILE");
+    for (const std::string& shape : shapes) add("--shape", shape);
+    for (const std::string& dim : dims) add("--dim", dim);
+    for (const std::string& bound : bindings) {
+      const Assignment bind = binding(bound);
+      add("--bind", names_a_file(bind.value()) ? bind.name() + "=FILE" : bound);
+    }
   }
   for (const std::string& state : states) add("--state", state);
   if (!precision.empty()) add("--precision", precision);

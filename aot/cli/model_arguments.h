@@ -17,11 +17,16 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-struct ModelArguments {
-  std::vector<std::string> targets;
+struct InputArguments {
+  std::string entry;  // NAME or NAME=MODEL; empty for the options that come before any --entry
   std::vector<std::string> shapes;
   std::vector<std::string> dims;
   std::vector<std::string> bindings;
+};
+
+struct ModelArguments {
+  std::vector<std::string> targets;
+  std::vector<InputArguments> inputs{1};
   std::vector<std::string> states;
   std::string precision;
   std::string dump_folder;

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
 #include <array>
 
 #include "aot/import/json/importer.h"
@@ -45,15 +46,9 @@ uint64_t hash_file(const std::filesystem::path& path, uint64_t seed) {
   return XXH3_64bits_withSeed(file.bytes.data(), file.bytes.size(), seed);
 }
 
-}  // namespace
-
-Imported import_model(const std::filesystem::path& path, const ImportOptions& options) {
+Imported import_file(const std::filesystem::path& path, const ImportOptions& options) {
   try {
     Imported imported = import_by_content(map_file(path), options);
-    if (!options.states.empty()) {
-      for (Entry& entry : imported.model.entries)
-        entry.graph = with_states(entry.graph, options.states);
-    }
     if (imported.files.empty()) imported.files.push_back(path);
     // An importer may have hashed the model itself, in a way that ignores its layout.
     for (const auto& file : std::span(imported.files).subspan(imported.hash == 0 ? 0 : 1)) {
@@ -63,6 +58,57 @@ Imported import_model(const std::filesystem::path& path, const ImportOptions& op
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }
+}
+
+ImportOptions options_of(const EntryOptions& entry, ImportOptions options, const Model& so_far) {
+  for (const auto& [name, shape] : entry.shapes) options.shapes[name] = shape;
+  for (const auto& [name, range] : entry.dims) options.dims[name] = range;
+  for (const auto& [name, value] : entry.bindings) options.bindings[name] = value;
+  if (!so_far.entries.empty()) options.examples.clear();
+  options.symbols = so_far.symbols;
+  return options;
+}
+
+void add_entry(Imported& all, const std::string& name, Imported one) {
+  Model& model = all.model;
+  if (std::ranges::count(model.entries, name, &Entry::name) > 0) fail("the name is given twice");
+  if (one.model.entries.size() != 1) fail("the model has entry points of its own");
+  const auto same = [](const Symbol& a, const Symbol& b) {
+    return a.name == b.name && a.low == b.low && a.high == b.high;
+  };
+  const auto [ours, theirs] = std::ranges::mismatch(model.symbols, one.model.symbols, same);
+  if (ours != model.symbols.end() && theirs != one.model.symbols.end()) {
+    fail("the model declares other variable lengths than the entry points before it");
+  }
+  model.symbols.insert(model.symbols.end(), theirs, one.model.symbols.end());
+  if (model.entries.empty()) all.declared_inputs = one.declared_inputs;
+  model.entries.push_back({name, std::move(one.model.entries[0].graph)});
+  model.metadata.merge(one.model.metadata);
+  for (const auto& file : one.files) {
+    if (std::ranges::count(all.files, file) == 0) all.files.push_back(file);
+  }
+  all.hash = XXH3_64bits_withSeed(&one.hash, sizeof one.hash, all.hash);
+}
+
+}  // namespace
+
+Imported import_model(const std::filesystem::path& path, const ImportOptions& options) {
+  Imported imported = options.entries.empty() ? import_file(path, options) : Imported{};
+  for (const EntryOptions& entry : options.entries) {
+    try {
+      add_entry(imported, entry.name,
+                import_file(entry.path.empty() ? path : entry.path,
+                            options_of(entry, options, imported.model)));
+    } catch (const Error& error) {
+      fail("--entry {}: {}", entry.name, error.what());
+    }
+  }
+  try {
+    add_states(imported.model, options.states);
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+  return imported;
 }
 
 }  // namespace ingot

@@ -150,11 +150,14 @@ class Resolver {
   }
 
   Index symbol_for(const std::string& name, const DimRange& range) {
-    const auto found = std::ranges::find_if(model_.symbols, [&](const Symbol& symbol) {
-      return symbol.name == name && symbol.low == range.low && symbol.high == range.high;
-    });
+    const auto found = std::ranges::find(model_.symbols, name, &Symbol::name);
     const auto number = static_cast<int>(found - model_.symbols.begin());
-    if (found == model_.symbols.end()) model_.symbols.push_back({name, range.low, range.high});
+    if (found == model_.symbols.end()) {
+      model_.symbols.push_back({name, range.low, range.high});
+    } else if (found->low != range.low || found->high != range.high) {
+      report("--dim {}: another entry point gives it the range {}..{}, and it can have only one",
+             name, found->low, found->high);
+    }
     return model_.symbol(number);
   }
 
@@ -293,6 +296,7 @@ class Resolver {
 
 std::vector<ResolvedInput> resolve_inputs(const std::vector<DeclaredInput>& declared,
                                           const ImportOptions& options, Model& model) {
+  if (model.symbols.empty()) model.symbols = options.symbols;
   return Resolver(declared, options, model).run();
 }
 

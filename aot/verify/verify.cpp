@@ -55,6 +55,40 @@ std::vector<Tensor> read_numbered(const fs::path& folder, const char* kind) {
   }
 }
 
+/// Stored outputs have the sizes that the data gave them. Ours have a capacity, and their counts
+/// follow as outputs of their own.
+std::vector<Tensor> cut_to_counts(const Graph& graph, std::vector<Tensor> results,
+                                  const std::vector<Tensor>& expected) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const size_t port =
+        std::ranges::find(graph.outputs, graph.outputs[i].name + ".count", &Port::name) -
+        graph.outputs.begin();
+    if (port < expected.size() || port == results.size() || results[i].rank() != expected[i].rank())
+      continue;
+    Dims& shape = results[i].shape;
+    for (const int64_t count : results[port].to_integers()) {
+      auto axis = std::ranges::mismatch(shape, expected[i].shape).in1;
+      if (axis == shape.end()) axis = std::ranges::find(shape, count);
+      if (axis == shape.end()) axis = std::ranges::max_element(shape);
+      *axis = std::min(*axis, count);
+    }
+  }
+  results.resize(expected.size());
+  return results;
+}
+
+/// Integer sums differ from the float ones that a stored result was made with by a rounding error.
+/// Where a layer rounds its result to 8 bits, that is enough to move a value by a whole step.
+bool rounds_integer_sums(const Graph& graph) {
+  bool has_sums = false;
+  for (const NodeId id : graph.ids()) {
+    const auto* map = graph[id].as<node::Map>();
+    if (has_sums && map && map->op == Op::round) return true;
+    has_sums = has_sums || (graph[id].is<node::Contract>() && graph[id].dtype == DType::i32);
+  }
+  return false;
+}
+
 double default_tolerance(const Model& model, std::optional<Precision> precision) {
   const auto uses = [&](DType dtype) {
     return std::ranges::any_of(model.entries, [&](const Entry& entry) {
@@ -63,6 +97,7 @@ double default_tolerance(const Model& model, std::optional<Precision> precision)
     });
   };
   if (precision == Precision::bf16 || uses(DType::bf16)) return 8e-2;  // three bits fewer than f16
+  if (rounds_integer_sums(model.entries[0].graph)) return 5e-2;
   return precision.value_or(Precision::exact) != Precision::exact || uses(DType::f16) ? 1e-2 : 1e-3;
 }
 
@@ -115,8 +150,22 @@ class Verifier {
   }
 
  private:
+  /// Data that cannot be read is often of a kind that the model is refused for, which says more.
+  std::vector<Tensor> stored_inputs(const fs::path& set) const {
+    try {
+      return read_numbered(set, "input");
+    } catch (const Error& unreadable) {
+      try {
+        import_model(file_, options_.import);
+      } catch (const Error& refusal) {
+        fail("{}\n{}", refusal.what(), unreadable.what());
+      }
+      throw;
+    }
+  }
+
   void check_stored(const fs::path& set) {
-    const std::vector<Tensor> stored = read_numbered(set, "input");
+    const std::vector<Tensor> stored = stored_inputs(set);
     ImportOptions import = options_.import;
     for (const Tensor& tensor : stored) import.examples.emplace_back("", tensor);
     Imported imported = import_model(file_, import);
@@ -130,7 +179,9 @@ class Verifier {
         fail("{}: there is no file for input '{}'", set.string(), port.name);
       call.inputs.push_back(stored[position]);
     }
-    if (call.expected.size() != graph.outputs.size()) {
+    const auto is_count = [](const Port& port) { return port.name.ends_with(".count"); };
+    if (call.expected.size() > graph.outputs.size() ||
+        !std::ranges::all_of(std::span(graph.outputs).subspan(call.expected.size()), is_count)) {
       fail("{}: it has {} outputs, but the model has {}", set.string(), call.expected.size(),
            graph.outputs.size());
     }
@@ -152,7 +203,8 @@ class Verifier {
     for (size_t t = 0; t < targets.size(); ++t) {
       if (t == runners_.size())
         runners_.emplace_back(model_, options_.compile, targets[t], options_.session);
-      const std::vector<Tensor> results = runners_[t].run(call.entry, call.inputs, call.symbols);
+      const std::vector<Tensor> results = cut_to_counts(
+          graph, runners_[t].run(call.entry, call.inputs, call.symbols), call.expected);
       double error = 0;
       std::string problems;
       for (size_t i = 0; i < results.size(); ++i) {
