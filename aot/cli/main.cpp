@@ -1,10 +1,13 @@
 // ingot: the compiler's command line.
+#include <fmt/core.h>
+
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <memory>
 
 #include "aot/cli/compile_command.h"
 #include "aot/cli/tool.h"
+#include "aot/import/onnx/importer.h"
 #include "aot/verify/verify.h"
 
 namespace ingot {
@@ -126,6 +129,9 @@ void add_commands(CLI::App& app) {
   add_bundle_commands(app);
   add_verify(app);
   app.add_subcommand("targets", "List what --target takes")->callback(list_targets);
+  app.add_subcommand("operators", "List the ONNX operators that `compile` takes")->callback([] {
+    fmt::print("{}", onnx::operator_table());
+  });
 }
 
 }  // namespace

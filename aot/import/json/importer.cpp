@@ -127,7 +127,7 @@ class Importer {
         input.require_all_read();
       }
     }
-    return resolve_entries(declared, {.shapes = options_.shapes, .bindings = options_.bindings},
+    return resolve_entries(declared, {{.shapes = options_.shapes, .bindings = options_.bindings}},
                            imported_.model);
   }
 

@@ -101,7 +101,7 @@ std::string operator_table() {
   std::string page = fmt::format(
       "# ONNX operators\n\n"
       "Ingot imports these {} operators, at opsets 1 to {}. [ONNX models](onnx.md) explains the\n"
-      "restrictions. This page is generated from the importer's table.\n\n"
+      "restrictions. `ingot operators` writes this page.\n\n"
       "| Operator | Restriction |\n|---|---|\n",
       operators_by_name().size(), newest_opset);
   for (const auto& [name, op] : operators_by_name())
