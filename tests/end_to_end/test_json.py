@@ -6,6 +6,7 @@ import re
 
 import numpy as np
 import pytest
+
 from json_graphs import compile_graph, op, tensor, write_graph
 from tool import ROOT, assert_close, ingot, input_options, inspect, random, refusal, run_bundle
 

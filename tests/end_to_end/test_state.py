@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from json_graphs import compile_graph, op, tensor, write_graph
 from tool import TARGETS, assert_close, inspect, random, refusal, run_bundle
 

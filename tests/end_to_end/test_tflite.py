@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from tool import TARGETS, assert_close, ingot, inspect, refusal, run_bundle
 
 pytest.importorskip("ai_edge_litert")

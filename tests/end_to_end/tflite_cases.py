@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+
 from tflite_models import BOOL, FLOAT, INT, ORDINARY, RESOURCE, Kind, Net, options
 
 SAME, VALID = 0, 1

@@ -77,6 +77,17 @@ Tracked convolution(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) 
   return epilogue(sketch, convolve(x.value, weights, window, filters.groups), 1);
 }
 
+/// The commonest convolution of all, which has algorithms of its own.
+Tracked convolution_3x3(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
+  if (!is_image(x.value) || x.value.rank() != 4) return {};
+  Window window({3, 3});
+  window.pad_same(x.value.shape());
+  const int64_t channels = x.value.size(1);
+  const int64_t filters = sketch.dice.extent(std::min<int64_t>(room_along(x.value, 1), 96));
+  const Value weights = sketch.weights({filters, channels, 3, 3}, 9 * channels);
+  return epilogue(sketch, convolve(x.value, weights, window, 1), 1);
+}
+
 Tracked transposed_convolution(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
   if (!is_image(x.value) || x.value.rank() > 4) return {};
   const Window window = random_window(sketch.dice, x.value);
@@ -217,6 +228,7 @@ Tracked normalization(Sketch& sketch, const Tracked& x, const Tracked& /*other*/
 
 constexpr std::array steps{
     Step{"convolution", 22, convolution},
+    Step{"convolution_3x3", 8, convolution_3x3},
     Step{"transposed_convolution", 3, transposed_convolution},
     Step{"dense", 9, dense},
     Step{"batched_product", 4, batched_product},

@@ -1,0 +1,105 @@
+"""Other people's models and ONNX's own cases, through `ingot verify`. Needs `--corpus DIR`."""
+
+import csv
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import zoo
+from tool import TARGETS, call, ingot, require_driver, run_bundle
+
+# Refusals are allowed among ONNX's cases, down to these counts. Raise them as support grows.
+STATIC_FLOOR = 1600
+TOTAL_FLOOR = 1700
+# An OpenCL driver for CPUs takes about a second for each kernel, so it gets a sample.
+OPENCL_MODELS = [
+    "mnist",
+    "magika",
+    "squeezenet_fp16",
+    "yunet",
+    "mlperf_kws_int8",
+    "mlperf_ic_float",
+]
+OPENCL_CASE_STRIDE = 25
+# Its stored outputs round a float at every layer, where one tie that falls the other way spreads.
+# Integer kernels are known to differ from them by about 3% of the outputs' range.
+REQUANTIZED = "yunet_qdq"
+
+
+@pytest.fixture(scope="module")
+def corpus(request):
+    folder = request.config.getoption("corpus")
+    if folder is None:
+        pytest.skip("no --corpus")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def onnx_cases(corpus, tmp_path_factory):
+    """For the folder of each case, whether all its shapes are static."""
+    folder = tmp_path_factory.mktemp("onnx")
+    archive = corpus / "onnx-tests.tar.zst"
+    subprocess.run(["tar", "-xf", archive, "-C", folder, "--strip-components=1"], check=True)
+    with (folder / "CLASSES.tsv").open() as table:
+        rows = list(csv.DictReader(table, delimiter="\t"))
+    return {folder / row["case"]: row["static"] == "1" for row in rows}
+
+
+def verify_all(folders, backend):
+    """Returns the refusals by folder. A crash or a wrong answer fails the test."""
+
+    def verify(folder):
+        return call("verify", folder, "--target", TARGETS[backend])
+
+    assert folders
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = dict(zip(folders, pool.map(verify, folders), strict=True))
+    faults = [
+        f"{folder.name}: exit code {result.returncode}\n{result.stdout}{result.stderr}"
+        for folder, result in results.items()
+        if result.returncode not in (0, 1) or "WRONG" in result.stdout
+    ]
+    assert not faults, "\n".join(faults)
+    return {folder: result.stderr for folder, result in results.items() if result.returncode}
+
+
+def folders_in(parent):
+    return sorted(path for path in parent.iterdir() if path.is_dir())
+
+
+def test_trained_models(corpus, backend):
+    folders = [path for path in folders_in(corpus / "models") if path.name != REQUANTIZED]
+    if backend == "opencl":
+        folders = [corpus / "models" / name for name in OPENCL_MODELS]
+    assert verify_all(folders, backend) == {}
+
+
+def test_a_requantized_model_stays_near_its_literal_reading(corpus, tmp_path):
+    folder = corpus / "models" / REQUANTIZED
+    inputs, expected = zoo.read_data_set(folder)
+    shapes = [f"--shape={name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
+    ingot("compile", folder / "model.onnx", *shapes, "-o", tmp_path / "model.bundle")
+    got = np.concatenate(run_bundle(tmp_path / "model.bundle", inputs), axis=None)
+    want = np.concatenate(list(expected.values()), axis=None)
+    np.testing.assert_allclose(got, want, rtol=0, atol=0.03 * np.ptp(want))
+
+
+def test_graphs_that_compilers_get_wrong(corpus, backend):
+    assert verify_all(folders_in(corpus / "cases"), backend) == {}
+
+
+def test_onnx_cases_on_the_cpu(onnx_cases):
+    refused = verify_all(list(onnx_cases), "cpu")
+    passed = [folder for folder in onnx_cases if folder not in refused]
+    assert sum(onnx_cases[folder] for folder in passed) >= STATIC_FLOOR
+    assert len(passed) >= TOTAL_FLOOR
+
+
+@pytest.mark.parametrize(("gpu", "stride"), [("opencl", OPENCL_CASE_STRIDE), ("cuda", 1)])
+def test_a_gpu_takes_the_onnx_cases_that_the_cpu_does(gpu, stride, onnx_cases):
+    require_driver(gpu)
+    sample = list(onnx_cases)[::stride]
+    assert verify_all(sample, gpu).keys() == verify_all(sample, "cpu").keys()
