@@ -74,6 +74,15 @@ std::optional<Scalar> as_splat(const Graph& graph, NodeId id) {
   return as_splat(graph, node.operands[0]);
 }
 
+bool is_broadcast(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  const int64_t size = element_count(node.shape);
+  if (const auto* constant = node.as<node::Constant>()) return constant->value.stored_size() < size;
+  const auto* view = node.as<node::View>();
+  return view && !view->keep && view->access.guards.empty() &&
+         element_count(graph[node.operands[0]].shape) < size;
+}
+
 Tensor without_broadcasts(Tensor tensor) {
   for (int i = 0; i < tensor.rank(); ++i) {
     if (tensor.strides[i] == 0) tensor.shape[i] = std::min<int64_t>(tensor.shape[i], 1);

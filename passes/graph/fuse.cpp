@@ -126,6 +126,7 @@ class Fuser {
     if (const auto* view = node.as<node::View>()) return !view->keep;
     if (node.is<node::Iota>()) return true;
     if (uses.empty() || is_serial(node) || is_sliced(id)) return false;
+    if (is_as_cheap_as_a_load(id, uses)) return true;
 
     Draft& draft = drafts_[uses[0].group];
     const auto elsewhere = [&](const Use& use) { return use.stored || use.group != uses[0].group; };
@@ -142,6 +143,21 @@ class Fuser {
     const auto size = static_cast<double>(element_count(node.shape));
     return std::ssize(uses) <= 2 * int64_t{max_recomputation} &&
            count <= std::max(max_recomputation * size, negligible_work);
+  }
+
+  /// One step from a tensor that a reduction reads too, as x - mean is, is not worth storing, even
+  /// if several groups need it.
+  bool is_as_cheap_as_a_load(NodeId id, const std::vector<Use>& uses) const {
+    const auto* map = graph_[id].as<node::Map>();
+    if (!map || info(map->op).cost > 1 || std::ssize(uses) > max_recomputation) return false;
+    NodeIds full = graph_[id].operands;
+    std::erase_if(full, [&](NodeId operand) { return is_broadcast(graph_, operand); });
+    const auto is_reduce = [&](NodeId user) { return graph_[user].is<node::Reduce>(); };
+    const auto has_room = [&](const Use& use) {
+      return !use.stored && std::ssize(drafts_[use.group].operands) < max_operands;
+    };
+    return full.size() == 1 && std::ranges::any_of(users_[full[0].number], is_reduce) &&
+           std::ranges::all_of(uses, has_room);
   }
 
   bool joins_as_epilogue(NodeId id, const std::vector<Use>& uses, Draft& draft) {

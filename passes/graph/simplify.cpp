@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <unordered_map>
 
 #include "ir/error.h"
@@ -53,6 +54,8 @@ class Simplifier {
     use_index_formulas(*graph_, node);
     absorb_operands(node);
     split_reduced_axes(node);
+    const NodeIds parts = node.operands;
+    if (node.is<node::Concat>()) reuse_prefix(node);
     if (const NodeId simpler = by_algebra(node)) return simpler;
     if (std::optional<Tensor> value = fold(*graph_, node)) {
       node.kind = node::Constant{std::move(*value)};
@@ -62,6 +65,8 @@ class Simplifier {
     if (key.empty()) return graph_->add(std::move(node));
     NodeId& known = known_[key];
     if (!known) known = graph_->add(std::move(node));
+    if (const auto* concat = (*this)[known].as<node::Concat>())
+      concats_[{concat->axis, parts}] = known;
     return known;
   }
 
@@ -162,8 +167,10 @@ class Simplifier {
     if (const auto* gather = node.as<node::Gather>(); gather && node.operands.size() == 1) {
       return add_like(node, node::View{gather->access}, node.operands);
     }
-    if (const auto* map = node.as<node::Map>()) return by_algebra(node, map->op);
-    return {};
+    const auto* map = node.as<node::Map>();
+    if (!map) return {};
+    const NodeId simpler = by_algebra(node, map->op);
+    return simpler ? simpler : before_merging(node);
   }
 
   NodeId by_algebra(const Node& node, Op op) {
@@ -203,6 +210,43 @@ class Simplifier {
     return {};
   }
 
+  /// Does a map before the reshape that merges its operand's axes, if its other operands are
+  /// broadcasts. Group norms flatten an image so, and the image's own axes are the ones to run
+  /// along.
+  NodeId before_merging(Node node) {
+    const auto merging =
+        std::ranges::find_if(node.operands, [&](NodeId id) { return merges_axes(*graph_, id); });
+    if (merging == node.operands.end()) return {};
+    const Node reshape = (*this)[*merging];
+    const Access& access = reshape.as<node::View>()->access;
+    const Shape shape = (*this)[reshape.operands[0]].shape;
+    const std::optional<Indices> back = invert(access.coordinates, node.shape, shape);
+    const auto can_follow = [&](NodeId id) {
+      const auto* view = (*this)[id].as<node::View>();
+      return is_broadcast(*graph_, id) || (view && !view->keep && view->access == access);
+    };
+    if (!back || !std::ranges::all_of(node.operands, can_follow)) return {};
+    for (NodeId& id : node.operands)
+      id = add({node::View{{*back}}, {id}, (*this)[id].dtype, shape});
+    node.shape = shape;
+    const DType dtype = node.dtype;
+    return add({reshape.kind, {add(std::move(node))}, dtype, reshape.shape});
+  }
+
+  /// Turns concat(a, b, c) into concat(concat(a, b), c) if the inner one exists anyway. Each then
+  /// lies inside the next, and a network that keeps on appending copies nothing.
+  void reuse_prefix(Node& node) {
+    const int axis = node.as<node::Concat>()->axis;
+    const NodeIds parts = node.operands;
+    for (auto end = parts.end() - 1; end - parts.begin() >= 2; --end) {
+      const auto prefix = concats_.find({axis, {parts.begin(), end}});
+      if (prefix == concats_.end()) continue;
+      node.operands = {prefix->second};
+      node.operands.insert(node.operands.end(), end, parts.end());
+      break;
+    }
+  }
+
   /// Only a power of two has a reciprocal that gives the same bits.
   NodeId as_multiplication(const Node& quotient) {
     const std::optional<Scalar> divisor = as_splat(*graph_, quotient.operands[1]);
@@ -225,6 +269,7 @@ class Simplifier {
 
   Graph* graph_ = nullptr;
   std::unordered_map<std::string, NodeId> known_;
+  std::map<std::pair<int, NodeIds>, NodeId> concats_;  // by axis and parts
 };
 
 }  // namespace

@@ -116,6 +116,17 @@ void use_index_formulas(const Graph& graph, Node& node) {
   }
 }
 
+bool merges_axes(const Graph& graph, NodeId id) {
+  const auto* view = graph[id].as<node::View>();
+  if (!view || view->keep || !view->access.guards.empty()) return false;
+  const Shape& before = graph[graph[id].operands[0]].shape;
+  const Shape& after = graph[id].shape;
+  const auto long_axes = [](const Shape& shape) {
+    return std::ssize(shape) - std::ranges::count(shape, Index(1));
+  };
+  return long_axes(after) < long_axes(before) && element_count(after) == element_count(before);
+}
+
 void split_reduced_axes(Node& node) {
   auto* reduce = std::get_if<node::Reduce>(&node.kind);
   auto* contract = std::get_if<node::Contract>(&node.kind);

@@ -16,6 +16,9 @@ std::optional<Index> as_formula(const Graph& graph, const Node& node);
 /// constants do, and puts the formula into its access.
 void use_index_formulas(const Graph& graph, Node& node);
 
+/// Whether a node is a plain view with fewer long axes than its operand, and as many elements.
+bool merges_axes(const Graph& graph, NodeId id);
+
 /// Splits a reduced axis k in two where an access has k / c or k % c, as it does after a reshape.
 void split_reduced_axes(Node& node);
 

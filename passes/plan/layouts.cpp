@@ -1,6 +1,7 @@
 #include "passes/plan/layouts.h"
 
 #include <algorithm>
+#include <map>
 
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
@@ -32,12 +33,14 @@ class Chooser {
         layouts_[id.number] = Layout::dense(node.dtype, extents, wanted_axis(id));
       }
     }
+    find_wishes_of_outputs(groups);
     for (const Group& group : groups) {
       const Node& root = graph_[group.root];
       if (root.is<node::Loop>() || root.is<node::Scatter>()) continue;
       Layout layout = Layout::dense(stored_dtype(group.root), root.shape, innermost_axis(group));
       if (!target_.is_gpu()) add_halo(group.root, layout);
       layouts_[group.root.number] = std::move(layout);
+      turn_constants(group);
     }
     if (target_.is_gpu()) narrow_passing_tensors(groups);
     return std::move(layouts_);
@@ -51,9 +54,41 @@ class Chooser {
       const Contraction contraction(graph_, graph_[group.reductions[0].node]);
       return carrier_of(group.place, contraction.channel_axis());
     }
+    if (const auto wish = wishes_.find(group.root); wish != wishes_.end()) return wish->second;
     const int wanted = wanted_axis(group.root);
     if (const int inherited = inherited_axis(group, wanted < 0); inherited >= 0) return inherited;
     return wanted;
+  }
+
+  /// An output is row-major, so a transpose comes somewhere before it: best while the data is
+  /// small.
+  void find_wishes_of_outputs(const std::vector<Group>& groups) {
+    for (const Group& group : groups) {
+      if (std::ranges::count(graph_.outputs, group.root, &Port::node) == 0 ||
+          !group.reductions.empty())
+        continue;
+      for (const Element& read : group.reads) {
+        const int wish = carrier_of(read.coordinates, static_cast<int>(group.domain.size()) - 1);
+        if (wish >= 0 && 2 * element_count(graph_[read.node].shape) <= element_count(group.domain))
+          wishes_[read.node] = wish;
+      }
+    }
+  }
+
+  /// Makes a constant that is read once a result contiguous along the same axis as the result.
+  void turn_constants(const Group& group) {
+    const Index written = layouts_[group.root.number].offset(group.place);
+    for (const Element& read : group.reads) {
+      if (read.within || !graph_[read.node].is<node::Constant>() ||
+          users_[read.node.number].size() > 1)
+        continue;
+      Layout& layout = layouts_[read.node.number];
+      for (int i = 0; i < std::ssize(group.domain); ++i) {
+        const int carrier = carrier_of(read.coordinates, i);
+        if (step_along(written, i) == 1 && carrier >= 0)
+          layout = Layout::dense(layout.dtype, layout.extents, carrier);
+      }
+    }
   }
 
   /// The axis along which the group's largest operand is contiguous.
@@ -85,10 +120,15 @@ class Chooser {
       const bool is_rows = contraction.rows.node == id;
       const Indices& coordinates =
           (is_rows ? contraction.rows : contraction.columns).access.coordinates;
-      if (contraction.is_depthwise()) return carrier_of(coordinates, contraction.channel_axis());
+      if (contraction.is_depthwise()) {
+        return carrier_of(coordinates,
+                          is_rows ? contraction.batch.back() : contraction.channel_axis());
+      }
       if (!is_rows || contraction.k.empty()) continue;
       const auto extent = [&](int k) { return contraction.domain[k].high(); };
       const int longest = std::ranges::max(contraction.k, {}, extent);
+      // A CPU broadcasts these elements one by one, so a few of them are not worth a transpose.
+      if (!target_.is_gpu() && extent(longest) < 8) continue;
       return carrier_of(coordinates, longest);
     }
     return -1;
@@ -105,7 +145,8 @@ class Chooser {
     return own;
   }
 
-  /// A tensor that is only added to a narrow one, or whose maximum is, needs no more bits than that.
+  /// A tensor that is only added to a narrow one, or whose maximum is, needs no more bits than
+  /// that.
   void narrow_passing_tensors(const std::vector<Group>& groups) {
     for (const Group& group : groups) {
       const DType narrow = layouts_[group.root.number].dtype;
@@ -173,6 +214,7 @@ class Chooser {
   const Target& target_;
   std::vector<NodeIds> users_;
   std::vector<Layout> layouts_;
+  std::map<NodeId, int> wishes_;  // for an innermost axis
 };
 
 }  // namespace

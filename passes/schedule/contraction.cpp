@@ -43,7 +43,7 @@ bool Contraction::is_depthwise() const {
 }
 
 int Contraction::channel_axis() const {
-  if (is_depthwise()) return batch.back();
+  if (is_depthwise() && n.empty()) return batch.back();
   if (!n.empty()) return n.back();
   if (!m.empty()) return m.back();
   return batch.empty() ? -1 : batch.back();

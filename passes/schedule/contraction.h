@@ -1,4 +1,5 @@
-// A contraction, seen as a batch of matrix products: result[m, n] = sum of rows[m, k] columns[k, n].
+// A contraction, seen as a batch of matrix products: result[m, n] = sum of rows[m, k] columns[k,
+// n].
 #pragma once
 
 #include <optional>
@@ -29,7 +30,8 @@ struct Contraction {
   int64_t size(const std::vector<int>& axes) const;
   /// Each channel has a small filter of its own, so channels, not columns, should fill a vector.
   bool is_depthwise() const;
-  /// The axis of the result that is best kept contiguous; -1 if it has none.
+  /// The axis of the result that is best kept contiguous; -1 if it has none. A depthwise filter's
+  /// input is best contiguous along the last batch axis.
   int channel_axis() const;
 };
 

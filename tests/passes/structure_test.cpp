@@ -20,6 +20,7 @@ using ops::operator*;
 
 struct Sketch {
   Graph graph;
+  PassOptions options;
 
   ops::Value input(const Shape& shape) {
     return {graph, graph.input("x" + std::to_string(graph.size()), DType::f32, shape)};
@@ -41,7 +42,7 @@ struct Sketch {
 
   Variant lower(ops::Value result, const char* target = "cpu:x86-64-v3") {
     graph.output("y", result.id());
-    return ingot::lower({{{"main", graph}}}, {find_target(target)}, {}).variants.at(0);
+    return ingot::lower({{{"main", graph}}}, {find_target(target)}, options).variants.at(0);
   }
 };
 
@@ -49,7 +50,8 @@ std::vector<Launch> launches(const Variant& variant, const char* kind = "") {
   std::vector<Launch> found;
   for (const Step& step : variant.plans.at(0).steps) {
     const auto* launch = std::get_if<Launch>(&step);
-    if (launch && variant.kernels[launch->kernel].name.find(kind) != std::string::npos) found.push_back(*launch);
+    if (launch && variant.kernels[launch->kernel].name.find(kind) != std::string::npos)
+      found.push_back(*launch);
   }
   return found;
 }
@@ -91,6 +93,23 @@ TEST_CASE("producers write into a concatenation, side by side") {
   REQUIRE(all.size() == 2);
   CHECK(variant.plans[0].arena_bytes == 0);
   CHECK((all[1].after.empty() && !all[1].barrier));
+}
+
+TEST_CASE("concatenations that each extend the last copy nothing") {
+  Sketch s;
+  ops::Values features{s.convolve(s.input({1, 8, 6, 6}), 8, 1)};
+  for (int layer = 0; layer < 5; ++layer)
+    features.push_back(s.convolve(ops::concat(features, 1), 8, 1));
+  CHECK(launches(s.lower(ops::concat(features, 1))).size() == 6);
+}
+
+TEST_CASE("Winograd's method serves wide 3 x 3 convolutions, unless it is turned off") {
+  for (const bool allowed : {true, false}) {
+    Sketch s;
+    s.options.winograd = allowed;
+    const Variant variant = s.lower(s.convolve(s.input({1, 64, 28, 28}), 64, 3));
+    CHECK(launches(variant, "winograd").size() == (allowed ? 1 : 0));
+  }
 }
 
 TEST_CASE("padding is a halo that is written beside its tensor") {

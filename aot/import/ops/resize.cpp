@@ -141,7 +141,13 @@ Value resize(Value x, const Resize& how) {
   const bool is_nearest = how.filter == Resize::Filter::nearest;
   if (!is_nearest) x = is_float(dtype) ? widen(x) : convert(x, DType::f32);
   Value inside;
-  for (Resize::Axis along : how.axes) {
+  // The last axis cannot be resized by whole vectors, so when enlarging it goes first.
+  std::vector<Resize::Axis> order = how.axes;
+  if (is_float(dtype) && !order.empty() &&
+      order.back().extent.high() > x.extent(order.back().axis).high()) {
+    std::ranges::reverse(order);
+  }
+  for (Resize::Axis along : order) {
     along.axis = x.axis(along.axis);
     if (along.extent.low() < 0) fail("a size is negative");
     if (!changes(x, along, how)) continue;

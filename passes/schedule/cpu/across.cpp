@@ -116,6 +116,21 @@ double register_cycles(const Problem& problem, const Sweep& rows, int lanes, int
   return cycles;
 }
 
+/// Neighbours hop about in memory, which hardware prefetching does not follow. That matters when
+/// they skip through a tensor that the cache does not hold.
+bool outruns_prefetching(const Problem& problem, int axis) {
+  const Group& group = problem.group;
+  const int64_t window = element_count(reduced_extents(problem.graph[group.reductions[0].node]));
+  return window <= 9 && std::ranges::any_of(group.reads, [&](const Element& read) {
+           const auto skips = [&](const Index& coordinate) {
+             return step_along(coordinate, axis) > 1;
+           };
+           return std::ranges::any_of(read.coordinates, skips) &&
+                  problem.placements[read.node.number].layout.byte_size() >
+                      2 * problem.target.cpu.l2_bytes;
+         });
+}
+
 }  // namespace
 
 void add_across(const Problem& problem, Candidates& candidates) {
@@ -140,6 +155,7 @@ void add_across(const Problem& problem, Candidates& candidates) {
     // A last, smaller block is slower, and doubles the code.
     if (neighbours > 1 && group.domain[rows.outer.back()].constant() % neighbours != 0)
       total *= 1.05;
+    if (neighbours > 1 && outruns_prefetching(problem, rows.outer.back())) total *= 2;
     const Configuration config{rows, width, neighbours, cycles * neighbours};
     candidates.push_back(
         {fmt::format("across_{}x{}", neighbours, width), total * nanoseconds_per_cycle,

@@ -61,13 +61,18 @@ double access_cycles(const Shape& extents, const Sweep& sweep, const Indices& of
       if (v.kind != Variable::Kind::axis || i < 0 || i >= std::ssize(point)) return {};
       return point[i];
     });
-    const int64_t stride = moved.stride({Variable::Kind::lane}).value_or(lanes + 2);
-    if (stride == 0 || stride == 1) {
-      cycles += cycles_per_operation;
-    } else {
-      cycles +=
-          std::abs(stride) <= 2 && !(last_is_store && &offset == &offsets.back()) ? 3 : 1.5 * lanes;
-    }
+    const Index first = at_lane({moved}, 0)[0];
+    const Index distance = moved - first;
+    const bool is_store = last_is_store && &offset == &offsets.back();
+    const bool is_close =
+        distance.variables().size() == 1 && distance.high() - distance.low() < int64_t{2} * lanes;
+    double each = is_close && !is_store ? 2 : 1.5 * lanes;
+    if (distance == 0 || distance == Builder::lane(lanes)) each = cycles_per_operation;
+    // Axes that do not quite merge leave a division for every vector.
+    const auto divides = [](const Term& term) {
+      return term.atom->kind != Atom::Kind::variable && term.atom->left.uses(Variable::Kind::value);
+    };
+    cycles += each + (1.5 * static_cast<double>(std::ranges::count_if(first.terms(), divides)));
   }
   return cycles;
 }
