@@ -7,8 +7,8 @@ from tool import TARGETS, assert_close, ingot, inspect, refusal, run_bundle
 
 pytest.importorskip("ai_edge_litert")
 
-from tflite_cases import FAMILIES, fixed
-from tflite_models import FLOAT, INT, Net, options, reference
+from tflite_cases import FAMILIES, TANH, fixed
+from tflite_models import FLOAT, INT, Kind, Net, options, reference
 
 CASES = [(family, dtypes) for family, variants in FAMILIES.items() for dtypes in variants]
 
@@ -51,6 +51,52 @@ def test_an_integer_network_on_each_back_end(backend, tmp_path):
         x = net.check("ADD", [net.op("HARD_SWISH", [layer]), x], options("Add"), net.kind("int8"))
     net.check("SOFTMAX", [x], options("Softmax", beta=1), fixed("int8", 1 / 256, -128))
     compare(net, tmp_path, backend)
+
+
+def test_integer_operators_without_a_reference_kernel(tmp_path):
+    """They are held to the real numbers."""
+    net = Net()
+    kind, out = net.kind("int8"), net.kind("int8", 20)
+    a, b = net.input(kind, [50, 4]), net.input(kind, [50, 4])
+    net.check("ADD_N", [a, b, a], kind=out)
+    net.check("CUMSUM", [a, net.constant(1)], options("Cumsum"), out)
+    net.check("ELU", [a], kind=out)
+    net.check("SUM", [a, net.constant([1])], options("Reducer"))
+    net.check("SQRT", [a], kind=out)
+    inputs = net.random_inputs()
+    ingot("compile", save(net.serialize(), tmp_path), "-o", tmp_path / "bundle")
+    x, y = ((q.astype(int) - kind.zero) * kind.scale / out.scale for q in inputs.values())
+    elu = np.where(x < 0, np.expm1(x * out.scale) / out.scale, x)
+    expected = [np.round(real + out.zero) for real in (2 * x + y, x.cumsum(1), elu)]
+    expected.append(np.round(x.sum(1) * out.scale / kind.scale) + kind.zero)
+    expected.append(np.floor(np.sqrt(x.clip(0) / out.scale)) + out.zero)  # TFLite truncates it
+    expected = [values.clip(-128, 127).astype(np.int8) for values in expected]
+    assert_close(run_bundle(tmp_path / "bundle", inputs), expected)
+
+
+def test_an_lstm_with_int16_activations_follows_the_float_one(tmp_path):
+    def build(source, result, cell):
+        net = Net()
+        x = net.input(source, [2, 5, 4])
+        weights = [net.weights("int8", [4, 4], 0.6) for _ in range(8)]
+        biases = [net.bias(x, each, 4) for each in weights[:4]]
+        if source == FLOAT:
+            weights = [net.op("DEQUANTIZE", [each], kind=FLOAT) for each in weights]
+        states = [net.tensor(kind, [2, 4], variable=True) for kind in (result, cell)]
+        settings = options("UnidirectionalSequenceLSTM", fusedActivationFunction=TANH)
+        inputs = [x, *weights, -1, -1, -1, *biases, -1, -1, *states]
+        net.check("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, settings, result)
+        net.graph.operators[-1].intermediates = [net.tensor(result, [0]) for _ in range(5)]
+        return net
+
+    net = build(*(Kind("int16", (2.0**power,)) for power in (-14, -15, -12)))
+    inputs = net.random_inputs()
+    ingot("compile", save(net.serialize(), tmp_path), "-o", tmp_path / "bundle")
+    [got] = run_bundle(tmp_path / "bundle", inputs)
+    reals = {name: np.float32(values / 2**14) for name, values in inputs.items()}
+    [want] = reference(build(FLOAT, FLOAT, FLOAT).serialize(), reals).values()
+    # The cell has 12 bits after the point, and is rounded at each of the five steps.
+    np.testing.assert_allclose(got / 2**15, want, rtol=0, atol=5 * 2**-12)
 
 
 def test_signatures_become_entry_points(tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tflite_models import BOOL, FLOAT, INT, ORDINARY, RESOURCE, Kind, Net, options
 
@@ -404,6 +405,23 @@ def memories(net: Net, dtype: str) -> None:
         )
 
 
+def detection(net: Net, dtype: str) -> None:
+    net.resolver = ORDINARY
+    boxes = net.input(net.kind(dtype, 2), [1, 40, 4])
+    scores = net.input(FLOAT, [1, 40, 6], (0, 1))
+    anchors = net.constant(net.values(FLOAT, [40, 4], (0.3, 0.7)), FLOAT)
+    for by_class, threshold in (False, 0.1), (True, 0.1), (True, 0.98):
+        net.check_all("CUSTOM", [boxes, scores, anchors], None, [FLOAT] * 4)
+        net.model.operatorCodes[-1].customCode = "TFLite_Detection_PostProcess"
+        settings = {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0}
+        settings |= {"max_detections": 9, "max_classes_per_detection": 2, "num_classes": 5}
+        settings |= {"nms_score_threshold": threshold, "nms_iou_threshold": 0.4}
+        settings |= {"use_regular_nms": by_class, "detections_per_class": 3}
+        if by_class:
+            settings["max_classes_per_detection"] = 1
+        net.graph.operators[-1].customOptions = list(flexbuffers.Dumps(settings))
+
+
 def control_flow(net: Net, dtype: str) -> None:
     kind = Kind(dtype)
     add = options("Add")
@@ -464,5 +482,6 @@ FAMILIES: dict[Callable[..., None], list[str]] = {
     unquantized: ["float32", "int32"],
     lstm: ["float32", "int8", "float32 int8"],
     memories: ["float32", "int8"],
+    detection: ["float32"],
     control_flow: ["float32"],
 }

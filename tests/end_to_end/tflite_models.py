@@ -146,7 +146,7 @@ class Net:
     def bias(self, x: int, weights: int, size: int, dtype: str | None = None) -> int:
         kind = self.kinds[x]
         if not kind.scales:
-            return self.weights("float32", [size], 1)
+            return self.constant(self.random.uniform(-1, 1, size), FLOAT)
         scales = kind.scale * np.array(self.kinds[weights].scales)
         dtype = dtype or ("int64" if kind.dtype == "int16" else "int32")
         return self.constant(self.random.uniform(-1, 1, size) / scales, Kind(dtype, tuple(scales)))

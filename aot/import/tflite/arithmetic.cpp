@@ -94,10 +94,15 @@ Value floor_divide(Call& call) {
 }
 
 Value add_all(Call& call) {
-  if (call.is_quantized()) fail("quantized inputs are not supported");
-  Value sum = call[0];
-  for (size_t k = 1; k < call.inputs.size(); ++k) sum = sum + call[k];
-  return sum;
+  const bool quantized = call.is_quantized();
+  const auto term = [&](size_t k) {
+    if (quantized && call.in(k).scale() != call.in().scale())
+      fail("the inputs have different scales");
+    return quantized ? centered(call[k], call.in(k)) : call[k];
+  };
+  Value sum = term(0);
+  for (size_t k = 1; k < call.inputs.size(); ++k) sum = sum + term(k);
+  return quantized ? encode_sum(sum, call.in(), call.out()) : sum;
 }
 
 /// An input of a comparison.

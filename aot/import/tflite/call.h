@@ -57,6 +57,7 @@ using Operators = std::vector<Operator>;
 Operators activation_operators();
 Operators arithmetic_operators();
 Operators control_operators();
+Operators detection_operators();
 Operators image_operators();
 Operators linear_operators();
 Operators movement_operators();

@@ -8,6 +8,7 @@ import_sources += [tflite_schema, files(
   'arithmetic.cpp',
   'call.cpp',
   'control.cpp',
+  'detection.cpp',
   'file.cpp',
   'fixed_point.cpp',
   'images.cpp',

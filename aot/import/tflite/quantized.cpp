@@ -105,6 +105,11 @@ Value encode(Value x, const Encoding& encoding, Activation activation) {
   return clamp_to(encoding.zero() == 0 ? x : x + encoding.zero(), encoding, activation);
 }
 
+Value encode_sum(Value sum, const Encoding& in, const Encoding& out) {
+  const Multiplier factor(static_cast<double>(in.scale()) / out.scale());
+  return encode(ops::apply(Op::requantize_single_rounding, {sum, factor.value, factor.shift}), out);
+}
+
 Value activate(Value x, Activation activation) {
   if (activation == Activation::TANH) return ops::tanh(x);
   const auto [low, high] = range_of(activation);
@@ -162,7 +167,8 @@ template <class Real>
 Tensor sample(const Encoding& in, const Encoding& out, const std::function<Real(Real)>& function) {
   const Real low = to_real<Real>(in, in.lowest());
   const Real high = to_real<Real>(in, in.highest());
-  const Real steps_per_unit = 65536 / (to_real<Real>(out, out.highest()) - to_real<Real>(out, out.lowest()));
+  const Real steps_per_unit =
+      65536 / (to_real<Real>(out, out.highest()) - to_real<Real>(out, out.lowest()));
   constexpr int intervals = 512;
   const Real step = (high - low) / intervals;
   const auto at = [&](Real x) { return function(x) * steps_per_unit; };

@@ -34,6 +34,8 @@ Value saturate(Value x, DType dtype);
 Value clamp_to(Value x, const Encoding& encoding, Activation activation = Activation::NONE);
 /// The same for distances from the zero point.
 Value encode(Value x, const Encoding& encoding, Activation activation = Activation::NONE);
+/// The same for a sum of distances on the scale of `in`, rounded once.
+Value encode_sum(Value sum, const Encoding& in, const Encoding& out);
 /// A fused activation, on numbers that are not quantized.
 Value activate(Value x, Activation activation);
 

@@ -175,7 +175,7 @@ float gate_scale(const Call& call, int gate) {
 /// What input `x` adds to a gate through the weights at `weights`.
 Value integer_term(const Call& call, int gate, size_t x, Input weights, Value bias) {
   const Weights w = matrix_at(call, of(weights, gate));
-  return scale_by(integer_sums(call[x], call.in(x), w, bias),
+  return scale_by(integer_sums(call[x], call.in(x), w, bias, call[x].dtype() == DType::i16),
                   w.encoding.scale() * call.in(x).scale() / gate_scale(call, gate));
 }
 
@@ -198,7 +198,7 @@ Value integer_normalize(const Call& call, int gate, Value x) {
 
 Value integer_output(const Call& call, Value gated, const Settings& settings) {
   Encoding unprojected = call.intermediate(4);
-  unprojected.dtype = DType::i8;
+  unprojected.dtype = call[hidden].dtype();
   const Value output =
       encode(scale_by(gated, static_cast<float>(0x1p-30 / unprojected.scale())), unprojected);
   if (!call.has(projection_weights)) return output;
@@ -207,7 +207,8 @@ Value integer_output(const Call& call, Value gated, const Settings& settings) {
   const Value sums = integer_sums(output, unprojected, weights, call.optional(projection_bias));
   return clip_to(
       encode(scale_by(sums, weights.encoding.scale() * unprojected.scale() / out.scale()), out),
-      std::floor(std::min(settings.projection_clip / call.out().scale(), 127.0F)));
+      std::floor(std::min(settings.projection_clip / call.out().scale(),
+                          static_cast<float>(out.highest()))));
 }
 
 /// Gates are 16-bit fractions, and the cell has a scale that is a power of two.
@@ -249,8 +250,8 @@ Value build(Call& call, std::optional<int> time_axis) {
                           options.projection_clip(),
                           {options.asymmetric_inputs()}};
   const bool is_integer = call.is_quantized();
-  if (is_integer && (call[0].dtype() != DType::i8 || size_of(call.op.intermediates()) != 5)) {
-    fail("of the integer LSTMs, only the one with i8 activations and i16 gates is supported");
+  if (is_integer && size_of(call.op.intermediates()) != 5) {
+    fail("of the integer LSTMs, only those with 16-bit gates are supported");
   }
   // The input's share of each gate does not depend on the state, so all steps get theirs at once.
   Values driven;

@@ -72,9 +72,11 @@ Value position_of(const Call& call, Op op) {
 }
 
 Value cumulative_sum(Call& call) {
-  if (call.is_quantized()) fail("quantized inputs are not supported");
   const auto& options = call.options<schema::CumsumOptions>();
-  return ops::cumulate(Op::add, call[0], call.integer(1), options.exclusive(), options.reverse());
+  const Value x = call.is_quantized() ? centered(call[0], call.in()) : call[0];
+  const Value sums =
+      ops::cumulate(Op::add, x, call.integer(1), options.exclusive(), options.reverse());
+  return call.is_quantized() ? encode_sum(sums, call.in(), call.out()) : sums;
 }
 
 Values top_k(Call& call) {
@@ -130,8 +132,10 @@ Value softmax_words(const Call& call, float steepness) {
   const auto words = [](double range, int zero) {
     return Encoding{DType::i16, {static_cast<float>(range / 65535)}, {zero}};
   };
-  const Tensor powers = sample<double>(words(10, 32767), words(2, 0), [](double x) { return std::exp(x); });
-  const Tensor inverses = sample<double>(words(1, -32768), words(2, 0), [](double x) { return 1 / (1 + x); });
+  const Tensor powers =
+      sample<double>(words(10, 32767), words(2, 0), [](double x) { return std::exp(x); });
+  const Tensor inverses =
+      sample<double>(words(1, -32768), words(2, 0), [](double x) { return 1 / (1 + x); });
   const Value exponents = scale_by(-below_maximum(call[0]), steepness / (10.0 / 65535));
   const Value values = interpolate(powers, saturate(exponents + 32767, DType::i16));
   const Value total = ops::sum(values, {-1}, true);

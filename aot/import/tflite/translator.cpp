@@ -32,9 +32,9 @@ struct Translator::Frame {
 };
 
 Translator::Translator(const File& file, Graph& entry) : file_(file), entry_(entry) {
-  for (const auto family :
-       {activation_operators, arithmetic_operators, control_operators, image_operators,
-        linear_operators, movement_operators, recurrent_operators, reduction_operators}) {
+  for (const auto family : {activation_operators, arithmetic_operators, control_operators,
+                            detection_operators, image_operators, linear_operators,
+                            movement_operators, recurrent_operators, reduction_operators}) {
     for (const Operator& op : family()) operators_.emplace(op.name, op);
   }
 }
