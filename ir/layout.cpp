@@ -31,12 +31,21 @@ Index Layout::offset(const Indices& coordinates) const {
 Indices Layout::needed_guards(const Access& access, const Shape& shape) const {
   Indices guards = access.guards;
   if (halo != access.fill) return guards;
+  // One expression can be the guard of two axes, of which only one has a halo.
+  const auto drop = [&](const Index& guard) {
+    for (size_t i = 0; i < shape.size(); ++i) {
+      const Index stored = access.coordinates[i] + origin[i];
+      if (stored.low() < 0 && (guard - stored).is_constant()) return;
+      if (stored.high() >= extents[i].high() && (guard + stored).is_constant()) return;
+    }
+    std::erase(guards, guard);
+  };
   for (size_t i = 0; i < shape.size(); ++i) {
     const Index& coordinate = access.coordinates[i];
     const Index stored = coordinate + origin[i];
-    if (stored.low() >= 0) std::erase(guards, coordinate);
+    if (stored.low() >= 0) drop(coordinate);
     if (shape[i].is_constant() && stored.high() < extents[i].high()) {
-      std::erase(guards, shape[i] - 1 - coordinate);
+      drop(shape[i] - 1 - coordinate);
     }
   }
   return guards;
