@@ -43,14 +43,6 @@ const size_t {0}_size = {1};
 __attribute__((aligned({2}), section(".rodata.ingot.{0}"))) const unsigned char {0}[{1}] =
 )";
 
-void check_identifier(const std::string& name) {
-  const auto fits = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
-  if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) ||
-      !std::ranges::all_of(name, fits)) {
-    fail("'{}' is not a C identifier", name);
-  }
-}
-
 /// Lines of a string literal. Escapes always have three digits, so that any letter may follow.
 std::string literal_lines(std::string_view bytes) {
   constexpr size_t line = 64;
@@ -71,6 +63,14 @@ std::string literal_lines(std::string_view bytes) {
 }
 
 }  // namespace
+
+void check_identifier(const std::string& name) {
+  const auto fits = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
+  if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) ||
+      !std::ranges::all_of(name, fits)) {
+    fail("'{}' is not a C identifier", name);
+  }
+}
 
 void embed_bundle(const BundleFile& bundle, const std::string& name,
                   const std::string& source_path) {

@@ -13,4 +13,7 @@ namespace ingot {
 void embed_bundle(const BundleFile& bundle, const std::string& name,
                   const std::string& source_path);
 
+/// Throws `Error` unless the name is a C identifier.
+void check_identifier(const std::string& name);
+
 }  // namespace ingot

@@ -11,6 +11,7 @@
 
 #include "aot/bundle/embed.h"
 #include "aot/bundle/inspect.h"
+#include "aot/bundle/object.h"
 #include "aot/run/run.h"
 #include "ir/error.h"
 
@@ -134,6 +135,27 @@ void add_embed(CLI::App& app) {
       [options] { embed_bundle(BundleFile(options->bundle), options->name, options->output); });
 }
 
+void add_object(CLI::App& app) {
+  struct Options {
+    std::string bundle;
+    std::string target;
+    std::string name;
+    std::string output;
+  };
+  const auto options = std::make_shared<Options>();
+  CLI::App& command =
+      *app.add_subcommand("object", "Write a CPU variant as an object file that needs no loader");
+  command.add_option("bundle", options->bundle, "The .bundle file")->required()->type_name("FILE");
+  command.add_option("--name", options->name, "What every symbol begins with")->required();
+  command.add_option("--target", options->target, "Which variant, if there are several");
+  command.add_option("-o,--output", options->output, "A typed header goes beside it")
+      ->required()
+      ->type_name("FILE.o");
+  command.callback([options] {
+    write_object(BundleFile(options->bundle), options->target, options->name, options->output);
+  });
+}
+
 void add_sign(CLI::App& app) {
   struct Options {
     std::string bundle;
@@ -183,6 +205,7 @@ void add_bundle_commands(CLI::App& app) {
   add_bench(app);
   add_inspect(app);
   add_embed(app);
+  add_object(app);
   add_sign(app);
 }
 

@@ -17,7 +17,7 @@ struct SessionOptions;
 int run_tool(const std::string& name, const std::string& description,
              void (*add_commands)(CLI::App& app), int argc, char** argv);
 
-/// Adds `run`, `bench`, `inspect`, `embed` and `sign`.
+/// Adds `run`, `bench`, `inspect`, `embed`, `object` and `sign`.
 void add_bundle_commands(CLI::App& app);
 
 /// Adds --backend, --device and --threads. The options must outlive the parsing.

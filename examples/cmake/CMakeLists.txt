@@ -16,3 +16,8 @@ target_link_libraries(run_bundle PRIVATE Ingot::loader)
 ingot_add_bundle(shapes MODEL "${MODEL}" TARGETS ${TARGETS} OPTIONS --strip EMBED)
 add_executable(embedded ../embedded.c)
 target_link_libraries(embedded PRIVATE shapes Ingot::loader)
+
+# An object file, with no loader: out/linked
+ingot_add_bundle(classifier MODEL "${MODEL}" OBJECT)
+add_executable(linked ../linked.c)
+target_link_libraries(linked PRIVATE classifier)

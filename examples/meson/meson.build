@@ -11,6 +11,10 @@ bundle = custom_target(input: '../../testdata/shapes/model.onnx',
 embedded = custom_target(input: bundle,
   output: ['shapes.c', 'shapes.h'],
   command: [ingot, 'embed', '@INPUT@', '--name', 'shapes_bundle', '-o', '@OUTPUT0@'])
+linked = custom_target(input: bundle,
+  output: ['classifier.o', 'classifier.h'],
+  command: [ingot, 'object', '@INPUT@', '--name', 'classifier', '-o', '@OUTPUT0@'])
 
 executable('run_bundle', '../run_bundle.c', dependencies: loader)
 executable('embedded', '../embedded.c', embedded, dependencies: loader)
+executable('linked', '../linked.c', linked)
