@@ -10,3 +10,12 @@ foreach name : ['IngotConfig.cmake', 'IngotConfigVersion.cmake']
     },
     install_dir: cmake_folder)
 endforeach
+
+# share/ingot, which also holds the loader's source, is the Bazel module.
+module_folder = get_option('datadir') / 'ingot'
+install_data('bazel/MODULE.bazel', 'bazel/defs.bzl', install_dir: module_folder)
+install_data('bazel/BUILD.installed', rename: 'BUILD.bazel', install_dir: module_folder)
+if get_option('compiler')
+  install_symlink('ingot', install_dir: module_folder / 'bin',
+    pointing_to: '../../..' / get_option('bindir') / 'ingot')
+endif

@@ -77,7 +77,10 @@ MappedFile map_file_beside(const fs::path& model, const std::string& location) {
       fail("no such file\n  it belongs in the same folder as the model");
     }
     if (error) fail("cannot read it: {}", error.message());
-    if (!is_within(target, folder) && !is_blob_of_cache(target, folder)) {
+    // In a build sandbox, the model and its weights are both links into the folder they came from.
+    const fs::path origin = fs::canonical(model, error).parent_path();
+    if (!is_within(target, folder) && !is_blob_of_cache(target, folder) &&
+        (error || !is_within(target, origin))) {
       fail("it is a link that leads outside the model's folder\n  copy the file itself there");
     }
     MappedFile mapped = map_file(target);

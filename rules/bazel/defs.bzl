@@ -1,0 +1,84 @@
+"""Compiles models with Ingot. An action's output depends only on its declared inputs."""
+
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+_COMPILER = attr.label(default = Label("//:compiler"), allow_single_file = True, cfg = "exec")
+
+def _bundle(ctx):
+    if "cpu" in ctx.attr.targets:
+        fail("plain 'cpu' is whichever machine runs the action; name one, such as 'cpu:x86-64-v3'")
+    bundle = ctx.actions.declare_file(ctx.label.name + ".bundle")
+    flags = ["--target=" + target for target in ctx.attr.targets] + ctx.attr.options
+    ctx.actions.run(
+        executable = ctx.file._compiler,
+        arguments = ["compile", ctx.file.model.path, "-o", bundle.path] +
+                    [ctx.expand_location(flag, ctx.attr.data) for flag in flags],
+        inputs = [ctx.file.model] + ctx.files.data,
+        outputs = [bundle],
+        mnemonic = "IngotCompile",
+        progress_message = "Compiling the model %{label}",
+    )
+    return [DefaultInfo(files = depset([bundle]), runfiles = ctx.runfiles([bundle]))]
+
+ingot_bundle = rule(
+    doc = "Compiles a model into NAME.bundle.",
+    implementation = _bundle,
+    attrs = {
+        "model": attr.label(allow_single_file = True, mandatory = True),
+        "targets": attr.string_list(
+            doc = "What --target takes. A profile is $(location LABEL), and is also in `data`.",
+            allow_empty = False,
+            mandatory = True,
+        ),
+        "options": attr.string_list(doc = "Other flags of `ingot compile`; $(location) works."),
+        "data": attr.label_list(doc = "External weights and other files read.", allow_files = True),
+        "_compiler": _COMPILER,
+    },
+)
+
+def _embed(ctx):
+    bundle = ctx.file.bundle
+    ctx.actions.run(
+        executable = ctx.file._compiler,
+        arguments = ["embed", bundle.path, "--name", ctx.attr.symbol, "-o", ctx.outputs.source.path],
+        inputs = [bundle],
+        outputs = [ctx.outputs.source, ctx.outputs.header],
+        mnemonic = "IngotEmbed",
+        progress_message = "Embedding the model %{label}",
+    )
+
+_ingot_embed = rule(
+    implementation = _embed,
+    attrs = {
+        "bundle": attr.label(allow_single_file = True, mandatory = True),
+        "symbol": attr.string(mandatory = True),
+        "source": attr.output(mandatory = True),
+        "header": attr.output(mandatory = True),
+        "_compiler": _COMPILER,
+    },
+)
+
+def ingot_cc_library(name, bundle, loader = Label("//:loader"), **kwargs):
+    """A library that holds a bundle. Its header NAME.h declares NAME_bundle and NAME_bundle_size.
+
+    Args:
+      name: Of the library, its header and its symbols.
+      bundle: An `ingot_bundle`, or a .bundle file.
+      loader: "@ingot//:core" for firmware.
+      **kwargs: Passed to `cc_library`.
+    """
+    _ingot_embed(
+        name = name + "_embed",
+        bundle = bundle,
+        symbol = "".join([c if c.isalnum() else "_" for c in name.elems()]) + "_bundle",
+        source = name + ".c",
+        header = name + ".h",
+        testonly = kwargs.get("testonly"),
+    )
+    cc_library(
+        name = name,
+        srcs = [name + ".c"],
+        hdrs = [name + ".h"],
+        deps = [loader] + kwargs.pop("deps", []),
+        **kwargs
+    )
