@@ -111,8 +111,9 @@ ingot_status ingot_decompress(const ingot_bundle* bundle, const ingot_format_sec
   return INGOT_OK;
 }
 
-const ingot_format_tensor* ingot_tensor_record(const ingot_bundle* bundle, uint32_t entry,
-                                               ingot_role role, uint32_t index) {
+INGOT_OUTLINED const ingot_format_tensor* ingot_tensor_record(const ingot_bundle* bundle,
+                                                              uint32_t entry, ingot_role role,
+                                                              uint32_t index) {
   if (entry >= bundle->entry_count) return NULL;
   if (role == INGOT_STATE) {
     if (index >= bundle->state_count) return NULL;
@@ -175,14 +176,15 @@ ingot_status ingot_describe_metadata(const ingot_bundle* bundle, uint32_t index,
   return INGOT_OK;
 }
 
-static int is_named(const ingot_bundle* bundle, uint32_t offset, const char* name) {
+INGOT_OUTLINED static int is_named(const ingot_bundle* bundle, uint32_t offset, const char* name) {
   const char* stored = ingot_string(bundle, offset);
   while (*stored && *stored == *name) ++stored, ++name;
   return *stored == *name;
 }
 
 /* Every record that has a name begins with it. */
-static uint32_t find_record(const ingot_bundle* bundle, const char* name, int table, size_t size) {
+INGOT_OUTLINED static uint32_t find_record(const ingot_bundle* bundle, const char* name, int table,
+                                           size_t size) {
   const ingot_format_range* range = ingot_table(bundle, table);
   for (uint32_t i = 0; i < range->count; ++i) {
     const uint32_t* record = (const void*)(bundle->manifest_ + range->first + i * size);

@@ -13,6 +13,13 @@
 extern "C" {
 #endif
 
+/* For a function with several callers, which Clang would copy into each one even at -Os. */
+#ifdef __GNUC__
+#define INGOT_OUTLINED __attribute__((noinline))
+#else
+#define INGOT_OUTLINED
+#endif
+
 /* ---- Text and arithmetic that would otherwise come from libc or the compiler's runtime. ---- */
 
 #ifndef INGOT_BRIEF_ERRORS

@@ -1,7 +1,7 @@
 /* Contexts, state, and running a plan on one CPU thread. */
 #include "core.h"
 
-void ingot_working_bytes(const ingot_model* model, size_t* arena, size_t* scratch) {
+INGOT_OUTLINED void ingot_working_bytes(const ingot_model* model, size_t* arena, size_t* scratch) {
   *arena = *scratch = 0;
   for (uint32_t entry = 0; entry < model->bundle.entry_count; ++entry) {
     const ingot_format_plan* plan = ingot_plan(model, entry);
@@ -76,7 +76,8 @@ int ingot_read_cpu_flag(const ingot_context* context, const ingot_format_command
   return context->arena_[ingot_offset(ingot_arguments(&context->model->bundle, repeat))];
 }
 
-void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context, uint32_t entry) {
+INGOT_OUTLINED void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context,
+                                       uint32_t entry) {
   const ingot_model* model = context->model;
   const ingot_format_range* commands = &ingot_plan(model, entry)->commands;
   ingot_copy(cursor, NULL, sizeof *cursor);

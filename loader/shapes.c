@@ -75,8 +75,8 @@ ingot_status ingot_current_tensor(const ingot_context* context, uint32_t entry, 
   return INGOT_OK;
 }
 
-ingot_status ingot_set_dimension(ingot_context* context, uint32_t index, int64_t value,
-                                 ingot_error* error) {
+INGOT_OUTLINED ingot_status ingot_set_dimension(ingot_context* context, uint32_t index,
+                                                int64_t value, ingot_error* error) {
   ingot_dimension_info info;
   if (ingot_describe_dimension(&context->model->bundle, index, &info)) {
     return ingot_fail(error, INGOT_ERROR_ARGUMENT, "no such %s", "dimension");

@@ -4,12 +4,12 @@
 
 #include "core.h"
 
-void ingot_copy(void* to, const void* from, size_t bytes) {
+INGOT_OUTLINED void ingot_copy(void* to, const void* from, size_t bytes) {
   volatile uint8_t* target = to; /* or the loop may become a call to memcpy */
   for (size_t i = 0; i < bytes; ++i) target[i] = from ? ((const uint8_t*)from)[i] : 0;
 }
 
-size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder) {
+INGOT_OUTLINED size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder) {
   size_t quotient = 0;
   for (int shift = (int)sizeof(size_t) * 8 - 1; shift >= 0; --shift) {
     if (dividend >> shift >= divisor) {
@@ -23,7 +23,7 @@ size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder) {
 
 #ifdef INGOT_BRIEF_ERRORS
 
-ingot_status ingot_fail_briefly(ingot_error* error, ingot_status status) {
+INGOT_OUTLINED ingot_status ingot_fail_briefly(ingot_error* error, ingot_status status) {
   const char* text =
       "\0bad argument\0\0damaged bundle\0newer bundle\0bad signature\0no variant runs here\0"
       "too little memory";

@@ -1,0 +1,151 @@
+"""Outside projects, built against an installation that has been moved away from the checkout."""
+
+import os
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from test_loader import output_of
+from tool import BUILD, ROOT, SHAPES, assert_close, inspect, reference, save
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    output_of("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", folder / "staged")
+    return next((folder / "staged").rglob("bin/ingot")).parents[1].rename(folder / "moved")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """The examples, with the model's weights in a file of their own."""
+    folder = tmp_path / "my project"
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    save_shapes(folder, 1)
+    return folder
+
+
+def save_shapes(project, factor):
+    """Returns what the model gives for zeros."""
+    model = onnx.load(SHAPES / "model.onnx")
+    for weight in model.graph.initializer:
+        if weight.data_type == onnx.TensorProto.FLOAT:
+            scaled = onnx.numpy_helper.to_array(weight) * np.float32(factor)
+            weight.CopyFrom(onnx.numpy_helper.from_array(scaled, weight.name))
+    expected = reference(model, {"image": np.zeros((1, 1, 24, 24), np.float32)})
+    path = project / "testdata/shapes/model.onnx"
+    path.with_name("weights").unlink(missing_ok=True)
+    save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    os.utime(path, (0, 0))  # so that only the depfile can tell that anything changed
+    return expected
+
+
+def assert_examples_print(expected, out, bundle):
+    for command in ([out / "run_bundle", out / bundle], [out / "embedded"], [out / "linked"]):
+        assert_close([np.float32([output_of(*command).rsplit(":", 1)[1].split()])], expected)
+
+
+@pytest.mark.parametrize(("generator", "builder"), [("Ninja", "ninja"), ("Unix Makefiles", "make")])
+def test_cmake_rebuilds_a_bundle_when_it_must_and_only_then(prefix, project, generator, builder):
+    if not shutil.which("cmake") or not shutil.which(builder):
+        pytest.skip(f"no cmake or {builder}")
+    out = project / "out"
+    configure = ["cmake", "-S", project / "examples/cmake", "-B", out, "-G", generator]
+    configure.append(f"-DCMAKE_PREFIX_PATH={prefix}")
+
+    def compiles():
+        return "Compiling the model" in output_of("cmake", "--build", out)
+
+    expected = save_shapes(project, 1)
+    output_of(*configure)
+    assert compiles()
+    assert_examples_print(expected, out, "model.bundle")
+    output_of(*configure)
+    assert not compiles()
+
+    expected = save_shapes(project, 0.5)
+    assert compiles()
+    assert_examples_print(expected, out, "model.bundle")
+    output_of(*configure, "-DTARGETS=opencl")
+    output_of("cmake", "--build", out, "--target", "model")
+    assert [variant["target"] for variant in inspect(out / "model.bundle")["variants"]] == [
+        "opencl"
+    ]
+
+
+FIRMWARE = """
+#include <ingot.h>
+#include "shapes.h"
+
+static _Alignas(INGOT_ALIGNMENT) char memory[1 << 18];
+static float image[24 * 24], scores[4];
+static const ingot_tensor input = {image, sizeof image}, output = {scores, sizeof scores};
+
+static void system_call(long number, long a, const void* b, long c) {
+  register long x8 __asm__("x8") = number, x0 __asm__("x0") = a;
+  register long x1 __asm__("x1") = (long)b, x2 __asm__("x2") = c;
+  __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2) : "memory");
+}
+
+void _start(void) {
+  ingot_bundle bundle;
+  ingot_model model;
+  ingot_context context;
+  ingot_status status = ingot_bundle_open(&bundle, shapes_bundle, shapes_bundle_size, 0, 0);
+  if (!status) status = ingot_model_init(&model, &bundle, 0, 0, 0, 0);
+  if (!status) status = ingot_context_init(&context, &model, memory, sizeof memory, 0);
+  if (!status) status = ingot_run(&context, 0, &input, 1, &output, 1, 0);
+  system_call(64, 1, scores, sizeof scores);
+  system_call(93, status, 0, 0);
+}
+"""
+
+CROSS_PROJECT = """
+cmake_minimum_required(VERSION 3.20)
+project(firmware C)
+find_package(Ingot 0.1 REQUIRED)
+ingot_add_bundle(shapes MODEL testdata/shapes/model.onnx TARGETS cpu:aarch64 cpu:cortex-a55 EMBED)
+add_executable(firmware firmware.c)
+target_link_libraries(firmware shapes Ingot::core -nostdlib -fuse-ld=lld-22 -Wl,--no-rosegment)
+"""
+
+
+def test_cmake_cross_builds_a_program_with_no_c_library(prefix, project):
+    if not shutil.which("cmake") or not shutil.which("qemu-aarch64"):
+        pytest.skip("no cmake or qemu-aarch64")
+    (project / "firmware.c").write_text(FIRMWARE)
+    (project / "CMakeLists.txt").write_text(CROSS_PROJECT)
+    expected = save_shapes(project, 1)
+    settings = {
+        "CMAKE_SYSTEM_NAME": "Generic",
+        "CMAKE_C_COMPILER": "clang-22",
+        "CMAKE_C_COMPILER_TARGET": "aarch64-none-elf",
+        "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
+        "Ingot_DIR": prefix / "share/cmake/Ingot",
+    }
+    defines = [f"-D{name}={value}" for name, value in settings.items()]
+    output_of("cmake", "-S", project, "-B", project / "out", "-G", "Ninja", *defines)
+    output_of("cmake", "--build", project / "out")
+    scores = subprocess.check_output(["qemu-aarch64", project / "out/firmware"])
+    assert_close([np.frombuffer(scores, np.float32)[None]], expected)
+
+
+def test_meson_finds_the_loader_and_the_tool_through_pkg_config(prefix, project):
+    expected = save_shapes(project, 1)
+    search = {"PKG_CONFIG_PATH": str(next(prefix.rglob("ingot.pc")).parent)}
+    output_of(
+        "meson", "setup", project / "out", project / "examples/meson", env=os.environ | search
+    )
+    output_of("ninja", "-C", project / "out")
+    assert_examples_print(expected, project / "out", "shapes.bundle")
+
+
+def test_the_loader_builds_alone(tmp_path):
+    only_c = {"CC": "gcc", "CXX": "false", "PKG_CONFIG_LIBDIR": str(tmp_path)}
+    options = ["-Dcompiler=false", "-Dwerror=true"]
+    output_of("meson", "setup", tmp_path, ROOT, *options, env=os.environ | only_c)
+    output_of("ninja", "-C", tmp_path)
+    assert (tmp_path / "loader/libingot.a").exists()

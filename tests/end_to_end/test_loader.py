@@ -1,0 +1,157 @@
+"""The loader as C programs meet it: its size, its one-file form, and its conduct under sanitizers."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from tool import (
+    BUILD,
+    PICTURE,
+    ROOT,
+    assert_close,
+    compile_model,
+    ingot,
+    make_model,
+    random,
+    refusal,
+)
+
+AMALGAMATION = BUILD / "loader/ingot.c"
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", f"-I{ROOT}/loader/include"]
+CORE = [
+    *("-DINGOT_CORE_ONLY", "-Os", "-ffreestanding", "-fno-stack-protector"),
+    *("-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fomit-frame-pointer"),
+]
+
+
+def output_of(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def size_and_imports(path, folder):
+    """Counts read-only data as code. Members of an archive may use each other."""
+    whole = folder / "whole.o"
+    output_of("ld.lld-22", "-r", "--whole-archive", path, "-o", whole)
+    code, data, zeroed = output_of("llvm-size-22", whole).splitlines()[1].split()[:3]
+    assert (data, zeroed) == ("0", "0"), "the core has no globals"
+    return int(code), output_of("llvm-nm-22", "--undefined-only", whole).split()
+
+
+def test_the_core_library_is_small_and_imports_nothing(tmp_path):
+    code, imports = size_and_imports(BUILD / "loader/libingot_core.a", tmp_path)
+    assert imports == []
+    assert code <= 8192
+
+
+@pytest.mark.parametrize(
+    "compiler",
+    ["gcc", "clang-22", "clang-22 --target=thumbv6m-none-eabi", "clang-22 --target=riscv64"],
+)
+def test_the_core_is_freestanding_under_each_compiler(compiler, tmp_path):
+    command = [*compiler.split(), *STRICT, *CORE, "-c", AMALGAMATION, "-o", tmp_path / "core.o"]
+    output_of(*command)
+    assert size_and_imports(tmp_path / "core.o", tmp_path)[1] == []
+    output_of(*command, "-DINGOT_BRIEF_ERRORS")
+    code, imports = size_and_imports(tmp_path / "core.o", tmp_path)
+    assert imports == []
+    assert code <= 8192
+
+
+@pytest.mark.parametrize(
+    "macros", ["WITH_ZSTD WITH_ED25519", "NO_THREADS NO_CUDA NO_OPENCL", "NO_CUDA", "NO_OPENCL"]
+)
+def test_the_optional_files_are_optional(macros):
+    for compiler in ("gcc", "clang-22"):
+        defines = [f"-DINGOT_{macro}" for macro in macros.split()]
+        output_of(compiler, *STRICT, *defines, "-fsyntax-only", AMALGAMATION)
+
+
+def test_the_example_runs_on_each_back_end(original_bundle, backend, tmp_path):
+    program = tmp_path / "run_bundle"
+    example = ROOT / "examples/run_bundle.c"
+    output_of(
+        "gcc", *STRICT, example, BUILD / "loader/libingot.a", "-pthread", "-ldl", "-o", program
+    )
+    printed = output_of(program, original_bundle, backend).rsplit(":", 1)[1]
+    np.save(tmp_path / "zeros.npy", np.zeros((1, 1, 24, 24), np.float32))
+    ingot("run", original_bundle, "--input", tmp_path / "zeros.npy", "--output-dir", tmp_path)
+    assert_close([np.float32([printed.split()])], [np.load(tmp_path / "output_0.npy")])
+
+
+def test_version_1_bundles_still_run(backend, tmp_path):
+    kept = ROOT / "testdata/bundles"
+    expected = onnx.numpy_helper.to_array(onnx.load_tensor(PICTURE.with_name("output_0.pb")))
+    options = ["--backend", backend, "--input", PICTURE, "--output-dir", tmp_path]
+    ingot("run", kept / "shapes-v1.bundle", "--public-key", kept / "public.pem", *options)
+    assert_close([np.load(tmp_path / "output_0.npy")], [expected])
+
+
+def test_signatures_agree_with_openssl(bundle, tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("no openssl")
+    for name in ("ours", "theirs"):
+        private = tmp_path / f"{name}.key"
+        output_of("openssl", "genpkey", "-algorithm", "ed25519", "-out", private)
+        output_of("openssl", "pkey", "-in", private, "-pubout", "-out", tmp_path / f"{name}.pem")
+    run = ["run", bundle, "--backend", "cpu", "--input", PICTURE, "--public-key"]
+    assert "no valid signature" in refusal(*run, tmp_path / "ours.pem")
+    assert "Ed25519 PRIVATE KEY" in refusal("sign", bundle, "--key", tmp_path / "ours.pem")
+    ingot("sign", bundle, "--key", tmp_path / "ours.key")
+    ingot(*run, tmp_path / "ours.pem")
+    assert "no valid signature" in refusal(*run, tmp_path / "theirs.pem")
+
+    (tmp_path / "content").write_bytes(bundle.read_bytes()[:-68])
+    (tmp_path / "signature").write_bytes(bundle.read_bytes()[-68:-4])
+    verify = "openssl pkeyutl -verify -pubin -inkey ours.pem -rawin -in content -sigfile signature"
+    output_of(*verify.split(), cwd=tmp_path)
+
+
+def sanitized(source, sanitizers, folder):
+    runtime = output_of("clang-22", "--print-file-name=libclang_rt.asan-x86_64.a")
+    if "/" not in runtime and "/" not in output_of(
+        "clang-22", "--print-file-name=libclang_rt.asan.a"
+    ):
+        pytest.skip("Clang's sanitizers are not installed")
+    program = folder / "sanitized"
+    # Generated kernels carry no type signature for -fsanitize=function to read.
+    flags = [f"-fsanitize={sanitizers}", "-fno-sanitize=function", "-fno-sanitize-recover=all"]
+    includes = [f"-I{ROOT}", f"-I{ROOT}/loader/include", "-DINGOT_NO_CUDA", "-DINGOT_NO_OPENCL"]
+    sources = [ROOT / "tests/loader" / source, AMALGAMATION]
+    output_of("clang-22", "-O1", "-g", *flags, *includes, *sources, "-o", program)
+    return program
+
+
+def test_contexts_run_at_once_without_a_race(tmp_path):
+    model = make_model(
+        "(float[64, 256] x) => (float[64, 256] y) {"
+        " a = MatMul(x, w) b = Softmax(a) c = MatMul(x, v) d = Add(b, c) y = MatMul(d, w) }",
+        w=random(256, 256),
+        v=random(256, 256, seed=1),
+    )
+    program = sanitized("many_contexts.c", "thread", tmp_path)
+    assert output_of(program, compile_model(model, tmp_path), "20") == "0\n"
+
+
+def test_100_000_runs_allocate_nothing_and_leak_nothing(tmp_path):
+    model = make_model("(float[4, 8] x) => (float[4, 8] y) { y = Softmax(x) }")
+    program = sanitized("many_contexts.c", "address,undefined", tmp_path)
+    assert output_of(program, compile_model(model, tmp_path), "25000") == "0\n"
+
+
+def test_the_parser_survives_fuzzing(tmp_path):
+    model = make_model(
+        "(float[1, n] x, float[1, 4] s) => (float[1, m] y, float[1, 4] t) {"
+        " y = Concat<axis = 1>(x, x, w) t = Add(s, w) }",
+        w=random(1, 4),
+    )
+    corpus = tmp_path / "corpus"
+    corpus.mkdir()
+    options = ["--target=cpu:x86-64-v2", "--dim=n=1..9", "--state=s=t", "--strip"]
+    shutil.move(compile_model(model, tmp_path, *options), corpus)
+    program = sanitized("fuzz_bundle.c", "fuzzer,address,undefined", tmp_path)
+    output_of(program, "-seed=1", "-runs=20000", corpus, cwd=tmp_path)
