@@ -89,7 +89,8 @@ ingot_status ingot_bundle_open(ingot_bundle* bundle, const void* bytes, size_t s
       return ingot_fail(error, INGOT_ERROR_SIGNATURE, "the bundle has no valid signature");
     }
   }
-  if ((status = check_sections(bundle, checksums, error))) return status;
+  status = check_sections(bundle, checksums, error);
+  if (status) return status;
   bundle->manifest_ = bundle->bytes_ + ingot_sections(bundle)->offset;
   if (!ingot_manifest_is_valid(bundle)) return damaged(error, "manifest");
   bundle->entry_count = ingot_table(bundle, INGOT_TABLE_ENTRIES)->count;

@@ -48,19 +48,18 @@ static inline size_t ingot_round_up(size_t value, size_t power_of_two) {
 /* ---- The manifest. ---- */
 
 static inline const ingot_format_range* ingot_table(const ingot_bundle* bundle, int table) {
-  return (const ingot_format_range*)(const void*)bundle->manifest_ + table;
+  return (const ingot_format_range*)bundle->manifest_ + table;
 }
 
-#define INGOT_RECORDS(bundle, type, table)          \
-  ((const type*)(const void*)((bundle)->manifest_ + \
-                              ingot_table(bundle, INGOT_TABLE_##table)->first))
+#define INGOT_RECORDS(bundle, type, table) \
+  ((const type*)((bundle)->manifest_ + ingot_table(bundle, INGOT_TABLE_##table)->first))
 
 static inline const char* ingot_string(const ingot_bundle* bundle, uint32_t offset) {
   return INGOT_RECORDS(bundle, char, STRINGS) + offset;
 }
 
 static inline const ingot_format_section* ingot_sections(const ingot_bundle* bundle) {
-  return (const ingot_format_section*)(const void*)(bundle->bytes_ + sizeof(ingot_format_header));
+  return (const ingot_format_section*)(bundle->bytes_ + sizeof(ingot_format_header));
 }
 
 static inline const ingot_format_section* ingot_slot(const ingot_bundle* bundle,

@@ -264,8 +264,9 @@ static ingot_status cuda_launch(const ingot_call* call, ingot_error* error) {
   if (status) return status;
   if (graph->executable) {
     CUDA_TRY(cuGraphLaunch, graph->executable, context->stream);
-  } else if ((status = ingot_cuda_launch_each(call, graph, error))) {
-    return status;
+  } else {
+    status = ingot_cuda_launch_each(call, graph, error);
+    if (status) return status;
   }
   return uses_host || context->profile_ ? cuda_collect(call, graph, error) : INGOT_OK;
 }

@@ -130,13 +130,15 @@ constexpr auto cortex_m_features = std::to_array<Feature>({
     {"fullfp16", INGOT_CORTEX_M, INGOT_CORTEX_M_MVE_FLOAT},
 });
 
+constexpr uint32_t extension(char letter) { return bit(letter - 'a'); }
+
 constexpr auto riscv_features = std::to_array<Feature>({
-    {"a", INGOT_HWCAP, bit('a' - 'a')},
-    {"c", INGOT_HWCAP, bit('c' - 'a')},
-    {"d", INGOT_HWCAP, bit('d' - 'a')},
-    {"f", INGOT_HWCAP, bit('f' - 'a')},
-    {"m", INGOT_HWCAP, bit('m' - 'a')},
-    {"v", INGOT_HWCAP, bit('v' - 'a')},
+    {"a", INGOT_HWCAP, extension('a')},
+    {"c", INGOT_HWCAP, extension('c')},
+    {"d", INGOT_HWCAP, extension('d')},
+    {"f", INGOT_HWCAP, extension('f')},
+    {"m", INGOT_HWCAP, extension('m')},
+    {"v", INGOT_HWCAP, extension('v')},
 });
 
 /// The first part of a triple. On Cortex-M it implies features of its own.

@@ -1,4 +1,4 @@
-"""The loader as C programs meet it: its size, its one-file form, and its conduct under sanitizers."""
+"""The loader as C programs meet it: its size, its one-file form, and under sanitizers."""
 
 import shutil
 import subprocess

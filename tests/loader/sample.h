@@ -63,6 +63,6 @@ class Folder {
 
 #define CHECK_MENTIONS(text, part)                        \
   do {                                                    \
-    const std::string whole = (text);                     \
+    const std::string& whole = (text);                    \
     CHECK_MESSAGE(whole.find(part) != whole.npos, whole); \
   } while (false)
