@@ -197,6 +197,7 @@ std::string to_string(const Kernel& kernel) {
       fmt::format("; counters {}; tiles {}; scratch {}; grid {},{},{}; block {},{},{}; shared {}\n",
                   kernel.counters, kernel.tiles, kernel.scratch_bytes, grid[0], grid[1], grid[2],
                   block[0], block[1], block[2], kernel.shared_bytes);
+  if (kernel.loose_division) text += "loose division\n";
   print(kernel, kernel.body, "  ", text);
   return text;
 }

@@ -355,6 +355,10 @@ static ingot_status cuda_load_kernels(const ingot_model* model, ingot_error* err
   for (uint32_t i = 0; i < range->count; ++i, ++kernel) {
     CUDA_TRY(cuModuleGetFunction, cuda->functions + i, cuda->module,
              ingot_string(&model->bundle, kernel->name));
+    /* Kernels can run side by side only if they divide the on-chip memory alike. */
+    if (kernel->flags & INGOT_KERNEL_OVERLAPS) {
+      CUDA_TRY(cuFuncSetAttribute, cuda->functions[i], CUDA_SHARED_MEMORY_PERCENT, 100);
+    }
     if (kernel->shared_bytes > 48 * 1024) {
       CUDA_TRY(cuFuncSetAttribute, cuda->functions[i], CUDA_MAX_DYNAMIC_SHARED_BYTES,
                (int)kernel->shared_bytes);

@@ -240,7 +240,7 @@ llvm::Value* Lowering::compute_float(Op op, const Results& operands) {
     case Op::add: return ir_.CreateFAdd(a, b);
     case Op::subtract: return ir_.CreateFSub(a, b);
     case Op::multiply: return ir_.CreateFMul(a, b);
-    case Op::divide: return ir_.CreateFDiv(a, b);
+    case Op::divide: return divide(a, b);
     case Op::fma:
       if (static_cast<int>(a->getType()->getScalarSizeInBits()) > fused_bits_)
         return ir_.CreateFAdd(ir_.CreateFMul(a, b), operands[2]);

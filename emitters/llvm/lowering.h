@@ -38,6 +38,8 @@ class Lowering {
   /// Any instruction that only this kind of machine has.
   virtual Results special(const Instruction& instruction, const Results& operands) = 0;
 
+  virtual llvm::Value* divide(llvm::Value* a, llvm::Value* b) { return ir_.CreateFDiv(a, b); }
+
   llvm::Type* register_type(const Type& type);
   llvm::Module& module() const { return *function_->getParent(); }
   /// The parameter that a pointer is known to point into, or -1.

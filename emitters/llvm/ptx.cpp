@@ -228,6 +228,19 @@ class PtxLowering final : public Lowering {
     return {};
   }
 
+  /// The exact division branches, and so keeps neighbouring elements from overlapping.
+  llvm::Value* divide(llvm::Value* a, llvm::Value* b) override {
+    if (!kernel_.loose_division || !a->getType()->getScalarType()->isFloatTy()) {
+      return ir_.CreateFDiv(a, b);
+    }
+    llvm::Value* result = a;
+    for (int i = 0; i < lane_count(a->getType()); ++i) {
+      llvm::Value* part = ir_.CreateIntrinsic(intrinsic::nvvm_div_full, {lane(a, i), lane(b, i)});
+      result = a->getType()->isVectorTy() ? ir_.CreateInsertElement(result, part, i) : part;
+    }
+    return result;
+  }
+
   llvm::Value* shuffle(llvm::Value* value, int mask) {
     llvm::Value* all_threads = ir_.getInt32(0xffffffff);
     llvm::Value* last_lane = ir_.getInt32(31);

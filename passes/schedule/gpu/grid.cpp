@@ -9,13 +9,35 @@ namespace {
 
 using Builtin = instruction::Builtin::Kind;
 
+bool is_step(const Graph& graph, const Node& node) {
+  const auto* map = node.as<node::Map>();
+  if (map == nullptr || !is_float(graph[node.operands[0]].dtype)) return false;
+  const bool tests_for_nan = map->op == Op::equal && node.operands[0] == node.operands[1];
+  constexpr std::array roundings{Op::floor, Op::ceil, Op::round, Op::trunc, Op::remainder};
+  return (!is_float(node.dtype) && !tests_for_nan) || std::ranges::count(roundings, map->op) > 0;
+}
+
+/// Whether the group works to less than f32's precision anyway, and has no step at which a last
+/// bit could decide the result.
+bool tolerates_loose_division(const Problem& problem) {
+  const Node* contraction = problem.contraction();
+  const bool is_rounded =
+      problem.destination.layout.dtype != problem.root().dtype ||
+      (contraction != nullptr && contraction->as<node::Contract>()->precision != Precision::exact);
+  return is_rounded && std::ranges::none_of(problem.group.members, [&](NodeId member) {
+           return is_step(problem.graph, problem.graph[member]);
+         });
+}
+
 }  // namespace
 
 Grid::Grid(KernelWriter& writer, Dims blocks, int64_t threads)
     : w_(writer),
       blocks_(std::move(blocks)),
       threads_(threads),
-      thread_(writer.b.bind(writer.b.builtin(Builtin::thread), 0, threads - 1)) {}
+      thread_(writer.b.bind(writer.b.builtin(Builtin::thread), 0, threads - 1)) {
+  writer.b.kernel().loose_division = tolerates_loose_division(writer.problem);
+}
 
 void Grid::for_each_block(const PointBody& body) {
   Builder& b = w_.b;
@@ -37,8 +59,9 @@ void Grid::for_each_block(const PointBody& body) {
 
 void Grid::when_ready(const std::function<void()>& body) {
   if (w_.problem.target.gpu.dependent_launch) {
-    w_.b.emit(instruction::LaunchDependents{});
+    // In this order, only the very next kernel starts early and takes up room.
     w_.b.emit(instruction::AwaitPredecessors{});
+    w_.b.emit(instruction::LaunchDependents{});
   }
   w_.b.when(w_.is_active(), body);
 }

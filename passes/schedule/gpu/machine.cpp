@@ -12,8 +12,11 @@ Occupancy::Occupancy(const GpuTraits& gpu, int64_t count, int64_t threads, int64
                 gpu.shared_bytes / (shared_bytes + 1024)}),
       1, 32);
   const int64_t busiest = ceil_div(count, gpu.compute_units);
-  blocks = static_cast<double>(busiest);
-  waves = static_cast<double>(ceil_div(busiest, resident));
+  blocks = real(busiest);
+  waves = real(ceil_div(busiest, resident));
+  shared = real(shared_bytes * std::min(busiest, resident));
+  const bool has_room = gpu.dependent_launch && resident > busiest;
+  crowding = has_room ? std::min(1.0, real(count) / gpu.compute_units) : 0;
 }
 
 int fused_operations(const Problem& problem) {
@@ -24,8 +27,10 @@ int fused_operations(const Problem& problem) {
   return total;
 }
 
-double overlap(double first, double second) {
-  return std::sqrt((first * first) + (second * second));
+double overlap(std::initializer_list<double> times) {
+  double squares = 0;
+  for (const double time : times) squares += time * time;
+  return std::sqrt(squares);
 }
 
 }  // namespace ingot::gpu

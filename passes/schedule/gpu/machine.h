@@ -1,8 +1,9 @@
-// The cost model's picture of a GPU: rates for one compute unit and latencies, in cycles. Only
-// their ratios matter, and those differ little between GPUs.
+// What the cost models of the GPU generators share. They count the cycles of the busiest compute
+// unit, and their constants are fitted to timings of single kernels within whole networks.
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "passes/schedule/generator.h"
 
@@ -10,15 +11,6 @@ namespace ingot::gpu {
 
 namespace machine {
 inline constexpr double cycles_per_nanosecond = 1.75;
-inline constexpr double launch = 1500;
-inline constexpr double memory_latency = 500;
-inline constexpr double barrier = 40;
-inline constexpr double split_latency = 1800;  // a store, an atomic and a load, one after another
-inline constexpr double global_bytes = 40;     // a cycle
-inline constexpr double shared_bytes = 128;
-inline constexpr double issue = 4;              // warp instructions a cycle
-inline constexpr double dependent_issue = 2.5;  // cycles between one warp's instructions
-inline constexpr double fetch = 2;              // cycles to fetch an instruction for the first time
 inline constexpr int64_t registers = 65536;
 inline constexpr int64_t threads = 2048;
 }  // namespace machine
@@ -30,12 +22,17 @@ struct Occupancy {
 
   double blocks;  // on the busiest unit
   double waves;   // how many times that unit is filled
+  double shared;  // bytes that its blocks hold at a time
+  /// The chance that, starting early, a block too many lands on a unit that happens to be idle.
+  double crowding;
 };
 
 /// Roughly, the instructions that the group's fused operations take for one element.
 int fused_operations(const Problem& problem);
 
-/// A time that is bound by two things that overlap, though never perfectly.
-double overlap(double first, double second);
+/// A time that is bound by several things that overlap, though never perfectly.
+double overlap(std::initializer_list<double> times);
+
+inline double real(int64_t value) { return static_cast<double>(value); }
 
 }  // namespace ingot::gpu

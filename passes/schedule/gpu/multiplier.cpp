@@ -48,31 +48,49 @@ Values Multiplier::zeros() const {
   return sums;
 }
 
-Values Multiplier::multiply(Values sums, const SharedTile& rows, const SharedTile& columns) const {
-  return product_.mma ? multiply_by_warp(std::move(sums), rows, columns)
-                      : multiply_by_thread(std::move(sums), rows, columns);
+Values Multiplier::multiply(Values sums, const SharedTile& rows, const SharedTile& columns,
+                            const Meanwhile& meanwhile) const {
+  if (product_.mma) return multiply_by_warp(std::move(sums), rows, columns, meanwhile);
+  meanwhile(0, 1);
+  return multiply_by_thread(std::move(sums), rows, columns);
 }
 
-Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows,
-                                    const SharedTile& columns) const {
+Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
+                                    const Meanwhile& meanwhile) const {
   const int depth = 2 * chunk_bytes / bytes(product_.dtype);
-  const int64_t count = tiling_.depth / (depth * tiling_.units_k);
-  const bool is_native = w_.problem.target.gpu.mma == GpuTraits::Support::native;
-  const auto body = [&](const Indices& at, const Values& partial) {
-    const Index k = (at[0] * tiling_.units_k + unit_k_) * depth;
-    Values left;
-    Values right;
+  const int count = tiling_.depth / (depth * tiling_.units_k);
+  const auto load = [&](const Index& slice) {
+    const Index k = (slice * tiling_.units_k + unit_k_) * depth;
+    std::pair<Values, Values> both;
     for (int i = 0; i < tiling_.unit_m; i += 16) {
       std::ranges::copy(fragments(rows, unit_m_ * tiling_.unit_m + i, k, true),
-                        std::back_inserter(left));
+                        std::back_inserter(both.first));
     }
     for (int j = 0; j < tiling_.unit_n; j += 16) {
       std::ranges::copy(fragments(columns, unit_n_ * tiling_.unit_n + j, k, false),
-                        std::back_inserter(right));
+                        std::back_inserter(both.second));
     }
-    return multiply_fragments(w_, grid_, product_.dtype, left, right, partial, scratch_);
+    return both;
   };
-  return loop_nest(b_, {count}, std::move(sums), is_native ? count : 1, body);
+  const auto add = [&](const std::pair<Values, Values>& both, const Values& partial) {
+    return multiply_fragments(w_, grid_, product_.dtype, both.first, both.second, partial,
+                              scratch_);
+  };
+  if (w_.problem.target.gpu.mma == GpuTraits::Support::expanded) {
+    for (int part = 0; part < count; ++part) meanwhile(part, count);
+    return b_.loop(0, count, std::move(sums), [&](const Index& slice, const Values& partial) {
+      return add(load(slice), partial);
+    });
+  }
+  // The assembler moves no load across a copy, so the next fragments are asked for first.
+  std::pair<Values, Values> next = load(0);
+  for (int slice = 0; slice < count; ++slice) {
+    const std::pair<Values, Values> current = next;
+    if (slice + 1 < count) next = load(slice + 1);
+    meanwhile(slice, count);
+    sums = add(current, sums);
+  }
+  return sums;
 }
 
 /// Four 8 × 8 matrices: one fragment of A, whose matrices go down first, or two of B, whose

@@ -11,13 +11,17 @@ class Multiplier {
   Multiplier(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling);
 
   Values zeros() const;
+  /// Work to be spread among the multiplications, as `parts` calls.
+  using Meanwhile = std::function<void(int part, int parts)>;
   /// Adds one step's product.
-  Values multiply(Values sums, const SharedTile& rows, const SharedTile& columns) const;
+  Values multiply(Values sums, const SharedTile& rows, const SharedTile& columns,
+                  const Meanwhile& meanwhile) const;
   /// Leaves the sums in shared memory, as [unit along k][m][n].
   void spill(const Values& sums, Value memory) const;
 
  private:
-  Values multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns) const;
+  Values multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
+                          const Meanwhile& meanwhile) const;
   Values fragments(const SharedTile& tile, const Index& outer, const Index& k, bool is_left) const;
 
   Values multiply_by_thread(Values sums, const SharedTile& rows, const SharedTile& columns) const;

@@ -41,6 +41,9 @@ struct Product {
 /// A block multiplies a tile of m() × n(), `depth` at a time. Its units are warps with `mma` and
 /// threads without; those along k each take a share of every step.
 struct Tiling {
+  /// How many vectors of the result a thread works on at once.
+  static constexpr int64_t batch_of_stores = 4;
+
   int unit_m, unit_n;
   int units_m, units_n, units_k;
   int depth = 0;

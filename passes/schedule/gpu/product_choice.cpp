@@ -12,6 +12,32 @@
 namespace ingot::gpu {
 namespace {
 
+/// Latencies are in cycles, and rates are for one compute unit in one cycle.
+namespace fit {
+constexpr double launch = 1260;
+constexpr double first_load = 310;
+constexpr double later_load = 393;
+constexpr double epilogue_load = 317;
+constexpr double barrier = 32;
+constexpr double split = 2230;      // a store, an atomic and a load, one after another
+constexpr double late_start = 424;  // for a block too large to start beside another kernel's
+constexpr double crowding = 0.426;
+constexpr double operand_bytes = 29.3;
+constexpr double result_bytes = 13.8;
+constexpr double part_bytes = 32.7;
+constexpr double shared_bytes = 236;
+constexpr double cold_bytes = 3640;  // of weights, for the whole device
+constexpr double mma_bytes = 2880;   // products, times the size of an operand
+constexpr double fma_products = 281;
+constexpr double instructions = 3.71;
+constexpr double dependent_instruction = 1.4;
+constexpr double first_fetch = 0.745;  // of an instruction
+// Counts of instructions.
+constexpr double gathered_element = 11.7;
+constexpr double epilogue = 53.6;
+constexpr double stored_vector = 13;
+}  // namespace fit
+
 class Chooser {
  public:
   Chooser(const Problem& problem, const Product& product)
@@ -36,47 +62,54 @@ class Chooser {
   }
 
   double cycles(const Tiling& t) const {
-    const double steps = real(t.steps(p_));
-    const double warps = real(t.threads(p_)) / warp_threads;
-    const double area = real(t.m()) * t.n();
-    const double element = bytes(p_.dtype);
     const Occupancy occupancy(gpu_, tiles(t) * t.splits, t.threads(p_), registers(t),
                               t.shared_bytes(p_));
-
-    // What a block asks of each unit in one step.
-    const double rows = std::min(real(t.m()), real(p_.rows.outer.size()));
-    const double global = (rows + t.n()) * t.depth * element / machine::global_bytes;
-    const double reread = real(t.units_m) * t.units_n * (t.unit_m + t.unit_n) * (p_.mma ? 1 : 0.5);
-    const double shared = (reread + t.m() + t.n()) * t.depth * element / machine::shared_bytes;
-    const double arithmetic = area * t.depth * (p_.mma ? element / 2400 : 1.0 / 128);
-    const double moves =
-        move_instructions(t, p_.rows, t.m()) + move_instructions(t, p_.columns, t.n());
-    const double step_instructions = 20 + moves + multiply_instructions(t);
-    const double outputs = std::max(1.0, area / t.threads(p_));
-    const double end_instructions =
-        120 + (outputs * (operations_ + (2 * t.units_k))) + (outputs / t.store_lanes(p_) * 20);
-
-    const double busy =
-        (steps * overlap(global, std::max({shared, arithmetic,
-                                           warps * step_instructions / machine::issue}))) +
-        (warps * end_instructions / machine::issue) +
-        (area * t.units_k * 8 / machine::shared_bytes) +
-        (area * (t.splits > 1 ? 4 + 4 * t.splits : 3) / machine::global_bytes);
-    const int ahead = p_.rows.copied && p_.columns.copied ? t.ahead : 1;
-    const double step_latency =
-        (2 * machine::barrier) + (step_instructions * machine::dependent_issue);
-    const double latency =
-        machine::memory_latency + step_latency +
-        ((steps - 1) *
-         std::max(step_latency, ahead < steps ? machine::memory_latency / ahead : 0)) +
-        (end_instructions * machine::dependent_issue) + (t.splits > 1 ? machine::split_latency : 0);
+    // The share of the weights that arrives while earlier kernels still run.
+    const double early =
+        p_.columns.packed && gpu_.dependent_launch
+            ? (p_.columns.copied ? t.ahead : 1) / real(t.steps(p_)) / occupancy.waves
+            : 0;
+    const double weights =
+        real(p_.batch.size()) * real(p_.columns.outer.size()) * real(p_.k.size());
+    const double code =
+        step_instructions(t) + move_instructions(t) + std::min(end_instructions(t), 1500.0);
     const double cold =
-        (step_instructions + moves + std::min(end_instructions, 1500.0)) * machine::fetch;
-    return machine::launch + cold + overlap(occupancy.blocks * busy, occupancy.waves * latency);
+        (code * fit::first_fetch) +
+        (p_.columns.packed ? weights * bytes(p_.dtype) * (1 - early) / fit::cold_bytes : 0) +
+        (2 * occupancy.shared > real(gpu_.shared_bytes) ? fit::late_start : 0);
+    const double blocks = occupancy.blocks + (fit::crowding * occupancy.crowding);
+    return fit::launch + cold + overlap({blocks * work(t, early), occupancy.waves * latency(t)});
   }
 
  private:
-  static double real(int64_t value) { return static_cast<double>(value); }
+  /// The cycles for which a block keeps its compute unit busy.
+  double work(const Tiling& t, double early) const {
+    const double warps = real(t.threads(p_)) / warp_threads;
+    const double area = real(t.m()) * t.n();
+    const double line = real(t.depth) * bytes(p_.dtype);
+    const double lines = real(std::min<int64_t>(t.m(), p_.rows.outer.size())) +
+                         (real(std::min<int64_t>(t.n(), p_.columns.outer.size())) * (1 - early));
+    const double reread = real(t.units_m) * t.units_n * (t.unit_m + t.unit_n) * (p_.mma ? 1 : 0.5);
+    const double step = overlap(
+        {lines * line / fit::operand_bytes, (reread + t.m() + t.n()) * line / fit::shared_bytes,
+         area * (p_.mma ? line / fit::mma_bytes : t.depth / fit::fma_products),
+         warps * step_instructions(t) / fit::instructions});
+    const double each_sum = (t.units_k * 8 / fit::shared_bytes) + (4 / fit::result_bytes) +
+                            (t.splits > 1 ? (1 + t.splits) * 4 / fit::part_bytes : 0);
+    return (real(t.steps(p_)) * step) + (warps * end_instructions(t) / fit::instructions) +
+           (area * each_sum);
+  }
+
+  /// The cycles that a block would take with the device to itself.
+  double latency(const Tiling& t) const {
+    const double steps = real(t.steps(p_));
+    const int ahead = p_.rows.copied && p_.columns.copied ? t.ahead : 1;
+    const double batches = stored_vectors(t) / Tiling::batch_of_stores;
+    const double instructions = (steps * step_instructions(t)) + end_instructions(t);
+    return fit::first_load + ((steps - ahead) / ahead * fit::later_load) + (steps * fit::barrier) +
+           (instructions * fit::dependent_instruction) + (t.splits > 1 ? fit::split : 0) +
+           (batches > 1 ? batches * fit::epilogue_load : 0);
+  }
 
   int64_t tiles(const Tiling& t) const {
     return p_.batch.size() * ceil_div(p_.rows.outer.size(), t.m()) *
@@ -97,16 +130,30 @@ class Chooser {
     return 32 + sums + operands + held(p_.rows, t.m()) + held(p_.columns, t.n());
   }
 
-  double move_instructions(const Tiling& t, const Product::Side& side, int outer) const {
-    const int guards = static_cast<int>(side.operand.access.guards.size());
-    const int address = side.packed ? 1 : 5 + (2 * guards);
-    return real(pieces(t, side, outer)) * (address + (side.copied ? 1 : 4 * side.lanes));
+  double move_instructions(const Tiling& t) const {
+    const auto moves = [&](const Product::Side& side, int outer) {
+      const double address =
+          side.packed ? 2 : 5 + (2 * real(std::ssize(side.operand.access.guards)));
+      return real(pieces(t, side, outer)) *
+             (address + (side.copied ? 1 : fit::gathered_element * side.lanes));
+    };
+    return moves(p_.rows, t.m()) + moves(p_.columns, t.n());
   }
 
-  double multiply_instructions(const Tiling& t) const {
+  double step_instructions(const Tiling& t) const {
     const int each = p_.mma ? (t.unit_m * t.unit_n / 64) + ((t.unit_m + t.unit_n) / 8)
                             : (4 * t.unit_m * t.unit_n) + (2 * (t.unit_m + t.unit_n));
-    return real(each) * t.depth / (unit_depth_ * t.units_k);
+    return 20 + move_instructions(t) + (real(each) * t.depth / (unit_depth_ * t.units_k));
+  }
+
+  double stored_vectors(const Tiling& t) const {
+    return std::max(1.0, real(t.m()) * t.n() / t.threads(p_)) / t.store_lanes(p_);
+  }
+
+  double end_instructions(const Tiling& t) const {
+    const int each_sum = operations_ + (2 * t.units_k);
+    return fit::epilogue +
+           (stored_vectors(t) * (fit::stored_vector + (t.store_lanes(p_) * each_sum)));
   }
 
   /// Every division of a block among units, but those with a half of the tile outside the result.

@@ -11,9 +11,6 @@
 namespace ingot::gpu {
 namespace {
 
-/// How many vectors of the result a thread works on at once.
-constexpr int64_t batch_of_stores = 4;
-
 class BlockWriter {
  public:
   BlockWriter(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
@@ -112,24 +109,35 @@ class BlockWriter {
     const Index trips = t_.splits > 1 && p_.k.used().is_constant()
                             ? steps_
                             : min(ceil_div(p_.k.used(), t_.depth) - block_[3] * steps_, steps_);
-    return b_.loop(0, trips, multiplier_.zeros(), [&](const Index& step, const Values& sums) {
-      const auto remains = [&](int ahead) { return b_.holds(Indices{trips - 1 - step - ahead}); };
-      // After this barrier, nobody reads the slot of the step before.
-      await_copies(t_.ahead - 1);
-      b_.when(remains(t_.ahead), [&] {
-        if (p_.rows.copied) rows_.copy(step + t_.ahead);
-        if (p_.columns.copied) columns_.copy(step + t_.ahead);
+    const auto run = [&](const Index& begin, const Index& end, Values sums, bool refills) {
+      return b_.loop(begin, end, std::move(sums), [&](const Index& step, const Values& partial) {
+        return multiply_step(step, b_.holds(Indices{trips - 2 - step}), refills, partial);
       });
-      commit();
-      const Values next_rows = fetch_if(remains(1), rows_, step + 1);
-      const Values next_columns = fetch_if(remains(1), columns_, step + 1);
-      Values result = multiplier_.multiply(sums, rows_.tile(step), columns_.tile(step));
-      b_.when(remains(1), [&] {
-        if (!next_rows.empty()) rows_.put(step + 1, next_rows);
-        if (!next_columns.empty()) columns_.put(step + 1, next_columns);
-      });
-      return result;
+    };
+    // Two loops, since a branch around the copies would keep them apart from the arithmetic.
+    const Index refilled = p_.rows.copied || p_.columns.copied ? max(trips - t_.ahead, 0) : 0;
+    return run(refilled, trips, run(0, refilled, multiplier_.zeros(), true), false);
+  }
+
+  Values multiply_step(const Index& step, Value has_next, bool refills, const Values& sums) {
+    // After this barrier, nobody reads the slot of the step before.
+    await_copies(t_.ahead - 1);
+    const Values next_rows = fetch_if(has_next, rows_, step + 1);
+    const Values next_columns = fetch_if(has_next, columns_, step + 1);
+    const auto refill = [&](int part, int parts) {
+      // With no other step under way, the copies cannot wait.
+      if (!refills || (t_.ahead == 1 && part > 0)) return;
+      for (Staging* operand : {&rows_, &columns_}) {
+        if (operand->side().copied) operand->copy(step + t_.ahead, part, t_.ahead == 1 ? 1 : parts);
+      }
+    };
+    Values result = multiplier_.multiply(sums, rows_.tile(step), columns_.tile(step), refill);
+    commit();
+    b_.when(has_next, [&] {
+      if (!next_rows.empty()) rows_.put(step + 1, next_rows);
+      if (!next_columns.empty()) columns_.put(step + 1, next_columns);
     });
+    return result;
   }
 
   Values fetch_if(Value condition, Staging& operand, const Index& step) {
@@ -161,7 +169,7 @@ class BlockWriter {
   }
 
   void read_epilogue_ahead(bool constants_only) {
-    for (int64_t trip = 0; stores_ <= batch_of_stores && trip < stores_; ++trip) {
+    for (int64_t trip = 0; stores_ <= Tiling::batch_of_stores && trip < stores_; ++trip) {
       const Output out = output(trip);
       read_ahead(w_, out.point, lanes_, out.guards, constants_only);
     }
@@ -186,7 +194,7 @@ class BlockWriter {
   }
 
   void for_each_batch(const std::function<void(const std::vector<Output>&)>& body) {
-    const int64_t size = std::min(stores_, batch_of_stores);
+    const int64_t size = std::min(stores_, Tiling::batch_of_stores);
     b_.loop(0, stores_ / size, [&](const Index& batch) {
       std::vector<Output> outputs;
       for (int64_t i = 0; i < size; ++i) outputs.push_back(output(batch * size + i));

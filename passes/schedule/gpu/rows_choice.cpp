@@ -14,6 +14,28 @@
 namespace ingot::gpu {
 namespace {
 
+/// Latencies are in cycles, and rates are for one compute unit in one cycle.
+namespace fit {
+constexpr double launch = 788;
+constexpr double block = 224;
+constexpr double load = 565;
+constexpr double shuffle = 18.1;
+constexpr double shared_exchange = 192;
+constexpr double split = 1880;
+constexpr double global_bytes = 25;
+constexpr double window_bytes = 56.7;  // which neighbours have brought into the cache
+constexpr double least_bytes = 40.1;   // that memory moves at once
+constexpr double instructions = 5.98;
+constexpr double dependent_instruction = 2.62;
+constexpr double first_fetch = 0.348;  // of an instruction
+// Counts of instructions.
+constexpr double prologue = 30.6;
+constexpr double trip = 3.31;
+constexpr double product_trip = 1.15;
+constexpr double product = 5.4;
+constexpr double division = 4.63;
+}  // namespace fit
+
 bool is_search(const Node& node) {
   const auto* reduce = node.as<node::Reduce>();
   return reduce != nullptr && reduce->result != node::Reduce::Result::value;
@@ -50,7 +72,8 @@ class Chooser {
       : problem_(problem),
         gpu_(problem.target.gpu),
         r_(rows),
-        operations_(fused_operations(problem)) {
+        operations_(fused_operations(problem)),
+        contracts_(problem.contraction() != nullptr) {
     for (const Dimension& reduced : rows.reduced) longest_ = std::max(longest_, reduced.size());
     longest_ = std::max(longest_, rows.columns.size());
   }
@@ -74,48 +97,54 @@ class Chooser {
   }
 
   double cycles(const Sharing& s) const {
-    const bool contracts = problem_.contraction() != nullptr;
-    const double width = real(s.lanes) * s.repeat;
-    const double passes = real(std::ssize(r_.reduced) + 1);
-    // A contraction's fused operations are all in its epilogue.
-    const double inner_operations = contracts ? 3 : 2 + (operations_ / passes);
-    const double outer_operations = contracts ? 2 + operations_ : inner_operations;
-
-    double instructions = 40;
-    double written = 40;
-    double latency = r_.reduced.empty() ? 0 : -machine::memory_latency / 2;
-    double loads = 0;
-    const auto add_pass = [&](const Dimension& dimension, double operations) {
-      const double trips = real(s.trips(r_, dimension));
-      const double unrolled = real(s.unrolled(r_, dimension));
-      const double each = (contracts ? 8 : 6) + (width * operations) + (2 * s.repeat);
-      instructions += trips * each;
-      written += unrolled * each;
-      latency += std::max(1.0, trips / unrolled) * machine::memory_latency;
-      loads += trips * (s.repeat + 1) / 2;
-    };
-    for (const Dimension& reduced : r_.reduced) {
-      add_pass(reduced, inner_operations);
-      const double rounds = std::countr_zero(static_cast<unsigned>(s.slices));
-      const double exchange = rounds * 3 * (r_.along ? 1 : s.lanes) * (s.splits > 1 ? 2 : 1);
-      instructions += exchange;
-      written += exchange;
-      latency += (rounds * 25) + (shared_bytes(s) > 0 ? 3 * machine::barrier : 0);
-    }
-    add_pass(r_.columns, outer_operations);
-    if (s.splits > 1) latency += machine::split_latency;
-
+    const Tally tally = count(s);
     const Occupancy occupancy(gpu_, blocks(s), s.threads(), 64, shared_bytes(s));
-    const double memory = loads * s.threads() * bytes_touched(s) * (contracts && r_.along ? 2 : 1) /
-                          (contracts && !r_.along ? machine::shared_bytes : machine::global_bytes);
-    const double busy = 12 + overlap(memory, s.threads() / 32.0 * instructions / machine::issue);
-    return machine::launch + (written * machine::fetch) +
-           overlap(occupancy.blocks * busy,
-                   occupancy.waves * (latency + (instructions * machine::dependent_issue)));
+    const double rate = contracts_ && !r_.along ? fit::window_bytes : fit::global_bytes;
+    const double memory = tally.loads * (s.repeat + 1) / 2 * s.threads() * bytes_touched(s) / rate;
+    const double issue = s.threads() / 32.0 * tally.instructions / fit::instructions;
+    const double latency = tally.latency + (tally.instructions * fit::dependent_instruction);
+    return fit::launch + (tally.code * fit::first_fetch) +
+           overlap({occupancy.blocks * (fit::block + overlap({memory, issue})),
+                    occupancy.waves * latency});
   }
 
  private:
-  static double real(int64_t value) { return static_cast<double>(value); }
+  /// What one thread does.
+  struct Tally {
+    double instructions = fit::prologue;
+    double code = 0;
+    double loads = 0;
+    double latency = fit::load;
+  };
+
+  Tally count(const Sharing& s) const {
+    // A contraction's fused operations are all in its epilogue.
+    const double spread = 2 + (operations_ / real(std::ssize(r_.reduced) + 1));
+    const double overhead = (contracts_ ? fit::product_trip : fit::trip) + (2 * s.repeat) +
+                            (s.slices > 1 && !r_.along ? fit::division : 0);
+    Tally tally;
+    const auto add_pass = [&](const Dimension& dimension, double operations, bool is_in_registers) {
+      const double trips = real(s.trips(r_, dimension));
+      const double unrolled = real(s.unrolled(r_, dimension));
+      const int lanes = r_.along && dimension.size() == 1 ? 1 : s.lanes;
+      const double each = overhead + (lanes * s.repeat * operations);
+      tally.instructions += trips * each;
+      tally.code += unrolled * each;
+      if (trips > unrolled) tally.latency += trips / unrolled * fit::load;
+      if (trips > unrolled || !is_in_registers) tally.loads += trips;
+    };
+    for (const Dimension& reduced : r_.reduced) {
+      add_pass(reduced, contracts_ ? fit::product : spread, tally.loads > 0);
+      const double rounds = std::countr_zero(static_cast<unsigned>(s.slices));
+      const double exchange = rounds * 3 * (r_.along ? 1 : s.lanes) * (s.splits > 1 ? 2 : 1);
+      tally.instructions += exchange;
+      tally.code += exchange;
+      tally.latency += (rounds * fit::shuffle) + (shared_bytes(s) > 0 ? fit::shared_exchange : 0);
+    }
+    add_pass(r_.columns, contracts_ ? 2 + operations_ : spread, false);
+    if (s.splits > 1) tally.latency += fit::split;
+    return tally;
+  }
 
   int64_t blocks(const Sharing& s) const { return ceil_div(s.work(r_), s.teams) * s.splits; }
 
@@ -130,7 +159,7 @@ class Chooser {
   double bytes_touched(const Sharing& s) const {
     const double own = real(s.lanes) * r_.element_bytes;
     const double neighbours = r_.along ? s.slices : std::min(s.teams, 32);
-    return std::max(own, 64 / neighbours);
+    return std::max(own, fit::least_bytes / neighbours);
   }
 
   void add_variants(Sharing s, std::vector<Sharing>& result) const {
@@ -157,6 +186,7 @@ class Chooser {
   const GpuTraits& gpu_;
   const Rows& r_;
   int operations_;
+  bool contracts_;
   int64_t longest_ = 1;  // of a row's reductions and its columns
 };
 

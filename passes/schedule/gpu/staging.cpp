@@ -87,10 +87,12 @@ Indices Staging::point_of(const Index& step, const Piece& piece, Indices& beyond
   return point;
 }
 
-void Staging::copy(const Index& step) {
+void Staging::copy(const Index& step, int part, int parts) {
   Builder& b = w_.b;
   const int size = lanes_ * bytes(product_.dtype);
-  for (const Piece& piece : pieces_) {
+  const int64_t count = std::ssize(pieces_);
+  for (int64_t i = ceil_div(count * part, parts); i < ceil_div(count * (part + 1), parts); ++i) {
+    const Piece& piece = pieces_[i];
     const Source from = source(step, piece);
     b.when(b.holds(piece.guards), [&] {
       const Value destination = tile(step).at(b, piece.outer, piece.k);

@@ -38,8 +38,8 @@ class Staging {
   int64_t ring_bytes() const { return slots_ * slot_bytes_; }
   SharedTile tile(const Index& step) const;
 
-  /// For a side that is copied: starts a step on its way.
-  void copy(const Index& step);
+  /// For a side that is copied: starts a step, or one of its `parts`, on its way.
+  void copy(const Index& step, int part = 0, int parts = 1);
   /// For the others: reads a step into registers, and later puts that in its slot.
   Values fetch(const Index& step);
   void put(const Index& step, const Values& fetched);
