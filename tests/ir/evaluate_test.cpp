@@ -35,7 +35,7 @@ Index random_index(std::mt19937& random, const Indices& variables, int depth) {
     if (random() % 2 == 0) sum = sum + variable * (static_cast<int64_t>(random() % 7) - 2);
   }
   if (depth == 0) return sum;
-  const Index inner = random_index(random, variables, depth - 1);
+  Index inner = random_index(random, variables, depth - 1);
   switch (random() % 4) {
     case 0: return sum + inner / (2 + (random() % 7));
     case 1: return inner % (2 + (random() % 40));

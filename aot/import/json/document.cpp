@@ -66,7 +66,7 @@ struct Cursor {
   using pointer = const char*;
   using reference = const char&;
 
-  const char* at;
+  std::string_view::iterator at;
   size_t* count;
 
   const char& operator*() const { return *at; }
@@ -84,8 +84,7 @@ class Assembler {
   explicit Assembler(std::string_view text) : text_(text) {}
 
   Document run() {
-    nlohmann::json::sax_parse(Cursor{text_.data(), &read_},
-                              Cursor{text_.data() + text_.size(), &read_}, this,
+    nlohmann::json::sax_parse(Cursor{text_.begin(), &read_}, Cursor{text_.end(), &read_}, this,
                               nlohmann::json::input_format_t::json, true, true);
     return std::move(document_);
   }
