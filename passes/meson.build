@@ -3,6 +3,7 @@ subdir('schedule/gpu')
 passes_library = static_library('ingot_passes',
   'graph/fold.cpp',
   'graph/fuse.cpp',
+  'graph/group.cpp',
   'graph/isolate.cpp',
   'graph/operand_scales.cpp',
   'graph/precision.cpp',

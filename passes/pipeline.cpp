@@ -5,6 +5,7 @@
 #include <set>
 
 #include "ir/error.h"
+#include "passes/graph/fuse.h"
 #include "passes/graph/isolate.h"
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"

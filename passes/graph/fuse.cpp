@@ -261,7 +261,10 @@ class Fuser {
     Index start;
     for (size_t i = node.is<node::Scatter>() ? 1 : 0; i < node.operands.size(); ++i) {
       Use passed = i == 0 && !accesses_of(node).empty() ? through(*accesses_of(node)[0], use) : use;
-      if (i == 0 && node.is<node::Gather>()) passed.stored = true;
+      if (i == 0 && node.is<node::Gather>()) {
+        passed.stored = true;
+        passed.coordinates = scrambled(node, passed.coordinates, use);
+      }
       if (const auto* concat = node.as<node::Concat>()) {
         const Index& length = graph_[node.operands[i]].shape[concat->axis];
         passed.coordinates[concat->axis] = use.coordinates[concat->axis] - start;
@@ -287,6 +290,21 @@ class Fuser {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       need(node.operands[i], through(*accesses_of(node)[i], use));
     }
+  }
+
+  /// A gather's coordinates, made to jump about along each axis that its indices vary with, so that
+  /// whoever judges a loop order by them sees that.
+  Indices scrambled(const Node& gather, const Indices& coordinates, const Use& use) const {
+    const auto scramble = [&](const Variable& v) -> std::optional<Index> {
+      if (v.kind != Variable::Kind::loaded) return {};
+      constexpr int64_t prime = 7919;
+      const auto* view = graph_[gather.operands[1 + v.id]].as<node::View>();
+      Index jump(v);
+      for (const Index& at : (view ? through(view->access, use) : use).coordinates)
+        jump = jump + at * prime;
+      return jump % (v.high - v.low + 1) + v.low;
+    };
+    return Access{coordinates}.substitute(scramble).coordinates;
   }
 
   static Use through(const Access& access, Use use) {
@@ -336,55 +354,7 @@ class Fuser {
   std::vector<Draft> drafts_;
 };
 
-bool are_disjoint(const Indices& a, const Indices& b) {
-  for (size_t i = 0; i < a.size(); ++i) {
-    if (a[i].high() < b[i].low() || b[i].high() < a[i].low()) return true;
-  }
-  return false;
-}
-
-/// Whether a scatter's updates would see what earlier updates wrote.
-bool reads_own_writes(const Graph& graph, const Group& group) {
-  const Node& root = graph[group.root];
-  if (!root.is<node::Scatter>()) return false;
-  const bool writes_once = independent_axes(group).size() == group.domain.size();
-  return std::ranges::any_of(group.reads, [&](const Element& read) {
-    return read.node == root.operands[0] && !are_disjoint(read.coordinates, group.place) &&
-           !(writes_once && root.operands.size() == 2 && read.coordinates == group.place);
-  });
-}
-
 }  // namespace
-
-Group Group::copy_of(const Graph& graph, NodeId stored) {
-  const Shape& shape = graph[stored].shape;
-  return {.root = stored, .domain = shape, .place = axes(shape), .reads = {{stored, axes(shape)}}};
-}
-
-bool Group::computes(NodeId node) const {
-  return std::binary_search(members.begin(), members.end(), node);
-}
-
-bool Group::can_overwrite(NodeId tensor) const {
-  return std::ranges::all_of(reads, [&](const Element& read) {
-    return read.node != tensor || (!read.within && read.coordinates == place);
-  });
-}
-
-std::vector<int> independent_axes(const Group& scatter) {
-  std::vector<int> found;
-  for (int i = 0; i < std::ssize(scatter.domain); ++i) {
-    const Variable own{Variable::Kind::axis, i};
-    const auto tells_apart = [&](const Index& coordinate) {
-      const Index rest = coordinate.substitute(own, 0);
-      return coordinate.stride(own).value_or(0) != 0 && !rest.uses(Variable::Kind::axis) &&
-             !rest.uses(Variable::Kind::loaded);
-    };
-    if (scatter.domain[i].high() <= 1 || std::ranges::any_of(scatter.place, tells_apart))
-      found.push_back(i);
-  }
-  return found;
-}
 
 std::vector<Group> fuse(const Graph& graph) {
   std::set<NodeId> forced;

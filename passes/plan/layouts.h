@@ -5,7 +5,7 @@
 
 #include "ir/layout.h"
 #include "ir/target.h"
-#include "passes/graph/fuse.h"
+#include "passes/graph/group.h"
 
 namespace ingot {
 

@@ -47,7 +47,9 @@ void KernelWriter::store(const Indices& point, int lanes, const Indices& guards)
   const Indices place = at_point(problem.group.place, point);
   Indices needed;
   for (const Index& guard : guards) add_guard(needed, guard);
-  write(place, widened({problem.group.root, place, lanes, !needed.empty()}), lanes, needed);
+  Request result{problem.group.root, place, lanes, !needed.empty()};
+  if (problem.updates_slice()) result = {problem.root().operands[1], point, lanes, !needed.empty()};
+  write(place, widened(result), lanes, needed);
 }
 
 Value KernelWriter::apply(Op op, Values operands) {

@@ -1,0 +1,50 @@
+// A fused group: the nodes that one kernel computes, and what it reads.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+/// A node, at coordinates over a group's domain. Within a reduction they also use that reduction's
+/// extents, as axes from `first_reduced_axis` on.
+struct Element {
+  NodeId node;
+  Indices coordinates;
+  NodeId within;  // that reduction, if any
+};
+
+inline constexpr int first_reduced_axis = 1000;
+
+/// One kernel's work: for each point of `domain`, one element of `root`. The members are computed
+/// wherever they are needed, and everything else that they read is stored.
+struct Group {
+  NodeId root;
+  /// The contraction's shape if there is one; the operand's for a sort, and the updates' for a
+  /// scatter; otherwise the root's.
+  Shape domain;
+  Indices place;  // the root's coordinates at a point
+  /// Either one contraction, at the point itself, or any number of reductions, operands first.
+  /// Each is needed at one place a row, and never under a guard.
+  std::vector<Element> reductions;
+  /// The axes that the reductions do not depend on. The others number the rows.
+  std::vector<int> column_axes;
+  NodeIds members;  // sorted; the root is one, unless the group copies it from where it is stored
+  std::vector<Element> reads;
+
+  /// Moves a stored tensor.
+  static Group copy_of(const Graph& graph, NodeId stored);
+
+  bool computes(NodeId node) const;
+  /// Whether its results may replace `tensor`, an array of the root's shape, as they are computed.
+  bool can_overwrite(NodeId tensor) const;
+};
+
+/// The axes of a scatter's domain along which updates never meet, so that they may run at once.
+std::vector<int> independent_axes(const Group& scatter);
+
+/// Whether a group is a scatter whose updates would see what earlier updates wrote.
+bool reads_own_writes(const Graph& graph, const Group& group);
+
+}  // namespace ingot
