@@ -123,7 +123,10 @@ class Fuser {
   /// Decides whether a node is computed where it is used, and if so claims what that takes.
   bool joins(NodeId id, const std::vector<Use>& uses) {
     const Node& node = graph_[id];
-    if (const auto* view = node.as<node::View>()) return !view->keep;
+    if (const auto* view = node.as<node::View>()) {
+      const auto is_contraction = [&](NodeId user) { return graph_[user].is<node::Contract>(); };
+      return !view->keep && std::ranges::none_of(users_[id.number], is_contraction);
+    }
     if (node.is<node::Iota>()) return true;
     if (uses.empty() || is_serial(node) || is_sliced(id)) return false;
     if (is_as_cheap_as_a_load(id, uses)) return true;
@@ -298,10 +301,14 @@ class Fuser {
     const auto scramble = [&](const Variable& v) -> std::optional<Index> {
       if (v.kind != Variable::Kind::loaded) return {};
       constexpr int64_t prime = 7919;
-      const auto* view = graph_[gather.operands[1 + v.id]].as<node::View>();
+      const Node& indices = graph_[gather.operands[1 + v.id]];
+      const auto* view = indices.as<node::View>();
+      const auto* constant = indices.as<node::Constant>();
+      const Indices at = (view ? through(view->access, use) : use).coordinates;
       Index jump(v);
-      for (const Index& at : (view ? through(view->access, use) : use).coordinates)
-        jump = jump + at * prime;
+      for (size_t i = 0; i < at.size(); ++i) {
+        if (!constant || constant->value.strides[i] != 0) jump = jump + at[i] * prime;
+      }
       return jump % (v.high - v.low + 1) + v.low;
     };
     return Access{coordinates}.substitute(scramble).coordinates;

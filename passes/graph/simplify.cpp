@@ -128,7 +128,15 @@ class Simplifier {
         const Node& operand = (*this)[node.operands[i]];
         const auto* view = operand.as<node::View>();
         const auto* map = operand.as<node::Map>();
-        if (const auto whole = view && !view->keep ? compose(access, view->access) : std::nullopt) {
+        const auto whole = view && !view->keep ? compose(access, view->access) : std::nullopt;
+        // A convolution over tokens laid out as an image is better off with that image, and its
+        // halo.
+        if (whole && node.is<node::Contract>() && pads_edges(access, operand.shape) &&
+            !pads_edges(*whole, (*this)[operand.operands[0]].shape) &&
+            view->access.guards.empty()) {
+          break;
+        }
+        if (whole) {
           access = *whole;
         } else if (!node.is<node::Contract>() || !map || map->op != Op::convert ||
                    !narrow_fill(access, (*this)[operand.operands[0]].dtype, operand.dtype)) {

@@ -127,6 +127,12 @@ bool merges_axes(const Graph& graph, NodeId id) {
   return long_axes(after) < long_axes(before) && element_count(after) == element_count(before);
 }
 
+bool pads_edges(const Access& access, const Shape& operand) {
+  const Indices edges = Access::padded(access.coordinates, operand, access.fill).guards;
+  return std::ranges::all_of(
+      access.guards, [&](const Index& guard) { return std::ranges::count(edges, guard) > 0; });
+}
+
 void split_reduced_axes(Node& node) {
   auto* reduce = std::get_if<node::Reduce>(&node.kind);
   auto* contract = std::get_if<node::Contract>(&node.kind);

@@ -19,6 +19,9 @@ void use_index_formulas(const Graph& graph, Node& node);
 /// Whether a node is a plain view with fewer long axes than its operand, and as many elements.
 bool merges_axes(const Graph& graph, NodeId id);
 
+/// Whether each guard of an access marks an edge of its operand, which a halo can stand in for.
+bool pads_edges(const Access& access, const Shape& operand);
+
 /// Splits a reduced axis k in two where an access has k / c or k % c, as it does after a reshape.
 void split_reduced_axes(Node& node);
 

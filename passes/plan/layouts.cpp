@@ -55,9 +55,9 @@ class Chooser {
       return carrier_of(group.place, contraction.channel_axis());
     }
     if (const auto wish = wishes_.find(group.root); wish != wishes_.end()) return wish->second;
+    // A transposing store costs once an element, but a contraction reads each many times.
     const int wanted = wanted_axis(group.root);
-    if (const int inherited = inherited_axis(group, wanted < 0); inherited >= 0) return inherited;
-    return wanted;
+    return wanted >= 0 ? wanted : inherited_axis(group);
   }
 
   /// An output is row-major, so a transpose comes somewhere before it: best while the data is
@@ -92,15 +92,14 @@ class Chooser {
   }
 
   /// The axis along which the group's largest operand is contiguous.
-  int inherited_axis(const Group& group, bool inputs_too) const {
+  int inherited_axis(const Group& group) const {
     int best = -1;
     int64_t best_size = 0;
     for (const Element& read : group.reads) {
       const Node& operand = graph_[read.node];
       const Layout& layout = layouts_[read.node.number];
       const int64_t size = element_count(layout.extents);
-      if (operand.is<node::Constant>() || (operand.is<node::Input>() && !inputs_too)) continue;
-      if (size <= best_size) continue;
+      if (operand.is<node::Constant>() || size <= best_size) continue;
       const Index offset =
           layout.offset(group.members.empty() ? axes(operand.shape) : read.coordinates);
       for (int i = 0; i < std::ssize(group.domain); ++i) {

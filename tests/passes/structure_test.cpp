@@ -123,6 +123,15 @@ TEST_CASE("padding is a halo that is written beside its tensor") {
   CHECK(all[2].after == std::vector{0, 1});
 }
 
+TEST_CASE("tokens that are convolved as an image are stored as one, with its halo") {
+  Sketch s;
+  const ops::Value tokens = matmul(s.input({36, 8}), s.weights({8, 16}));
+  const Variant variant =
+      s.lower(s.convolve(reshape(transpose(tokens, {1, 0}), {1, 16, 6, 6}), 8, 3));
+  CHECK(launches(variant).size() == 3);
+  CHECK(launches(variant, "halo").size() == 1);
+}
+
 TEST_CASE("equal layers share a kernel, and a chain of them two buffers") {
   Sketch s;
   ops::Value x = s.input({16, 32});
