@@ -25,6 +25,7 @@ struct Signature {
   std::string name;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  std::vector<int> unused_symbols;  // those that only other entry points need
 };
 
 /// A state lies row-major at the same offset in every variant.

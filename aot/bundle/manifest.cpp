@@ -40,10 +40,10 @@ uint32_t hidden_symbols(const Program& program, size_t entry) {
       for (const Variable& symbol : extent.variables()) hidden &= ~(uint32_t{1} << symbol.id);
     }
   };
-  for (const Signature& signature : program.signatures) {
-    std::ranges::for_each(signature.inputs, reveal);
-    std::ranges::for_each(signature.outputs, reveal);
-  }
+  const Signature& signature = program.signatures[entry];
+  std::ranges::for_each(signature.inputs, reveal);
+  std::ranges::for_each(signature.outputs, reveal);
+  for (const int symbol : signature.unused_symbols) hidden &= ~(uint32_t{1} << symbol);
   return hidden;
 }
 

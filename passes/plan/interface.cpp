@@ -1,8 +1,10 @@
 #include "passes/plan/interface.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/error.h"
+#include "ir/expressions.h"
 
 namespace ingot {
 namespace {
@@ -41,12 +43,27 @@ void add_state(Program& program, const TensorInfo& tensor, const std::optional<T
       program.states.back().offset + element_count(tensor.shape) * bytes(tensor.dtype);
 }
 
+std::vector<int> unused_symbols(const Graph& graph, size_t count) {
+  std::vector<int> unused(count);
+  std::iota(unused.begin(), unused.end(), 0);
+  for (const NodeId id : graph.ids()) {
+    if (unused.empty()) break;
+    for (const Index& expression : expressions(graph[id])) {
+      std::erase_if(unused, [&](int symbol) {
+        return expression.uses(Variable{Variable::Kind::symbol, symbol});
+      });
+    }
+  }
+  return unused;
+}
+
 }  // namespace
 
 Program describe_interface(const Model& model) {
   Program program{.symbols = model.symbols, .metadata = model.metadata};
   for (const auto& [name, graph] : model.entries) {
-    Signature signature{name};
+    Signature signature{.name = name,
+                        .unused_symbols = unused_symbols(graph, model.symbols.size())};
     for (const int i : callers_ports(graph, graph.inputs.size(), &State::input)) {
       signature.inputs.push_back(info_of(graph, graph.inputs[i]));
     }

@@ -119,6 +119,11 @@ def test_entry_points_share_a_growing_cache(tmp_path):
     expected = reference(model, {"x": x, "past.0": np.zeros((2, 4), np.float32)})
     assert_close([np.load(tmp_path / "output_0.npy")], expected[:1])
 
+    # Only the entry point that reads the cache needs to be told its length.
+    options = [*input_options(tmp_path, {"x": x}), "--output-dir", tmp_path]
+    ingot("run", bundle, "--entry=prefill", *options)
+    assert "'past' has no value" in refusal("run", bundle, "--entry=decode", *options)
+
 
 def test_a_dimension_has_one_range_in_a_bundle(tmp_path):
     options = ["--dim=past=0", "--entry=a", "--dim=new=1..4", "--entry=b", "--dim=new=1..5"]

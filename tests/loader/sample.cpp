@@ -138,7 +138,7 @@ Program program(const std::vector<std::string>& targets) {
   Program result{
       .signatures = {{"main", {vector("x"), vector("y=1/é")}, {vector("sum"), vector("total")}},
                      {"rows", {}, {{"rows", DType::i32, {ceil_div(length(), 3), 3}}}},
-                     {"countdown", {}, {}}},
+                     {"countdown", {}, {}, {0}}},
       .symbols = {{"n", 1, capacity}},
       .states = {{{"s", DType::i32, {capacity}}, 256, tensor(Numbers(capacity, 7))}},
       .state_bytes = 1024,

@@ -6,6 +6,7 @@
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
+#include "ir/expressions.h"
 
 namespace ingot::ops {
 namespace {
@@ -134,20 +135,7 @@ class Lowering {
     }
     if (const auto* gather = node.as<node::Gather>()) return !is_counted(gather->access);
     if (const auto* scatter = node.as<node::Scatter>()) return !is_counted(scatter->access);
-    if (const auto* loop = node.as<node::Loop>()) {
-      return !is_counted(loop->trips) && std::ranges::none_of(loop->body->ids(), [&](NodeId id) {
-        const Node& inner = (*loop->body)[id];
-        const auto* iota = inner.as<node::Iota>();
-        return is_counted(inner.shape) || (iota && is_counted(iota->value)) ||
-               !can_lower_in_loop(inner);
-      });
-    }
-    return true;
-  }
-
-  bool can_lower_in_loop(const Node& node) const {
-    const auto* view = node.as<node::View>();
-    return view ? !is_counted(view->access) : !node.is<node::Loop>() || can_lower(node);
+    return !node.is<node::Loop>() || !is_counted(expressions(node));
   }
 
   /// A view that a count steers, or whose capacity may reach outside its operand.

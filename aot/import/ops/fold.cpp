@@ -6,6 +6,7 @@
 
 #include "aot/import/ops/movement.h"
 #include "ir/evaluate.h"
+#include "ir/expressions.h"
 
 namespace ingot::ops {
 namespace {
@@ -19,26 +20,8 @@ bool is_small(const Node& node) {
 }
 
 bool varies_itself(const Node& node) {
-  if (node.is<node::Input>() || node.is<node::Loop>() || !is_static(node.shape)) return true;
-  Indices used;
-  const auto add = [&](const Access& access) {
-    used.insert(used.end(), access.coordinates.begin(), access.coordinates.end());
-    used.insert(used.end(), access.guards.begin(), access.guards.end());
-  };
-  if (const auto* iota = node.as<node::Iota>()) used.push_back(iota->value);
-  if (const auto* view = node.as<node::View>()) add(view->access);
-  if (const auto* gather = node.as<node::Gather>()) add(gather->access);
-  if (const auto* scatter = node.as<node::Scatter>()) add(scatter->access);
-  if (const auto* reduce = node.as<node::Reduce>()) {
-    add(reduce->access);
-    add({reduce->extents});
-  }
-  if (const auto* contract = node.as<node::Contract>()) {
-    add(contract->left);
-    add(contract->right);
-    add({contract->extents});
-  }
-  return std::ranges::any_of(used, [](const Index& index) {
+  if (node.is<node::Input>() || node.is<node::Loop>()) return true;
+  return std::ranges::any_of(expressions(node), [](const Index& index) {
     return index.uses(Variable::Kind::symbol) || index.uses(Variable::Kind::counter);
   });
 }
