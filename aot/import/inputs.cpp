@@ -136,7 +136,15 @@ class Resolver {
   }
 
   void take_dim_options() {
-    const std::set<std::string> names = dimension_names();
+    std::set<std::string> names = dimension_names();
+    // With --dim width=32*k, a range for k makes the width a multiple of 32.
+    for (const auto& [name, range] : options_.dims) {
+      for (const std::string& term : split_text(range.sum, '+')) {
+        for (const std::string& factor : split_text(term, '*')) {
+          if (options_.dims.contains(factor)) names.insert(factor);
+        }
+      }
+    }
     for (const auto& [name, range] : options_.dims) {
       if (!names.contains(name)) {
         report("--dim: no input has a dimension named '{}'\n  the named dimensions are: {}", name,

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+
 from tool import make_model, random
 
 CASES = {}
@@ -47,7 +48,8 @@ def functions():
 def movement():
     nodes = """a = Slice(x, start, stop, last, back) b = Pad<mode = "reflect">(a, pads)
         c = Pad<mode = "wrap">(b, pads) d = Tile(c, repeats) y = Trilu<upper = 0>(d, last_only)
-        z = DepthToSpace<blocksize = 2, mode = "CRD">(x) p, q = Split<axis = 3, num_outputs = 2>(x)"""
+        z = DepthToSpace<blocksize = 2, mode = "CRD">(x)
+        p, q = Split<axis = 3, num_outputs = 2>(x)"""
     return model_of(
         nodes,
         {"x": random(1, 4, 3, 7)},
@@ -129,9 +131,11 @@ def branches_and_loops():
         size = Abs(total)
         c = Loop<body = doubling (int64 i, bool go, float v) => (bool more, float next) {
             next = Add(v, v) more = Less(next, hundred) }>(, yes, size)
-        d, e = Loop<body = powers (int64 i, bool go, float[3, 3] m) => (bool more, float[3, 3] next, float[3] row) {
+        d, e = Loop<body = powers (int64 i, bool go, float[3, 3] m)
+                => (bool more, float[3, 3] next, float[3] row) {
             more = Identity(go) next = MatMul(m, w) row = Gather(next, i) }>(three, yes, x)
-        f = Loop<body = growing (int64 i, bool go, float[?, 3] m) => (bool more, float[?, 3] next) {
+        f = Loop<body = growing (int64 i, bool go, float[?, 3] m)
+                => (bool more, float[?, 3] next) {
             more = Identity(go) next = Concat<axis = 0>(m, x) }>(three, yes, x)"""
     numbers = {"zero": np.float32(0), "hundred": np.float32(100), "three": np.int64(3)}
     return model_of(
@@ -147,6 +151,21 @@ def sizes_that_the_data_decides():
         shares = Softmax(joined) least = ReduceMin(shares)
         count = Shape(joined)"""
     return model_of(nodes, {"x": random(4, 6)}, "average flipped least count", half=np.float32(0.5))
+
+
+@case
+def boxes_filtered_before_suppression():
+    nodes = """good = Greater(scores, threshold) i = NonZero(good) j = NonZero(good)
+        b = Gather(boxes, i) s = Gather(scores, j) per_class = Unsqueeze(s, zero)
+        picks = NonMaxSuppression(b, per_class, most, overlap) count = Size(picks)
+        is_empty = Equal(count, zero)
+        kept = If<then_branch = t () => (int64[?] p) { p = Identity(nothing) },
+            else_branch = e () => (int64[?] q) { q = Gather<axis = 1>(picks, two) }>(is_empty)
+        total = ReduceSum(kept)"""
+    corners = 4 * random(20, 2)
+    inputs = {"boxes": np.hstack([corners, corners + 4]), "scores": random(20)}
+    limits = {"threshold": np.float32(-0.3), "overlap": np.float32([0.2]), "most": ints(99)}
+    return model_of(nodes, inputs, "count total", zero=ints(0), two=2, nothing=ints(), **limits)
 
 
 @case
@@ -172,16 +191,16 @@ def small_floats():
 
 @case
 def signals():
-    nodes = (
-        """window = HannWindow(eight) a = STFT(x, hop, window) b = DFT<inverse = 1>(a, six, two)"""
-    )
+    nodes = """window = HannWindow(eight) a = STFT(x, hop, window)
+        b = DFT<inverse = 1>(a, six, two)"""
     numbers = {"eight": 8, "hop": 3, "six": 6, "two": 2}
     return model_of(nodes, {"x": random(1, 20, 1)}, "a b", **numbers)
 
 
 @case
 def optimized_encoder():
-    nodes = """e, lengths = com.microsoft.EmbedLayerNormalization(ids, , words, places, , g, b, mask)
+    nodes = """e, lengths = com.microsoft.EmbedLayerNormalization(
+            ids, , words, places, , g, b, mask)
         a = com.microsoft.Attention<num_heads = 2>(e, qkv, qkv_bias, lengths)
         n, "", "", total = com.microsoft.SkipLayerNormalization(a, e, g, b, g)
         m = com.microsoft.MultiHeadAttention<num_heads = 2>(n, e, a, qkv_bias, mask)
@@ -198,9 +217,11 @@ def optimized_encoder():
 def optimized_decoder():
     nodes = """x = com.microsoft.GatherBlockQuantized<block_size = 16>(table, ids, table_scales)
         n = com.microsoft.SkipSimplifiedLayerNormalization<epsilon = 0.00001>(x, x, g)
-        qkv = com.microsoft.MatMulNBits<K = 32, N = 64, bits = 4, block_size = 16>(n, w, scales, zeros)
+        qkv = com.microsoft.MatMulNBits<K = 32, N = 64, bits = 4, block_size = 16>(
+            n, w, scales, zeros)
         y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1,
-            do_rotary = 1, local_window_size = 3>(qkv, , , past_keys, past_values, last, total, cos, sin)
+            do_rotary = 1, local_window_size = 3>(
+            qkv, , , past_keys, past_values, last, total, cos, sin)
         z = com.microsoft.RotaryEmbedding<interleaved = 1>(y, start, cos, sin)"""
     inputs = {
         "ids": ints(2, 0)[None],

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+
 from onnx_cases import CASES, ints, model_of
 from tool import (
     ROOT,
@@ -72,7 +73,8 @@ def test_shape_arithmetic_follows_variable_lengths(tmp_path):
         """(float[3, n, 4] x, float[m] w, float[total] mask) => (float[?, 2, 2] y, float[?] z) {
         size = Shape<start = 1, end = 2>(x) rows = Mul(size, three)
         shape = Concat<axis = 0>(rows, tail) folded = Reshape(x, shape)
-        reversed = Slice(folded, minus_one, least, zero, minus_one) y = Softmax<axis = 0>(reversed)
+        reversed = Slice(folded, minus_one, least, zero, minus_one)
+        y = Softmax<axis = 0>(reversed)
         column = ReduceMean<axes = [0, 2], keepdims = 0>(x) both = Concat<axis = 0>(w, column)
         z = Mul(both, mask) }""",
         three=ints(3),
@@ -90,7 +92,8 @@ def test_shape_arithmetic_follows_variable_lengths(tmp_path):
 def decoder_step():
     """Attention over a cache that grows."""
     return make_model(
-        """(float[new, 4] x, float[past, 4] "past.0") => (float[new, 4] y, float[?, 4] "present.0") {
+        """(float[new, 4] x, float[past, 4] "past.0")
+        => (float[new, 4] y, float[?, 4] "present.0") {
         k = MatMul(x, w) "present.0" = Concat<axis = 0>("past.0", k)
         s = Gemm<transB = 1>(x, "present.0") p = Softmax(s) y = MatMul(p, "present.0") }""",
         w=random(4, 4),
@@ -188,3 +191,35 @@ def test_external_data_in_a_hugging_face_cache(tmp_path):
         (snapshot / name).symlink_to(f"../../../blobs/{name[0]}")
     ingot("compile", snapshot / "model.onnx", "-o", tmp_path / "model.bundle")
     assert_close(run_bundle(tmp_path / "model.bundle", {"x": random(4)}), [2 * random(4)])
+
+
+def test_two_variable_lengths_may_be_merged_on_the_way_into_a_layer(tmp_path):
+    model = make_model(
+        """(float[b, n, 4] x, int64[2] picks) => (float[b, n, 4] y, float[2, 4] z) {
+        rows = Flatten<axis = 2>(x) product = Gemm(rows, w, bias) shape = Shape(x)
+        back = Reshape(product, shape) grouped = Reshape(back, one_group)
+        normal = InstanceNormalization(grouped, one, one) y = Reshape(normal, shape)
+        z = Gather(rows, picks) }""",
+        w=random(4, 4),
+        bias=random(4),
+        one_group=ints(-1, 1, 4),
+        one=np.float32([1]),
+    )
+    assert "product of two variable" in refused(model, tmp_path, "--dim=b=1..3", "--dim=n=1..5")
+    model.graph.initializer[2].CopyFrom(onnx.numpy_helper.from_array(ints(1, 1, -1), "one_group"))
+    bundle = compile_model(model, tmp_path, "--dim=b=1..3", "--dim=n=1..5")
+    inputs = {"x": random(2, 3, 4), "picks": ints(4, -3)}
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))
+
+
+def test_a_length_may_be_a_multiple(tmp_path):
+    model = make_model(
+        """(float[1, 1, w] x) => (float[1, 1, w] y) {
+        half = MaxPool<kernel_shape = [2], strides = [2]>(x) whole = Resize(half, , twice)
+        y = Add(x, whole) }""",
+        twice=np.float32([1, 1, 2]),
+    )
+    assert "at every length" in refused(model, tmp_path, "--dim=w=2..16")
+    bundle = compile_model(model, tmp_path, "--dim=w=2*k", "--dim=k=1..8")
+    inputs = {"x": random(1, 1, 6)}
+    assert_close(run_bundle(bundle, inputs, "--dim=k=3"), reference(model, inputs))

@@ -12,9 +12,7 @@ Items Call::items_from(int first) const {
 
 Value Call::input(int number) const {
   if (!has(number)) fail("input {} is missing", number);
-  const Item& item = inputs_[number];
-  if (!item.tensor) fail("input '{}' is a sequence, not a tensor", node_.inputs[number]);
-  return item.tensor;
+  return inputs_[number].as_tensor();
 }
 
 Values Call::inputs_from(int first) const {

@@ -20,11 +20,7 @@ Items run_subgraph(Call& call, const GraphProto& proto, Region& region, const It
 
 Values tensors_of(const Items& items) {
   Values values;
-  for (const Item& item : items) {
-    if (!item.tensor)
-      fail("only tensors can pass through control flow that is decided at run time");
-    values.push_back(item.tensor);
-  }
+  for (const Item& item : items) values.push_back(item.as_tensor());
   return values;
 }
 
@@ -72,6 +68,27 @@ Values run_only_if(Call& call, Value condition, const GraphProto& branch, const 
   return body.finish(carried);
 }
 
+/// Chooses between results whose sizes may differ, where the data decides sizes anyway.
+Value select_with_size(Call& call, Value condition, Value if_true, Value if_false) {
+  Counts& counts = call.scope().translation().counts;
+  if (if_true.shape() == if_false.shape()) return select(condition, if_true, if_false);
+  if (counts.empty() || call.scope().region().loop || if_true.rank() != if_false.rank()) {
+    fail("the branches give shapes {} and {}", to_string(if_true.shape()),
+         to_string(if_false.shape()));
+  }
+  Shape shape = if_true.shape();
+  for (int i = 0; i < if_true.rank(); ++i) {
+    if (shape[i] == if_false.extent(i)) continue;
+    const auto size = [&](Value x) { return iota(call.graph(), DType::i64, {}, x.extent(i)); };
+    shape[i] = counts.add(select(condition, size(if_true), size(if_false)),
+                          std::max(shape[i].high(), if_false.extent(i).high()));
+  }
+  const auto resized = [&](Value x) {
+    return view(x, shape, Access::padded(axes(shape), x.shape(), Scalar{x.dtype()}));
+  };
+  return select(condition, resized(if_true), resized(if_false));
+}
+
 Values choose_at_run_time(Call& call, Value condition) {
   Graph& graph = call.graph();
   const GraphProto& then_branch = call.subgraph("then_branch");
@@ -80,15 +97,13 @@ Values choose_at_run_time(Call& call, Value condition) {
   const Values if_true = tensors_of(run_subgraph(call, then_branch, call.scope().region(), {}));
   const Values if_false = tensors_of(run_subgraph(call, else_branch, call.scope().region(), {}));
   if (if_true.size() != if_false.size()) fail("the branches give different numbers of results");
-  const bool skips = is_heavy(graph, first, graph.size());
+  // A loop cannot hold sizes that the data decides.
+  const bool skips =
+      call.scope().translation().counts.empty() && is_heavy(graph, first, graph.size());
   Values results;
   for (size_t i = 0; i < if_true.size(); ++i) {
-    if (if_true[i].shape() != if_false[i].shape()) {
-      fail("the branches give shapes {} and {}", to_string(if_true[i].shape()),
-           to_string(if_false[i].shape()));
-    }
-    results.push_back(skips ? full(graph, if_true[i].dtype(), 0, if_true[i].shape())
-                            : select(condition, if_true[i], if_false[i]));
+    const Value chosen = select_with_size(call, condition, if_true[i], if_false[i]);
+    results.push_back(skips ? full(graph, chosen.dtype(), 0, chosen.shape()) : chosen);
   }
   if (!skips) return results;
   return run_only_if(call, ~condition, else_branch,

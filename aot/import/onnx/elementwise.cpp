@@ -84,7 +84,7 @@ Results mod(Call& call) {
 }
 
 Results bit_shift(Call& call) {
-  call.attribute("direction");
+  if (!call.has("direction")) fail("attribute 'direction' is missing");
   return apply(call.choice<Op>("direction", {{"LEFT", Op::shift_left}, {"RIGHT", Op::shift_right}}),
                {call.input(0), call.input(1)});
 }

@@ -35,7 +35,7 @@ void add_outputs(Graph& graph, const GraphProto& proto, const Items& results) {
     const std::string& name = proto.outputs[i].name;
     if (!results[i].is_present())
       fail("output '{}' is an empty optional, which is not supported", name);
-    if (results[i].tensor) graph.output(name, results[i].tensor.id());
+    if (!results[i].sequence) graph.output(name, results[i].as_tensor().id());
     const Values elements = results[i].sequence.value_or(Values{});
     for (size_t k = 0; k < elements.size(); ++k)
       graph.output(fmt::format("{}.{}", name, k), elements[k].id());

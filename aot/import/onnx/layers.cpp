@@ -61,7 +61,6 @@ Value with_bias(Call& call, Value sums) {
 }
 
 Results conv(Call& call) {
-  call.input(0);
   return with_bias(call, convolve_items(call, call.item(0), call.item(1)));
 }
 
@@ -92,10 +91,13 @@ Results conv_transpose(Call& call) {
 }
 
 Results gemm(Call& call) {
-  require_rank(call.input(0), 2, "A");
+  std::optional<Merged> rows = call.item(0).merged;
+  if (rows && (rows->first != 0 || rows->apart.rank() != rows->count + 1 || call.flag("transA")))
+    rows.reset();
+  if (!rows) require_rank(call.input(0), 2, "A");
   require_rank(call.input(1), 2, "B");
-  Value sums =
-      multiply_items(call, call.item(0), call.item(1), call.flag("transA"), call.flag("transB"));
+  const Item a = rows ? rows->apart : call.item(0);
+  Value sums = multiply_items(call, a, call.item(1), call.flag("transA"), call.flag("transB"));
   const auto scaled = [&](Value x, std::string_view name) {
     const double factor = call.real(name, 1);
     if (factor == 1) return x;
@@ -105,16 +107,16 @@ Results gemm(Call& call) {
   if (call.has(2) && call.real("beta", 1) != 0) {
     sums = sums + broadcast(scaled(convert(call.input(2), sums.dtype()), "beta"), sums.shape());
   }
-  return convert(sums, call.input(0).dtype());
+  sums = convert(sums, a.tensor.dtype());
+  return {rows ? Item(Merged{sums, 0, rows->count}) : Item(sums)};
 }
 
 Results matrix_product(Call& call) {
-  call.input(1);
   return convert(multiply_items(call, call.item(0), call.item(1)), call.input(0).dtype());
 }
 
 Window pool_window(Call& call) {
-  call.attribute("kernel_shape");
+  if (!call.has("kernel_shape")) fail("attribute 'kernel_shape' is missing");
   Window window = window_of(call, call.input(0).shape(), {});
   window.round_up = call.flag("ceil_mode");
   return window;
@@ -260,7 +262,7 @@ Dims kernel_of(Value weights) {
 }
 
 Value convolve_items(const Call& call, const Item& x, const Item& weights) {
-  const Window window = window_of(call, x.tensor.shape(), kernel_of(weights.tensor));
+  const Window window = window_of(call, x.as_tensor().shape(), kernel_of(weights.as_tensor()));
   const int64_t groups = call.integer("group", 1);
   if (!is_quantized_along(x, std::nullopt) || !is_quantized_along(weights, 0)) {
     return convolve(x.tensor, weights.tensor, window, groups);
@@ -278,7 +280,8 @@ Value multiply_items(const Call& call, const Item& a, const Item& b, bool transp
   const auto turned = [](Value x, bool asked) {
     return x && asked && x.rank() > 0 ? move_axis(x, -1, -2) : x;
   };
-  if (a.tensor.rank() < 2 || b.tensor.rank() < 2 || !is_quantized_along(a, transpose_a ? -1 : -2) ||
+  if (std::min(a.as_tensor().rank(), b.as_tensor().rank()) < 2 ||
+      !is_quantized_along(a, transpose_a ? -1 : -2) ||
       !is_quantized_along(b, transpose_b ? -2 : -1)) {
     return matmul(turned(a.tensor, transpose_a), turned(b.tensor, transpose_b));
   }

@@ -91,48 +91,101 @@ Results trilu(Call& call) {
   return select(call.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k), x, 0);
 }
 
+/// As scalars. A merged axis is a product that is computed at run time.
+Values extents_of(const Item& item) {
+  const Value x = item.merged ? item.merged->apart : item.as_tensor();
+  Values extents;
+  for (int i = 0; i < x.rank(); ++i) {
+    const Value extent = iota(x.graph(), DType::i64, {}, x.extent(i));
+    if (item.merged && i > item.merged->first && i < item.merged->first + item.merged->count) {
+      extents.back() = extents.back() * extent;
+    } else {
+      extents.push_back(extent);
+    }
+  }
+  return extents;
+}
+
 Results shape_of(Call& call) {
-  const Shape shape = call.input(0).shape();
-  const int64_t rank = std::ssize(shape);
+  const Values extents = extents_of(call.item(0));
+  const int64_t rank = std::ssize(extents);
   const auto place = [&](int64_t bound) {
     return std::clamp<int64_t>(bound < 0 ? bound + rank : bound, 0, rank);
   };
   const int64_t start = place(call.integer("start", 0));
-  const int64_t end = std::max(start, place(call.integer("end", rank)));
-  return from_indices(call.graph(), DType::i64, {end - start},
-                      {shape.begin() + start, shape.begin() + end});
+  const int64_t end = place(call.integer("end", rank));
+  if (end <= start) return full(call.graph(), DType::i64, 0, {0});
+  return call.folded(stack({extents.begin() + start, extents.begin() + end}, 0));
 }
 
 Results size_of(Call& call) {
   Value size = full(call.graph(), DType::i64, 1);
-  for (const Index& extent : call.input(0).shape())
-    size = size * iota(call.graph(), DType::i64, {}, extent);
+  for (const Value extent : extents_of(call.item(0))) size = size * extent;
   return size;
 }
 
+/// Reshapes to `shape`, whose extent at `gap` is whatever is left over.
+Item reshape_around(Value x, Shape shape, int gap) {
+  shape[gap] = 1;
+  Shape unmatched = shape;
+  Shape left_over;
+  for (const Index& extent : x.shape()) {
+    if (extent.is_constant()) continue;
+    const Index length = extent / extent.divisor();
+    const auto same = std::ranges::find_if(unmatched, [&](const Index& other) {
+      return !other.is_constant() && other / other.divisor() == length;
+    });
+    if (same == unmatched.end()) left_over.push_back(length);
+    if (same != unmatched.end()) *same = 1;
+  }
+  const bool merges = left_over.size() > 1;
+  if (merges) shape.insert(shape.begin() + gap + 1, left_over.begin(), left_over.end());
+  shape[gap] = missing_extent(x.shape(), shape);
+  if (!merges) return reshape(x, shape);
+  return Merged{reshape(x, shape), gap, static_cast<int>(left_over.size()) + 1};
+}
+
+/// The shape that a Reshape asks for. One size that is computed from variable lengths in a way that
+/// no index expresses is as good as -1, since the number of elements decides it.
+Shape asked_shape(Call& call) {
+  if (call.has("shape")) return to_shape(call.integers("shape"));
+  const Value sizes = call.input(1);
+  if (call.try_known_indices(sizes) || sizes.rank() != 1 || sizes.size(0) > limits::rank ||
+      !call.scope().region().folder.inputs_behind(sizes.id()).empty()) {
+    return call.known_indices(1);
+  }
+  Shape shape;
+  for (int64_t i = 0; i < sizes.size(0); ++i) {
+    shape.push_back(call.try_known_indices(pick(sizes, 0, i)).value_or(Indices{-1})[0]);
+  }
+  return std::ranges::count(shape, -1) == 1 ? shape : call.known_indices(1);
+}
+
 Results reshape_as_asked(Call& call) {
-  const Value x = call.input(0);
-  Shape shape =
-      checked_amounts(call.has("shape") ? to_shape(call.integers("shape")) : call.known_indices(1));
-  std::optional<size_t> inferred;
-  for (size_t i = 0; i < shape.size(); ++i) {
+  const std::optional<Merged> merged = call.item(0).merged;
+  const Value x = merged ? merged->apart : call.input(0);
+  Shape shape = checked_amounts(asked_shape(call));
+  std::optional<int> gap;
+  for (int i = 0; i < std::ssize(shape); ++i) {
     if (shape[i] == 0 && !call.flag("allowzero")) {
-      shape[i] = x.extent(static_cast<int64_t>(i));
-    } else if (shape[i] == -1 && !inferred) {
-      inferred = i;
-      shape[i] = 1;
+      shape[i] = (merged && i < merged->first ? x : call.input(0)).extent(i);
+    } else if (shape[i] == -1 && !gap) {
+      gap = i;
     } else if (shape[i].low() < 0) {
       fail("only one size of a new shape may be negative, and it must be -1");
     }
   }
-  if (inferred) shape[*inferred] = missing_extent(x.shape(), shape);
-  return reshape(x, shape);
+  return {gap ? reshape_around(x, shape, *gap) : reshape(x, shape)};
 }
 
 Results flatten_as_asked(Call& call) {
   const Value x = call.input(0);
-  const int64_t at = call.integer("axis", 1);
-  return flatten_at(x, at == x.rank() ? x.rank() : x.axis(at));
+  const int64_t asked = call.integer("axis", 1);
+  const int at = asked == x.rank() ? x.rank() : x.axis(asked);
+  const Shape shape = x.shape();
+  const std::span<const Index> all(shape);
+  if (std::ranges::count(all.first(at), false, &Index::is_constant) < 2) return flatten_at(x, at);
+  return {reshape_around(x, {1, product(all.subspan(at))}, 0)};
 }
 
 Results squeeze_as_asked(Call& call) {

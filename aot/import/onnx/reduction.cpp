@@ -103,9 +103,13 @@ Results batch_normalization(Call& call) {
 }
 
 Results instance_normalization(Call& call) {
-  const Value x = call.input(0);
+  // PyTorch exports a group norm as this, between two reshapes.
+  const std::optional<Merged> merged = call.item(0).merged;
+  const Value x = merged && merged->first >= 2 ? merged->apart : call.input(0);
+  const auto parameter = [&](int input) { return align(call.input(input), 1, x.rank()); };
   const Value normal = standardize(x, axes_from(x, 2), epsilon_of(call)).value;
-  return convert(scale_and_shift(normal, per_channel(call, 1), per_channel(call, 2)), x.dtype());
+  const Value y = convert(scale_and_shift(normal, parameter(1), parameter(2)), x.dtype());
+  return {merged ? Item(Merged{y, merged->first, merged->count}) : Item(y)};
 }
 
 Results group_normalization(Call& call) {

@@ -29,7 +29,7 @@ void check_limits(Value value) {
 }
 
 Item capture(ops::LoopBuilder& loop, const Item& outer) {
-  if (!outer.sequence) return outer.tensor ? Item(loop.capture(outer.tensor)) : Item();
+  if (!outer.sequence) return outer.is_present() ? Item(loop.capture(outer.as_tensor())) : Item();
   Values elements;
   for (const Value element : *outer.sequence) elements.push_back(loop.capture(element));
   return Item::sequence_of(elements);
@@ -43,6 +43,15 @@ Item Item::sequence_of(Values elements) {
   Item item;
   item.sequence = std::move(elements);
   return item;
+}
+
+Value Item::as_tensor() const {
+  if (merged)
+    fail(
+        "one axis would be the product of two variable lengths\n  give one a fixed size with "
+        "--dim");
+  if (!tensor) fail("a tensor is needed, not {}", sequence ? "a sequence" : "an empty optional");
+  return tensor;
 }
 
 Scope::Scope(Translation& translation, Region& region)

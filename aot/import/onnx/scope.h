@@ -22,17 +22,29 @@ struct Quantized {
   Value zero_point;
 };
 
+/// A tensor with an axis that is the product of variable lengths, which no extent can be. Exporters
+/// make these on the way into a few operators, which therefore work on the axes kept apart.
+struct Merged {
+  Value apart;
+  int first;  // the axes from `first` on, `count` of them, stand for one
+  int count;
+};
+
 /// What an ONNX name stands for: a tensor, a sequence of known length, or an absent optional.
 struct Item {
   Item() = default;
   Item(Value value) : tensor(value) {}
+  Item(const Merged& axes) : merged(axes) {}
   static Item sequence_of(Values elements);
 
-  bool is_present() const { return tensor || sequence; }
+  bool is_present() const { return tensor || sequence || merged; }
+  /// Throws unless it is a plain tensor.
+  Value as_tensor() const;
 
   Value tensor;
   std::optional<Values> sequence;
   std::optional<Quantized> quantized;
+  std::optional<Merged> merged;
 };
 using Items = std::vector<Item>;
 
@@ -50,6 +62,10 @@ struct Translation {
   TensorReader& tensors;
   bool has_symbols;
   ops::Counts counts;
+  /// By mask. Exporters repeat NonZero for each tensor that a mask selects from, and the results
+  /// must
+  /// be known to have one size.
+  std::map<NodeId, Value> non_zeros;
   int64_t nodes_translated = 0;
 };
 

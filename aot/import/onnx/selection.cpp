@@ -39,7 +39,10 @@ Values coordinates_of(Value positions, const Shape& shape) {
 
 Results non_zero(Call& call) {
   const Value x = call.input(0);
-  const Value positions = true_positions(call, as_vector(convert(x, DType::boolean)));
+  Value unshared;
+  Value& positions =
+      call.scope().region().loop ? unshared : call.scope().translation().non_zeros[x.id()];
+  if (!positions) positions = true_positions(call, as_vector(convert(x, DType::boolean)));
   if (x.rank() == 0) return full(call.graph(), DType::i64, 0, {0, positions.extent(0)});
   return stack(coordinates_of(positions, x.shape()), 0);
 }
@@ -126,12 +129,23 @@ Value overlap_with(const Boxes& all, Value chosen) {
   return shared / (all.area() + best.area() - shared);
 }
 
+/// Pads an axis to its bound, so that the loop's shapes are fixed.
+Value at_capacity(Value x, int along, double fill) {
+  Indices after(x.rank(), 0);
+  after[along] = x.extent(along).high() - x.extent(along);
+  return pad(x, Indices(x.rank(), 0), after, PadMode::constant, full(x.graph(), x.dtype(), fill));
+}
+
 /// Each trip takes the best remaining box of every class, and drops those that overlap it.
 Results non_max_suppression(Call& call) {
   Graph& graph = call.graph();
-  const Value scores = widen(call.input(1));
+
   require_rank(call.input(0), 3, "the boxes");
-  require_rank(scores, 3, "the scores");
+  require_rank(call.input(1), 3, "the scores");
+  if (call.input(0).extent(1) != call.input(1).extent(2))
+    fail("there must be as many scores a class as boxes");
+  const Value scores =
+      at_capacity(widen(call.input(1)), 2, std::numeric_limits<double>::quiet_NaN());
   const auto scalar = [&](int input, DType dtype) {
     return call.has(input) ? convert(reshape(call.input(input), {}), dtype) : full(graph, dtype, 0);
   };
@@ -140,7 +154,7 @@ Results non_max_suppression(Call& call) {
   if (const std::optional<Tensor> known = call.try_known(most))
     trips = min(trips, std::max<int64_t>(known->at(0).as_integer(), 0));
   if (trips == 0 || scores.is_empty()) return full(graph, DType::i64, 0, {0, 3});
-  const Boxes boxes = boxes_of(call.input(0), call.flag("center_point_box"));
+  const Boxes boxes = boxes_of(at_capacity(call.input(0), 1, 0), call.flag("center_point_box"));
 
   LoopBuilder loop(graph, trips, call.scope().region().depth, true);
   const Value running = loop.carry(less(0, most));

@@ -14,6 +14,10 @@ namespace {
 /// Shape arithmetic is done on tensors of a few elements an axis.
 constexpr int64_t most_indices = 256;
 
+/// Stands for an element that no index expresses, among others that may be known.
+Index unknown() { return Index(Variable{Variable::Kind::value, 0, 0, 1}); }
+bool is_known(const Index& element) { return !element.uses(Variable::Kind::value); }
+
 bool is_small(const Node& node) {
   return !node.is<node::Loop>() && !is_storage_only(node.dtype) && is_static(node.shape) &&
          element_count(node.shape) <= most_indices;
@@ -84,6 +88,7 @@ std::optional<Index> apply_to_indices(Op op, DType dtype, const Indices& operand
 }
 
 std::optional<Index> map_indices(Op op, DType from, DType to, const Indices& operands) {
+  if (!std::ranges::all_of(operands, is_known)) return std::nullopt;
   if (op == Op::select) {
     if (operands[1] == operands[2]) return operands[1];
     if (!operands[0].is_constant()) return std::nullopt;
@@ -126,12 +131,12 @@ bool Folder::is_constant(NodeId id) {
   return constant_[id.number];
 }
 
-NodeIds Folder::needed_for(NodeId id, const std::function<bool(NodeId)>& is_known) const {
+NodeIds Folder::needed_for(NodeId id, const std::function<bool(NodeId)>& is_leaf) const {
   std::set<NodeId> found{id};
   for (NodeIds pending{id}; !pending.empty();) {
     const NodeId next = pending.back();
     pending.pop_back();
-    if (is_known(next)) continue;
+    if (is_leaf(next)) continue;
     for (const NodeId operand : graph_[next].operands) {
       if (found.insert(operand).second) pending.push_back(operand);
     }
@@ -161,12 +166,13 @@ std::optional<Indices> Folder::indices(NodeId id) {
   for (const NodeId next : needed_for(id, is_leaf)) {
     if (!indices_.contains(next)) indices_.emplace(next, compute_indices(next));
   }
-  return indices_.at(id);
+  const std::optional<Indices>& elements = indices_.at(id);
+  return elements && std::ranges::all_of(*elements, is_known) ? elements : std::nullopt;
 }
 
 std::optional<Indices> Folder::compute_indices(NodeId id) {
   const Node& node = graph_[id];
-  if (!is_small(node)) return std::nullopt;
+  if (!is_small(node) || node.is<node::Input>()) return std::nullopt;
   const std::optional<Tensor> known = is_constant(id) ? tensor(id) : std::nullopt;
   if (!known && !std::ranges::all_of(node.operands, [&](NodeId operand) {
         return indices_.at(operand).has_value();
@@ -177,8 +183,7 @@ std::optional<Indices> Folder::compute_indices(NodeId id) {
   for (int64_t position = 0; position < element_count(node.shape); ++position) {
     const std::optional<Index> next =
         known ? whole_number(known->at(position)) : element(node, position);
-    if (!next) return std::nullopt;
-    elements.push_back(*next);
+    elements.push_back(next.value_or(unknown()));
   }
   return elements;
 }

@@ -27,8 +27,8 @@ class Folder {
   std::vector<int> inputs_behind(NodeId id) const;
 
  private:
-  /// The node and what it needs, operands first, leaving out what lies behind `is_known`.
-  NodeIds needed_for(NodeId id, const std::function<bool(NodeId)>& is_known) const;
+  /// The node and what it needs, operands first, leaving out what lies behind `is_leaf`.
+  NodeIds needed_for(NodeId id, const std::function<bool(NodeId)>& is_leaf) const;
   std::optional<Indices> compute_indices(NodeId id);
   std::optional<Index> element(const Node& node, int64_t position) const;
   std::optional<Index> read(NodeId operand, const Access& access) const;
