@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include <algorithm>
+
 #include "ir/error.h"
 
 namespace ingot {
@@ -8,6 +10,19 @@ namespace {
 NodeIds joined(NodeIds first, const NodeIds& rest) {
   first.insert(first.end(), rest.begin(), rest.end());
   return first;
+}
+
+/// A loaded value is clamped by the bound of a run-time length, but must not pass the length
+/// itself.
+void keep_inside(Access& access, const Node& data) {
+  if (access.guards.empty()) access.fill = {data.dtype, 0};
+  for (size_t i = 0; i < std::min(access.coordinates.size(), data.shape.size()); ++i) {
+    Index& coordinate = access.coordinates[i];
+    const Index last = data.shape[i] - 1;
+    if (last.is_constant() || !coordinate.uses(Variable::Kind::loaded)) continue;
+    coordinate = min(coordinate, last);
+    add_guard(access.guards, last);
+  }
 }
 
 }  // namespace
@@ -111,12 +126,14 @@ NodeId Graph::concat(NodeIds operands, int axis) {
 }
 
 NodeId Graph::gather(NodeId data, const NodeIds& indices, Shape shape, Access access) {
+  keep_inside(access, (*this)[data]);
   return add({node::Gather{std::move(access)}, joined({data}, indices), (*this)[data].dtype,
               std::move(shape)});
 }
 
 NodeId Graph::scatter(NodeId data, NodeId updates, const NodeIds& indices, node::Scatter how) {
   const Node& base = (*this)[data];
+  keep_inside(how.access, base);
   return add({std::move(how), joined({data, updates}, indices), base.dtype, base.shape});
 }
 

@@ -101,7 +101,7 @@ void add_verify(CLI::App& app) {
   const auto arguments = std::make_shared<ModelArguments>();
   CLI::App& command = *app.add_subcommand(
       "verify", "Compile and run a model, and compare with stored outputs or the evaluator");
-  command.add_option("model", options->path, "A model, or a folder with one and its test data")
+  command.add_option("model", options->paths, "Models, or folders with one and its test data")
       ->required()
       ->type_name("PATH");
   add_model_arguments(command, *arguments);
@@ -120,7 +120,7 @@ void add_verify(CLI::App& app) {
     std::erase_if(options->compile.targets,
                   [&](const Target& t) { return backend && t.backend != backend; });
     if (options->compile.targets.empty()) throw UsageError("no --target is for that --backend");
-    verify_model(*options);
+    verify_models(*options);
   });
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <memory>
 
 #include "aot/bundle/notes.h"
 #include "aot/run/run.h"
@@ -136,17 +137,17 @@ std::vector<Case> seeded_cases(const Model& model) {
 
 class Verifier {
  public:
-  explicit Verifier(const VerifyOptions& options)
-      : options_(options), file_(model_in(options.path)) {}
+  Verifier(const VerifyOptions& options, const std::string& path)
+      : options_(options), path_(path), file_(model_in(path)) {}
 
   void run() {
-    const std::vector<fs::path> sets = data_sets_in(options_.path);
+    const std::vector<fs::path> sets = data_sets_in(path_);
     for (const fs::path& set : sets) check_stored(set);
     if (sets.empty()) {
       model_ = import_model(file_, options_.import).model;
       for (const Case& call : seeded_cases(model_)) check(call, true);
     }
-    if (failures_ > 0) fail("{}: {} of {} results are wrong", options_.path, failures_, checks_);
+    if (failures_ > 0) fail("{}: {} of {} results are wrong", path_, failures_, checks_);
   }
 
  private:
@@ -247,6 +248,7 @@ class Verifier {
   }
 
   const VerifyOptions& options_;
+  std::string path_;
   fs::path file_;
   Model model_;
   std::vector<Runner> runners_;  // for `model_`, by target
@@ -256,6 +258,22 @@ class Verifier {
 
 }  // namespace
 
-void verify_model(const VerifyOptions& options) { Verifier(options).run(); }
+void verify_models(const VerifyOptions& options) {
+  if (options.paths.size() == 1) return Verifier(options, options.paths[0]).run();
+  int failures = 0;
+  std::unique_ptr<Verifier> last;  // keeps the device open, which takes longer than most checks
+  for (const std::string& path : options.paths) {
+    fmt::print("{}\n", printable(path));
+    try {
+      auto verifier = std::make_unique<Verifier>(options, path);
+      verifier->run();
+      last = std::move(verifier);
+    } catch (const Error& error) {
+      fmt::print("error: {}\n", error.what());
+      ++failures;
+    }
+  }
+  if (failures > 0) fail("{} of {} models were refused or wrong", failures, options.paths.size());
+}
 
 }  // namespace ingot

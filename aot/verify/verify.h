@@ -11,16 +11,16 @@
 namespace ingot {
 
 struct VerifyOptions {
-  /// A model; or a folder with `model.*`, and with `test_data_set_N/{input,output}_K.pb` if results
-  /// are stored. Without them the evaluator is the reference, on seeded inputs.
-  std::string path;
+  /// Each is a model; or a folder with `model.*`, and with `test_data_set_N/{input,output}_K.pb` if
+  /// results are stored. Without them the evaluator is the reference, on seeded inputs.
+  std::vector<std::string> paths;
   ImportOptions import;
   CompileOptions compile;
   SessionOptions session;
   std::optional<double> tolerance;  // by default, that of the narrowest float in use
 };
 
-/// Reports on standard output, and throws `Error` if any result is wrong.
-void verify_model(const VerifyOptions& options);
+/// Reports on standard output, and throws `Error` if any model is refused or any result is wrong.
+void verify_models(const VerifyOptions& options);
 
 }  // namespace ingot

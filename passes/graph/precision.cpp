@@ -1,6 +1,7 @@
 #include "passes/graph/precision.h"
 
 #include <algorithm>
+#include <array>
 
 #include "passes/graph/rewrite.h"
 
@@ -8,6 +9,15 @@ namespace ingot {
 namespace {
 
 DType wide(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype; }
+
+/// Whether the least change to an operand may make the result jump.
+bool is_abrupt(const Node& node) {
+  if (const auto* reduce = node.as<node::Reduce>())
+    return reduce->result != node::Reduce::Result::value;
+  constexpr std::array steps{Op::floor, Op::ceil, Op::round, Op::trunc, Op::remainder};
+  const auto* map = node.as<node::Map>();
+  return map && (info(map->op).gives_boolean || std::ranges::count(steps, map->op) > 0);
+}
 
 Precision precision_of(DType left, DType right) {
   if (left == right && left == DType::f16) return Precision::f16;
@@ -44,7 +54,10 @@ class Widener {
       rewrite_body(node, [&](const Graph& body) { return settle_precision(body, requested_); });
     } else if (map || node.is<node::Reduce>() || node.is<node::Scan>() ||
                (node.is<node::Concat>() && !std::ranges::all_of(node.operands, is_as_before))) {
-      for (size_t i = 0; i < node.operands.size(); ++i) convert_operand(i, wide(old_dtype(i)));
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        if (is_abrupt(node)) convert_operand(i, old_dtype(i));
+        convert_operand(i, wide(old_dtype(i)));
+      }
       node.dtype = wide(node.dtype);
     }
 

@@ -9,6 +9,7 @@ from tool import (
     SHAPES,
     TARGETS,
     assert_close,
+    call,
     compile_model,
     inspect,
     make_model,
@@ -177,3 +178,30 @@ def test_names_and_paths_are_only_text(backend, tmp_path):
     assert [port["name"] for port in inspect(bundle)["inputs"]] == ODD_NAMES
     inputs = {name: random(number + 1) for number, name in enumerate(ODD_NAMES)}
     assert_close(run_bundle(bundle, inputs), [-array for array in inputs.values()])
+
+
+def test_indices_are_clamped_to_a_length_that_varies(tmp_path, backend):
+    model = make_model("(float[n,3] x, int64[4] i) => (float[4,3] y) { y = Gather(x, i) }")
+    bundle = compile_model(model, tmp_path, "--target", TARGETS[backend], "--dim", "n=1..100000")
+    x = random(5, 3)
+    outputs = run_bundle(bundle, {"x": x, "i": np.array([1, 5, 99999, -1])})
+    np.testing.assert_array_equal(outputs[0], x[[1, 4, 4, 4]])
+
+
+def test_halves_are_rounded_before_they_are_compared(tmp_path):
+    graph = """(float[3] x) => (bool[3] same, float16[3] whole) {
+        half = Cast<to=10>(x)
+        same = Equal(half, tenth)
+        whole = Floor(half)
+    }"""
+    bundle = compile_model(make_model(graph, tenth=np.float16(0.1)), tmp_path)
+    same, whole = run_bundle(bundle, {"x": np.array([0.1, 0.2, 2.9999], np.float32)})
+    assert same.tolist() == [True, False, False]
+    assert whole.tolist() == [0, 0, 3]
+
+
+def test_verify_goes_on_after_a_model_that_fails(tmp_path):
+    result = call("verify", tmp_path / "missing.onnx", SHAPES)
+    assert result.returncode == 1
+    assert "missing.onnx" in result.stdout and "\nok " in result.stdout
+    assert "1 of 2 models" in result.stderr
