@@ -1,7 +1,10 @@
 // What a kernel's launch and memory mean on a CPU.
+#include <llvm/Analysis/VectorUtils.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
+#include <algorithm>
 #include <map>
 
 #include "emitters/llvm/lower.h"
@@ -33,7 +36,9 @@ llvm::Function* declare(const std::string& symbol, const CpuTraits& cpu, llvm::M
 class CpuLowering final : public Lowering {
  public:
   CpuLowering(const Kernel& kernel, llvm::Function* function, const CpuTraits& cpu)
-      : Lowering(kernel, function, cpu.fma ? cpu.pointer_bits : 0) {}
+      : Lowering(kernel, function, cpu.fma ? cpu.pointer_bits : 0),
+        masks_are_vectors_(std::ranges::count(cpu.features, "avx") >
+                           std::ranges::count(cpu.features, "avx512f")) {}
 
  private:
   llvm::Type* pointer_type(AddressSpace /*space*/) override { return ir_.getPtrTy(); }
@@ -59,11 +64,44 @@ class CpuLowering final : public Lowering {
       return ir_.CreateAlignedLoad(access.type, access.pointer, access.alignment);
     }
     if (access.mask->getType()->isVectorTy()) {
+      if (masks_are_vectors_ && access.type->getScalarSizeInBits() >= 32 &&
+          !llvm::isa<llvm::Constant>(access.mask)) {
+        return load_by_registers(access);
+      }
       return ir_.CreateMaskedLoad(access.type, access.pointer, access.alignment, access.mask,
                                   llvm::Constant::getNullValue(access.type));
     }
     return ir_.CreateAlignedLoad(access.type, divert(access, zeros(access.type)),
                                  diverted_alignment(access));
+  }
+
+  /// With AVX, LLVM 22 loads a whole register if it finds late that its part of a mask is all
+  /// false. So each register's mask passes through an empty `asm`, which LLVM cannot see into.
+  llvm::Value* load_by_registers(const MemoryAccess& access) {
+    const unsigned width = access.type->getScalarSizeInBits();
+    const unsigned lanes = llvm::cast<llvm::FixedVectorType>(access.type)->getNumElements();
+    const unsigned each = (lanes * width <= 128 ? 128 : 256) / width;
+    auto* type = llvm::FixedVectorType::get(access.type->getScalarType(), each);
+    auto* words = llvm::VectorType::getInteger(type);
+    auto* hide =
+        llvm::InlineAsm::get(llvm::FunctionType::get(words, {words}, false), "", "=x,0", false);
+    llvm::SmallVector<llvm::Value*> parts;
+    for (unsigned first = 0; first < lanes; first += each) {
+      llvm::SmallVector<int> picks;
+      for (unsigned lane = first; lane < first + each; ++lane)
+        picks.push_back(std::min(lane, lanes));
+      llvm::Value* none = llvm::Constant::getNullValue(access.mask->getType());
+      llvm::CallInst* mask = ir_.CreateCall(
+          hide, ir_.CreateSExt(ir_.CreateShuffleVector(access.mask, none, picks), words));
+      mask->setDoesNotAccessMemory();
+      const unsigned offset = first * width / 8;
+      parts.push_back(ir_.CreateMaskedLoad(
+          type, ir_.CreateConstGEP1_32(ir_.getInt8Ty(), access.pointer, offset),
+          llvm::commonAlignment(access.alignment, offset), ir_.CreateIsNeg(mask),
+          llvm::Constant::getNullValue(type)));
+    }
+    llvm::Value* all = parts.size() == 1 ? parts[0] : llvm::concatenateVectors(ir_, parts);
+    return ir_.CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
   }
 
   void store(const MemoryAccess& access, llvm::Value* value) override {
@@ -133,6 +171,7 @@ class CpuLowering final : public Lowering {
     return {};
   }
 
+  bool masks_are_vectors_;
   std::map<llvm::Type*, llvm::GlobalVariable*> zeros_;
   std::map<llvm::Type*, llvm::AllocaInst*> sinks_;
 };
