@@ -1,5 +1,6 @@
 """What the benchmark compares: Ingot and its peers, behind one small interface."""
 
+import copy
 import json
 import statistics
 import subprocess
@@ -162,4 +163,8 @@ def gpu_peers(network: str, inputs: Tensors, *, with_compile: bool) -> list[Cont
     if with_compile:
         compiled = torch.compile(model, mode="reduce-overhead")
         peers.append(peer("torch.compile", lambda: compiled(*arguments)))
+        options = {"triton.cudagraphs": True, "freezing": True}
+        with torch._inductor.config.patch(options):  # noqa: SLF001  # it has no public switch
+            frozen = torch.compile(copy.deepcopy(model), options=options)
+            peers.append(peer("torch.compile, frozen", lambda: frozen(*arguments)))
     return peers

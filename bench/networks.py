@@ -90,6 +90,7 @@ class Network:
     construct: Callable[[], nn.Module]
     make_inputs: Callable[[int, int], Inputs]
     size: int  # the side of the image, or the length of the sequence
+    batch: int = 1
 
 
 SEEDED = {
@@ -110,7 +111,13 @@ TRAINED = {
     ),
     "trained_minilm": Network(trained_minilm, tokens, 128),
 }
-NETWORKS = SEEDED | TRAINED
+# Seeded too, but only a GPU is worth timing on these.
+LARGE = {
+    "vit_base": Network(partial(from_timm, "vit_base_patch16_224"), images, 224),
+    "resnet50_batch32": Network(partial(from_torchvision, "resnet50"), images, 224, 32),
+    "minilm_l6_batch32": Network(minilm, tokens, 128, 32),
+}
+NETWORKS = SEEDED | TRAINED | LARGE
 
 
 def randomise(model: nn.Module) -> None:
@@ -145,15 +152,15 @@ def calibrate(model: nn.Module, batch: Inputs) -> None:
 
 
 def build(name: str) -> tuple[nn.Module, Inputs]:
-    """The network ready for inference on the CPU, and its inputs at batch 1."""
+    """The network ready for inference on the CPU, and its inputs."""
     network = NETWORKS[name]
     model = network.construct().eval().requires_grad_(False)
     torch.manual_seed(0)
-    if name in SEEDED:
+    if name not in TRAINED:
         randomise(model)
         calibrate(model, network.make_inputs(8, network.size))
     if name.startswith("fastvit"):  # fold the training-time branches, as a deployment does
         from timm.utils.model import reparameterize_model
 
         model = reparameterize_model(model).eval().requires_grad_(False)
-    return model, network.make_inputs(1, network.size)
+    return model, network.make_inputs(network.batch, network.size)

@@ -31,6 +31,11 @@ bool tolerates_loose_division(const Problem& problem) {
 
 }  // namespace
 
+int64_t even_share(const GpuTraits& gpu, int64_t rounds) {
+  const int64_t each = (gpu.shared_bytes + reserved_shared_bytes) / (2 * rounds);
+  return (each - reserved_shared_bytes) / 128 * 128;
+}
+
 Grid::Grid(KernelWriter& writer, Dims blocks, int64_t threads)
     : w_(writer),
       blocks_(std::move(blocks)),
@@ -40,10 +45,43 @@ Grid::Grid(KernelWriter& writer, Dims blocks, int64_t threads)
 }
 
 void Grid::for_each_block(const PointBody& body) {
+  const GpuTraits& gpu = w_.problem.target.gpu;
+  const int64_t rounds = ceil_div(element_count(blocks_), gpu.compute_units);
+  const bool fits = rounds * gpu.compute_units <= grid_limits(gpu.limits, threads_)[0];
+  w_.b.kernel().block = {threads_, 1, 1};
+  if (gpu.dependent_launch && rounds <= most_even_rounds && fits) {
+    spread_evenly(rounds, body);
+  } else {
+    fold_onto_launch(body);
+  }
+}
+
+/// A kernel that starts early has its blocks placed wherever there is room, so an idle compute unit
+/// would get several while others got none. Therefore each small kernel takes exactly half of every
+/// unit's shared memory, with idle blocks where it has too few, and the next fits only evenly.
+void Grid::spread_evenly(int64_t rounds, const PointBody& body) {
+  Builder& b = w_.b;
+  const GpuTraits& gpu = w_.problem.target.gpu;
+  const int64_t count = element_count(blocks_);
+  const Value number = b.builtin(Builtin::block);
+  b.kernel().grid = {rounds * gpu.compute_units, 1, 1};
+  b.branch(
+      b.holds(Indices{count - 1 - b.bind(number, 0, b.kernel().grid[0] - 1)}),
+      [&] {
+        body(unflatten(b.bind(number, 0, count - 1), blocks_));
+        return Values{};
+      },
+      [&] {
+        take_turn();
+        return Values{};
+      });
+  b.kernel().shared_bytes = std::max(b.kernel().shared_bytes, even_share(gpu, rounds));
+}
+
+void Grid::fold_onto_launch(const PointBody& body) {
   Builder& b = w_.b;
   const Folding folding = fold(blocks_, grid_limits(w_.problem.target.gpu.limits, threads_));
   b.kernel().grid = folding.sizes;
-  b.kernel().block = {threads_, 1, 1};
 
   b.loop(0, folding.trips, [&](const Index& trip) {
     Indices place;
@@ -57,12 +95,14 @@ void Grid::for_each_block(const PointBody& body) {
   });
 }
 
+void Grid::take_turn() {
+  if (!w_.problem.target.gpu.dependent_launch) return;
+  w_.b.emit(instruction::LaunchDependents{});
+  w_.b.emit(instruction::AwaitPredecessors{});
+}
+
 void Grid::when_ready(const std::function<void()>& body) {
-  if (w_.problem.target.gpu.dependent_launch) {
-    // In this order, only the very next kernel starts early and takes up room.
-    w_.b.emit(instruction::AwaitPredecessors{});
-    w_.b.emit(instruction::LaunchDependents{});
-  }
+  take_turn();
   w_.b.when(w_.is_active(), body);
 }
 

@@ -11,6 +11,14 @@ namespace ingot::gpu {
 /// The widest load or store.
 inline constexpr int chunk_bytes = 16;
 
+/// The shared memory that the driver takes for each block.
+inline constexpr int64_t reserved_shared_bytes = 1024;
+/// With dependent launch, grids of up to this many blocks for each compute unit are spread evenly.
+inline constexpr int64_t most_even_rounds = 6;
+
+/// The shared memory for each of `rounds` blocks that together fill half of a compute unit.
+int64_t even_share(const GpuTraits& gpu, int64_t rounds);
+
 class Grid {
  public:
   /// A block of `threads` for each point of `blocks`, whose last axis varies fastest.
@@ -31,6 +39,10 @@ class Grid {
   void barrier() { w_.b.emit(instruction::Barrier{}); }
 
  private:
+  void spread_evenly(int64_t rounds, const PointBody& body);
+  void fold_onto_launch(const PointBody& body);
+  void take_turn();
+
   KernelWriter& w_;
   Dims blocks_;
   int64_t threads_;

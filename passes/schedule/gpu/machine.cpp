@@ -3,20 +3,21 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/schedule/gpu/grid.h"
+
 namespace ingot::gpu {
 
 Occupancy::Occupancy(const GpuTraits& gpu, int64_t count, int64_t threads, int64_t registers,
                      int64_t shared_bytes) {
   const int64_t resident = std::clamp<int64_t>(
-      std::min({machine::threads / threads, machine::registers / (threads * registers),
-                gpu.shared_bytes / (shared_bytes + 1024)}),
+      std::min(
+          {machine::threads / threads, machine::registers / (threads * registers),
+           (gpu.shared_bytes + reserved_shared_bytes) / (shared_bytes + reserved_shared_bytes)}),
       1, 32);
   const int64_t busiest = ceil_div(count, gpu.compute_units);
   blocks = real(busiest);
   waves = real(ceil_div(busiest, resident));
-  shared = real(shared_bytes * std::min(busiest, resident));
-  const bool has_room = gpu.dependent_launch && resident > busiest;
-  crowding = has_room ? std::min(1.0, real(count) / gpu.compute_units) : 0;
+  starts_late = gpu.dependent_launch && shared_bytes > even_share(gpu, busiest);
 }
 
 int fused_operations(const Problem& problem) {

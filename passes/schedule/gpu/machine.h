@@ -22,9 +22,8 @@ struct Occupancy {
 
   double blocks;  // on the busiest unit
   double waves;   // how many times that unit is filled
-  double shared;  // bytes that its blocks hold at a time
-  /// The chance that, starting early, a block too many lands on a unit that happens to be idle.
-  double crowding;
+  /// The blocks take more than half of a unit, so they cannot start beside another kernel's.
+  bool starts_late;
 };
 
 /// Roughly, the instructions that the group's fused operations take for one element.

@@ -57,7 +57,8 @@ class Analysis {
                                                          : stored_side(c_.columns, c_.n);
     const bool along_columns = p_.columns.outer.is_contiguous(result);
     p_.stores_along_rows = !along_columns && p_.rows.outer.is_contiguous(result);
-    if (along_columns) p_.store_lanes = p_.columns.outer.whole_lanes(8);
+    const int widest = std::min(8, chunk_bytes / bytes(problem_.destination.layout.dtype));
+    if (along_columns) p_.store_lanes = p_.columns.outer.whole_lanes(widest);
     return p_;
   }
 

@@ -19,9 +19,8 @@ constexpr double first_load = 310;
 constexpr double later_load = 393;
 constexpr double epilogue_load = 317;
 constexpr double barrier = 32;
-constexpr double split = 2230;      // a store, an atomic and a load, one after another
-constexpr double late_start = 424;  // for a block too large to start beside another kernel's
-constexpr double crowding = 0.426;
+constexpr double split = 2230;       // a store, an atomic and a load, one after another
+constexpr double late_start = 1000;  // for a block too large to start beside another kernel's
 constexpr double operand_bytes = 29.3;
 constexpr double result_bytes = 13.8;
 constexpr double part_bytes = 32.7;
@@ -76,9 +75,9 @@ class Chooser {
     const double cold =
         (code * fit::first_fetch) +
         (p_.columns.packed ? weights * bytes(p_.dtype) * (1 - early) / fit::cold_bytes : 0) +
-        (2 * occupancy.shared > real(gpu_.shared_bytes) ? fit::late_start : 0);
-    const double blocks = occupancy.blocks + (fit::crowding * occupancy.crowding);
-    return fit::launch + cold + overlap({blocks * work(t, early), occupancy.waves * latency(t)});
+        (occupancy.starts_late ? fit::late_start : 0);
+    return fit::launch + cold +
+           overlap({occupancy.blocks * work(t, early), occupancy.waves * latency(t)});
   }
 
  private:

@@ -1,0 +1,126 @@
+"""The tuned GPU generators: what their code holds, and that every kind of schedule is right."""
+
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tool import (
+    assert_close,
+    compile_model,
+    ingot,
+    inspect,
+    make_model,
+    random,
+    reference,
+    require_driver,
+    run_bundle,
+)
+
+BLOCK = make_model(
+    """(float[1, 64, 7, 7] x) => (float[1, 64] y) {
+        a = Conv(x, narrow)
+        b = Conv<pads = [1, 1, 1, 1]>(a, wide)
+        c = Add(a, b)
+        d = Sigmoid(c)
+        e = Conv<pads = [1, 1, 1, 1], group = 512>(d, depthwise)
+        f = GlobalAveragePool(e)
+        g = Flatten(f)
+        y = MatMul(g, last)
+    }""",
+    narrow=random(512, 64, 1, 1) / 8,
+    wide=random(512, 512, 3, 3) / 64,
+    depthwise=random(512, 1, 3, 3),
+    last=random(512, 64),
+)
+
+
+def ptx_of(model, folder, target, precision):
+    bundle = compile_model(model, folder, "--target", target, "--precision", precision)
+    ingot("inspect", bundle, "--extract", folder / "code")
+    return next((folder / "code").glob("*.ptx"))
+
+
+def kernels_of(bundle):
+    return [kernel["name"] for kernel in inspect(bundle)["variants"][0]["kernels"]]
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "present", "absent"),
+    [
+        ("ptx:sm_90", "f16", ["m16n8k16.row.col.f32.f16", "ldmatrix", "cp.async", "atom."], []),
+        ("ptx:sm_90", "f32", ["fma.rn", "cp.async", "griddepcontrol"], ["mma.", "f16", "div.full"]),
+        ("ptx:sm_80", "tf32", ["m16n8k8.row.col.f32.tf32"], ["griddepcontrol", "f16"]),
+        ("ptx:sm_80", "bf16", ["m16n8k16.row.col.f32.bf16"], ["griddepcontrol"]),
+        ("ptx:sm_75", "f16", ["fma.rn"], ["mma.", "cp.async"]),
+    ],
+)
+def test_code_uses_what_the_chip_has_and_no_more(tmp_path, target, precision, present, absent):
+    text = ptx_of(BLOCK, tmp_path, target, precision).read_text()
+    assert [word for word in present if word not in text] == []
+    assert [word for word in absent if word in text] == []
+
+
+def test_every_kernel_waits_for_those_before_it(tmp_path):
+    kernels = ptx_of(BLOCK, tmp_path, "ptx:sm_90", "f16").read_text().split(".entry")[1:]
+    assert len(kernels) == 5
+    for kernel in kernels:
+        before, wait, _ = kernel.partition("griddepcontrol.wait")
+        assert wait
+        assert "st.global" not in before
+
+
+@pytest.mark.parametrize("precision", ["f16", "f32"])
+def test_large_tiles_do_not_spill(tmp_path, precision):
+    if not shutil.which("ptxas"):
+        pytest.skip("no ptxas")
+    model = make_model(
+        """(float[8192, 1024] x, float[1024, 2048] w) => (float[8192, 512] y) {
+            a = MatMul(x, w)
+            b = Erf(a)
+            y = MatMul(b, v)
+        }""",
+        v=random(2048, 512),
+    )
+    ptx = ptx_of(model, tmp_path, "ptx:sm_90", precision)
+    command = ["ptxas", "-v", "-arch=sm_90", ptx, "-o", tmp_path / "cubin"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert re.findall(r"(\d+) bytes spill stores", report) == ["0", "0"]
+
+
+@pytest.mark.parametrize(
+    ("backend", "target"), [("opencl", "opencl:expanded-mma"), ("cuda", "ptx:sm_80")]
+)
+def test_blocks_that_share_a_sum_give_the_same_bits_on_every_call(tmp_path, backend, target):
+    require_driver(backend)
+    model = make_model(
+        """(float[13, 8200] x, float[3, 60000] z) => (float[13, 24] y, float[3, 1] s) {
+            y = MatMul(x, w)
+            s = ReduceMax<axes = [1]>(z)
+        }""",
+        w=random(8200, 24),
+    )
+    inputs = {"x": random(13, 8200), "z": random(3, 60000)}
+    bundle = compile_model(model, tmp_path, "--target", target, "--precision", "f16")
+    assert [name for name in kernels_of(bundle) if name.endswith("split1")] == []
+    first = run_bundle(bundle, inputs)
+    assert_close(first, reference(model, inputs), 2e-3)
+    assert_close(run_bundle(bundle, inputs, "--steps", 3), first, 0)
+
+
+def test_a_device_with_tiny_launches_loops_over_its_blocks(tmp_path):
+    require_driver("opencl")
+    profile = tmp_path / "tiny.json"
+    profile.write_text(json.dumps({"base": "opencl", "max_threads": 64, "max_grid": [2, 2, 1]}))
+    model = make_model(
+        """(float[301, 40] x) => (float[301, 70] y) {
+            a = MatMul(x, w)
+            y = Softmax(a)
+        }""",
+        w=random(40, 70),
+    )
+    inputs = {"x": random(301, 40)}
+    bundle = compile_model(model, tmp_path, "--target", profile)
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))
