@@ -164,7 +164,7 @@ def gpu_peers(network: str, inputs: Tensors, *, with_compile: bool) -> list[Cont
         compiled = torch.compile(model, mode="reduce-overhead")
         peers.append(peer("torch.compile", lambda: compiled(*arguments)))
         options = {"triton.cudagraphs": True, "freezing": True}
-        with torch._inductor.config.patch(options):  # noqa: SLF001  # it has no public switch
+        with torch._inductor.config.patch(options):
             frozen = torch.compile(copy.deepcopy(model), options=options)
             peers.append(peer("torch.compile, frozen", lambda: frozen(*arguments)))
     return peers

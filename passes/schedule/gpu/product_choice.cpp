@@ -14,27 +14,27 @@ namespace {
 
 /// Latencies are in cycles, and rates are for one compute unit in one cycle.
 namespace fit {
-constexpr double launch = 1260;
-constexpr double first_load = 310;
-constexpr double later_load = 393;
-constexpr double epilogue_load = 317;
-constexpr double barrier = 32;
-constexpr double split = 2230;       // a store, an atomic and a load, one after another
-constexpr double late_start = 1000;  // for a block too large to start beside another kernel's
-constexpr double operand_bytes = 29.3;
-constexpr double result_bytes = 13.8;
-constexpr double part_bytes = 32.7;
-constexpr double shared_bytes = 236;
-constexpr double cold_bytes = 3640;  // of weights, for the whole device
-constexpr double mma_bytes = 2880;   // products, times the size of an operand
-constexpr double fma_products = 281;
-constexpr double instructions = 3.71;
-constexpr double dependent_instruction = 1.4;
-constexpr double first_fetch = 0.745;  // of an instruction
+constexpr double launch = 1700;
+constexpr double first_load = 100;
+constexpr double later_load = 580;
+constexpr double epilogue_load = 200;
+constexpr double barrier = 25;
+constexpr double split = 2350;       // a store, an atomic and a load, one after another
+constexpr double late_start = 2200;  // for a block too large to start beside another kernel's
+constexpr double operand_bytes = 30;
+constexpr double result_bytes = 24;
+constexpr double part_bytes = 22;
+constexpr double shared_bytes = 125;
+constexpr double cold_bytes = 3500;  // of weights, for the whole device
+constexpr double mma_bytes = 5000;   // products, times the size of an operand
+constexpr double fma_products = 235;
+constexpr double instructions = 4;
+constexpr double dependent_instruction = 1.45;
+constexpr double first_fetch = 0.7;  // of an instruction
 // Counts of instructions.
-constexpr double gathered_element = 11.7;
-constexpr double epilogue = 53.6;
-constexpr double stored_vector = 13;
+constexpr double gathered_element = 15;
+constexpr double epilogue = 53;
+constexpr double stored_vector = 14;
 }  // namespace fit
 
 class Chooser {
@@ -76,7 +76,10 @@ class Chooser {
         (code * fit::first_fetch) +
         (p_.columns.packed ? weights * bytes(p_.dtype) * (1 - early) / fit::cold_bytes : 0) +
         (occupancy.starts_late ? fit::late_start : 0);
-    return fit::launch + cold +
+    // With one block to a unit, nothing else runs during its epilogue.
+    const double idle =
+        occupancy.waves == occupancy.blocks ? (occupancy.waves - 1) * end_instructions(t) : 0;
+    return fit::launch + cold + idle +
            overlap({occupancy.blocks * work(t, early), occupancy.waves * latency(t)});
   }
 

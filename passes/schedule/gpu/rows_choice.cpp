@@ -16,24 +16,25 @@ namespace {
 
 /// Latencies are in cycles, and rates are for one compute unit in one cycle.
 namespace fit {
-constexpr double launch = 788;
-constexpr double block = 224;
-constexpr double load = 565;
-constexpr double shuffle = 18.1;
-constexpr double shared_exchange = 192;
-constexpr double split = 1880;
+constexpr double launch = 850;
+constexpr double block = 90;
+constexpr double load = 430;
+constexpr double shuffle = 20;
+constexpr double shared_exchange = 150;
+constexpr double split = 2000;
+constexpr double large_block = 0.3;  // for each thread, since the block starts and ends as one
 constexpr double global_bytes = 25;
-constexpr double window_bytes = 56.7;  // which neighbours have brought into the cache
-constexpr double least_bytes = 40.1;   // that memory moves at once
-constexpr double instructions = 5.98;
-constexpr double dependent_instruction = 2.62;
-constexpr double first_fetch = 0.348;  // of an instruction
+constexpr double window_bytes = 40;  // which neighbours have brought into the cache
+constexpr double least_bytes = 52;   // that memory moves at once
+constexpr double instructions = 3.7;
+constexpr double dependent_instruction = 1.2;
+constexpr double first_fetch = 0.9;  // of an instruction
 // Counts of instructions.
-constexpr double prologue = 30.6;
-constexpr double trip = 3.31;
-constexpr double product_trip = 1.15;
-constexpr double product = 5.4;
-constexpr double division = 4.63;
+constexpr double prologue = 42;
+constexpr double trip = 2.3;
+constexpr double product_trip = 1;
+constexpr double product = 2.8;
+constexpr double division = 4.2;
 }  // namespace fit
 
 bool is_search(const Node& node) {
@@ -103,7 +104,7 @@ class Chooser {
     const double memory = tally.loads * (s.repeat + 1) / 2 * s.threads() * bytes_touched(s) / rate;
     const double issue = s.threads() / 32.0 * tally.instructions / fit::instructions;
     const double latency = tally.latency + (tally.instructions * fit::dependent_instruction);
-    return fit::launch + (tally.code * fit::first_fetch) +
+    return fit::launch + (s.threads() * fit::large_block) + (tally.code * fit::first_fetch) +
            overlap({occupancy.blocks * (fit::block + overlap({memory, issue})),
                     occupancy.waves * latency});
   }
