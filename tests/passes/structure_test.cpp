@@ -15,9 +15,6 @@
 namespace ingot {
 namespace {
 
-using ops::operator+;
-using ops::operator*;
-
 struct Sketch {
   Graph graph;
   PassOptions options;
