@@ -115,6 +115,9 @@ std::string describe(const Advance&) { return "advance"; }
 std::string describe(const Load& i) { return fmt::format("load.align{}", i.alignment); }
 std::string describe(const Store& i) { return fmt::format("store.align{}", i.alignment); }
 std::string describe(const Prefetch& i) { return fmt::format("prefetch.l{}", i.cache_level); }
+std::string describe(const Dot&) { return "dot"; }
+std::string describe(const WidenBytes& i) { return i.odd ? "widen.odd" : "widen.even"; }
+std::string describe(const MultiplyHigh&) { return "multiply_high"; }
 std::string describe(const Loop&) { return "loop"; }
 std::string describe(const Branch&) { return "branch"; }
 std::string describe(const Barrier&) { return "barrier"; }

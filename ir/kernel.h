@@ -92,6 +92,19 @@ struct Prefetch {
   int cache_level;  // 1 or 2
 };
 
+/// (i32 sums, i32 a, i32 b): adds products to the sums, in the shape of `CpuTraits::dot`. `a` and
+/// `b` are words of packed signed elements, and each sum takes an equal run of them.
+struct Dot {};
+
+/// (i32 scalar): its even or its odd bytes, each sign-extended to half of a word. For `Dot`.
+struct WidenBytes {
+  bool odd;
+};
+
+/// (i32 vector, the same): (a × b + 2^30) >> 31, saturated. One register wide, and only with
+/// `CpuTraits::multiplies_high`.
+struct MultiplyHigh {};
+
 /// (begin, end, initial...): one block, whose arguments are the counter and the carried values, and
 /// whose yields are their next values. It counts up by one, and may run no times.
 struct Loop {};
@@ -143,14 +156,13 @@ struct AwaitPredecessors {};
 
 }  // namespace instruction
 
-using InstructionKind =
-    std::variant<instruction::Literal, instruction::Builtin, instruction::Compute,
-                 instruction::Swizzle, instruction::Advance, instruction::Load, instruction::Store,
-                 instruction::Prefetch, instruction::Loop, instruction::Branch,
-                 instruction::Barrier, instruction::ShuffleXor, instruction::AsyncCopy,
-                 instruction::AsyncCommit, instruction::AsyncWait, instruction::LoadMatrix,
-                 instruction::Mma, instruction::AtomicAdd, instruction::LaunchDependents,
-                 instruction::AwaitPredecessors>;
+using InstructionKind = std::variant<
+    instruction::Literal, instruction::Builtin, instruction::Compute, instruction::Swizzle,
+    instruction::Advance, instruction::Load, instruction::Store, instruction::Prefetch,
+    instruction::Dot, instruction::WidenBytes, instruction::MultiplyHigh, instruction::Loop,
+    instruction::Branch, instruction::Barrier, instruction::ShuffleXor, instruction::AsyncCopy,
+    instruction::AsyncCommit, instruction::AsyncWait, instruction::LoadMatrix, instruction::Mma,
+    instruction::AtomicAdd, instruction::LaunchDependents, instruction::AwaitPredecessors>;
 
 struct Block;
 

@@ -22,18 +22,21 @@ std::vector<Target> x86_targets() {
                             .vector_bytes = 16,
                             .vector_registers = 16,
                             .rounds = true,
+                            .dot = {.bits = 16, .depth = 2, .lanes = 4},
                             .l2_bytes = 256 << 10}};
   const Target v2 =
       extend(base, "x86-64-v2", "generic", {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"});
 
   Target v3 = extend(v2, "x86-64-v3", "generic", {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"});
   v3.cpu.vector_bytes = 32;
+  v3.cpu.dot.lanes = 8;
   v3.cpu.fma = v3.cpu.converts_half = true;
   v3.cpu.l2_bytes = 512 << 10;
 
   Target v4 = extend(v3, "x86-64-v4", "skylake-avx512",
                      {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
   v4.cpu.vector_bytes = 64;
+  v4.cpu.dot.lanes = 16;
   v4.cpu.vector_registers = 32;
   v4.cpu.l2_bytes = 1 << 20;
 
@@ -49,9 +52,11 @@ std::vector<Target> aarch64_targets() {
                             .vector_registers = 32,
                             .fma = true,
                             .converts_half = true,
-                            .rounds = true}};
+                            .rounds = true,
+                            .multiplies_high = true}};
   const Target armv8 = extend(base, "aarch64", "generic", {"neon"});
   Target a55 = extend(armv8, "cortex-a55", "cortex-a55", {"dotprod"});
+  a55.cpu.dot = {.bits = 8, .depth = 4, .lanes = 4};
   a55.cpu.l2_bytes = 128 << 10;
   return {armv8, a55};
 }
@@ -64,13 +69,21 @@ Target riscv64() {
 /// 32-bit Arm. No float is passed to a kernel, so its code suits either calling convention.
 Target arm(std::string_view architecture, std::string_view name,
            std::initializer_list<const char*> features, int vector_registers = 0) {
-  const bool has_floats = std::ranges::count(features, std::string_view("fp16")) > 0;
+  const auto has = [&](std::string_view feature) {
+    return std::ranges::count(features, feature) > 0;
+  };
+  const bool has_floats = has("fp16");
+  const DotShape dot = has("mve")   ? DotShape{8, 16, 1}
+                       : has("dsp") ? DotShape{16, 2, 1}
+                                    : DotShape{};
   const Target base{.cpu = {.triple = fmt::format("{}-unknown-none-eabi", architecture),
                             .pointer_bits = 32,
                             .vector_bytes = vector_registers > 0 ? 16 : 0,
                             .vector_registers = vector_registers,
                             .fma = has_floats,
                             .converts_half = has_floats,
+                            .multiplies_high = vector_registers > 0,
+                            .dot = dot,
                             .l1_bytes = 16 << 10,
                             .l2_bytes = 128 << 10}};
   return extend(base, name, "generic", features);

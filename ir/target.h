@@ -11,6 +11,13 @@ namespace ingot {
 
 enum class Backend : uint8_t { cpu, cuda, opencl };
 
+/// An instruction that adds `depth` products of signed integers to each of `lanes` i32 sums.
+struct DotShape {
+  int bits = 0;  // of an element; 0 without such an instruction
+  int depth = 0;
+  int lanes = 0;
+};
+
 struct CpuTraits {
   std::string triple;                 // LLVM's, such as "x86_64-unknown-none-elf"
   std::string tune;                   // the processor to schedule for; it adds no features
@@ -19,8 +26,10 @@ struct CpuTraits {
   int vector_bytes = 0;  // 0 without a vector unit
   int vector_registers = 0;
   bool fma = false;
-  bool converts_half = false;  // between f16 and f32, in hardware
-  bool rounds = false;         // floor, ceil, round and trunc, in hardware
+  bool converts_half = false;    // between f16 and f32, in hardware
+  bool rounds = false;           // floor, ceil, round and trunc, in hardware
+  bool multiplies_high = false;  // it has `instruction::MultiplyHigh`
+  DotShape dot;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 };

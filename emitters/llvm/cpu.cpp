@@ -1,6 +1,9 @@
-// What a kernel's launch and memory mean on a CPU.
+// What a kernel's launch, memory and integer products mean on a CPU.
 #include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/IntrinsicsAArch64.h>
+#include <llvm/IR/IntrinsicsARM.h>
+#include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/MDBuilder.h>
 #include <llvm/IR/Module.h>
 
@@ -15,6 +18,7 @@ namespace ingot {
 namespace {
 
 namespace in = instruction;
+namespace intrinsic = llvm::Intrinsic;
 
 enum ArgumentPosition : uint8_t { arguments, counters, tile_begin, tile_end, scratch };
 
@@ -38,7 +42,8 @@ class CpuLowering final : public Lowering {
   CpuLowering(const Kernel& kernel, llvm::Function* function, const CpuTraits& cpu)
       : Lowering(kernel, function, cpu.fma ? cpu.pointer_bits : 0),
         masks_are_vectors_(std::ranges::count(cpu.features, "avx") >
-                           std::ranges::count(cpu.features, "avx512f")) {}
+                           std::ranges::count(cpu.features, "avx512f")),
+        cpu_(cpu) {}
 
  private:
   llvm::Type* pointer_type(AddressSpace /*space*/) override { return ir_.getPtrTy(); }
@@ -161,17 +166,61 @@ class CpuLowering final : public Lowering {
   }
 
   Results special(const Instruction& instruction, const Results& operands) override {
+    if (instruction.is<in::Dot>()) return {dot(operands[0], operands[1], operands[2])};
+    if (instruction.is<in::MultiplyHigh>()) return {multiply_high(operands)};
+    if (const auto* widen = instruction.as<in::WidenBytes>())
+      return {widen_bytes(operands[0], widen->odd)};
     const auto* prefetch = instruction.as<in::Prefetch>();
     if (prefetch == nullptr) bug("kernel {} gives a CPU a GPU's instruction", kernel_.name);
     llvm::Value* for_reading = ir_.getInt32(0);
     llvm::Value* locality = ir_.getInt32(4 - prefetch->cache_level);
     llvm::Value* as_data = ir_.getInt32(1);
-    ir_.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir_.getPtrTy()},
+    ir_.CreateIntrinsic(intrinsic::prefetch, {ir_.getPtrTy()},
                         {operands[0], for_reading, locality, as_data});
     return {};
   }
 
   bool masks_are_vectors_;
+  llvm::Value* dot(llvm::Value* sums, llvm::Value* a, llvm::Value* b) {
+    const DotShape& shape = cpu_.dot;
+    expect(lane_count(sums->getType()) == shape.lanes, "a dot product has the target's shape");
+    const llvm::Triple& triple = module().getTargetTriple();
+    if (triple.isThumb() && shape.bits == 16)
+      return ir_.CreateIntrinsic(intrinsic::arm_smlad, {a, b, sums});
+
+    llvm::Type* elements = with_lanes(ir_.getIntNTy(shape.bits), shape.lanes * shape.depth);
+    a = ir_.CreateBitCast(a, elements);
+    b = ir_.CreateBitCast(b, elements);
+    if (triple.isAArch64()) {
+      return ir_.CreateIntrinsic(intrinsic::aarch64_neon_sdot, {sums->getType(), elements},
+                                 {sums, a, b});
+    }
+    if (triple.isThumb()) {
+      llvm::Value* no = ir_.getInt32(0);  // not unsigned, not subtracting, not exchanging
+      return ir_.CreateIntrinsic(intrinsic::arm_mve_vmldava, {elements}, {no, no, no, sums, a, b});
+    }
+    const intrinsic::ID multiply = shape.lanes == 4   ? intrinsic::x86_sse2_pmadd_wd
+                                   : shape.lanes == 8 ? intrinsic::x86_avx2_pmadd_wd
+                                                      : intrinsic::x86_avx512_pmaddw_d_512;
+    return ir_.CreateAdd(sums, ir_.CreateIntrinsic(multiply, {a, b}));
+  }
+
+  llvm::Value* widen_bytes(llvm::Value* word, bool odd) {
+    // The instruction rotates its operand for nothing.
+    if (odd)
+      word = ir_.CreateIntrinsic(intrinsic::fshr, {word->getType()}, {word, word, ir_.getInt32(8)});
+    return ir_.CreateIntrinsic(intrinsic::arm_sxtb16, {word});
+  }
+
+  llvm::Value* multiply_high(const Results& operands) {
+    const llvm::Triple& triple = module().getTargetTriple();
+    intrinsic::ID multiply = intrinsic::arm_neon_vqrdmulh;
+    if (triple.isAArch64()) multiply = intrinsic::aarch64_neon_sqrdmulh;
+    if (triple.isThumb()) multiply = intrinsic::arm_mve_vqrdmulh;
+    return ir_.CreateIntrinsic(multiply, {operands[0]->getType()}, operands);
+  }
+
+  const CpuTraits& cpu_;
   std::map<llvm::Type*, llvm::GlobalVariable*> zeros_;
   std::map<llvm::Type*, llvm::AllocaInst*> sinks_;
 };

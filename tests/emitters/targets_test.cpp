@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <random>
 #include <sstream>
 
 #include "aot/bundle/writer.h"
@@ -10,7 +11,10 @@
 #include "aot/import/import.h"
 #include "aot/run/tensor_file.h"
 #include "aot/verify/compare.h"
+#include "aot/verify/runner.h"
+#include "emitters/host.h"
 #include "ir/error.h"
+#include "ir/evaluate.h"
 #include "tests/emitters/qemu.h"
 
 namespace ingot::test {
@@ -36,16 +40,70 @@ std::vector<Tensor> stored(const fs::path& folder, std::string_view role) {
   }
 }
 
-void check_model(const fs::path& folder, const Target& target, const Guest& guest) {
-  const std::vector<Tensor> inputs = stored(folder, "input");
-  const std::vector<Tensor> outputs = stored(folder, "output");
-  ImportOptions importing;
-  for (const Tensor& input : inputs) importing.examples.emplace_back("", input);
-  const fs::path file =
-      folder / (fs::exists(folder / "model.onnx") ? "model.onnx" : "model.tflite");
+struct Example {
+  std::string name;
+  Model model;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> outputs;
+};
+
+Example read_example(const fs::path& folder) {
+  Example example{folder, {}, stored(folder, "input"), stored(folder, "output")};
+  ImportOptions options;
+  for (const Tensor& input : example.inputs) options.examples.emplace_back("", input);
+  const char* file = fs::exists(folder / "model.onnx") ? "model.onnx" : "model.tflite";
+  example.model = import_model(folder / file, options).model;
+  return example;
+}
+
+/// Padded integer convolutions with every extreme operand, whose sizes fit no tile or dot product.
+Example integer_convolutions() {
+  struct Layer {
+    DType data, weights;
+    int64_t groups, channels, filters, window, stride;
+  };
+  Example example{"integer convolutions"};
+  Graph& graph = example.model.entries.emplace_back("main").graph;
+  std::mt19937_64 random;
+  const auto noise = [&](DType dtype, const Dims& shape) {
+    std::vector<int64_t> values(element_count(shape));
+    for (int64_t& value : values) value = random() % 4 == 0 ? 1 << (bits(dtype) - 1) : random();
+    return Tensor::of_integers(dtype, shape, values);
+  };
+  for (const Layer& it :
+       {Layer{DType::i8, DType::i8, 1, 3, 19, 3, 2}, Layer{DType::i8, DType::i8, 2, 37, 5, 1, 1},
+        Layer{DType::i8, DType::i8, 21, 1, 1, 3, 1}, Layer{DType::u8, DType::u8, 1, 6, 9, 2, 1},
+        Layer{DType::i16, DType::i16, 1, 5, 8, 1, 3}}) {
+    const Dims image{7, 5, it.groups, it.channels};
+    example.inputs.push_back(noise(it.data, image));
+    const std::string name = std::to_string(example.inputs.size());
+    const Shape shape{ceil_div(7, it.stride), ceil_div(5, it.stride), it.groups, it.filters};
+    const Shape window{it.window, it.window, it.channels};
+    const Indices i = axes(shape);
+    const Indices k = axes(window, 4);
+    const NodeId sums = graph.contract(
+        graph.input("x" + name, it.data, to_shape(image)),
+        graph.constant(
+            noise(it.weights, {it.groups, it.filters, it.window, it.window, it.channels})),
+        DType::i32, shape,
+        {Access::padded(
+             {i[0] * it.stride + k[0] - (it.window / 2), i[1] * it.stride + k[1], i[2], k[2]},
+             to_shape(image), Scalar::of(it.data, 7)),
+         {{i[2], i[3], k[0], k[1], k[2]}},
+         window});
+    graph.output("y" + name, sums);
+  }
+  for (const Tensor& output : evaluate(graph, example.inputs))
+    example.outputs.push_back(output.dense());
+  return example;
+}
+
+void check_example(const Example& example, const Target& target, const Guest& guest) {
+  const auto& [name, model, inputs, outputs] = example;
+  CAPTURE(example.name);
   CompileOptions options;
   options.targets = {target};
-  const BundleFile bundle = make_bundle(compile(import_model(file, importing).model, options));
+  const BundleFile bundle = make_bundle(compile(model, options));
 
   constexpr std::byte poison{0xff};
   std::vector<Bytes> parts{{bundle.bytes().begin(), bundle.bytes().end()},
@@ -65,6 +123,8 @@ void check_model(const fs::path& folder, const Target& target, const Guest& gues
 }
 
 TEST_CASE("models run on every other processor") {
+  std::vector<Example> examples{integer_convolutions()};
+  for (const fs::path& folder : model_folders()) examples.push_back(read_example(folder));
   std::vector<std::string> sources{"tests/emitters/guest_bundle.c"};
   for (const char* name : {"bundle", "model", "run", "shapes", "support", "validate"}) {
     sources.push_back(fmt::format("loader/{}.c", name));
@@ -74,9 +134,22 @@ TEST_CASE("models run on every other processor") {
     SUBCASE(target.name.c_str()) {
       const Guest guest = build_guest(target, sources);
       if (!guest) fmt::print("skipped: running models for {}, for want of QEMU\n", target.name);
-      for (const fs::path& folder : guest ? model_folders() : std::vector<fs::path>{}) {
-        CAPTURE(folder.string());
-        check_model(folder, target, guest);
+      for (const Example& example : examples) {
+        if (guest) check_example(example, target, guest);
+      }
+    }
+  }
+}
+
+TEST_CASE("integer convolutions are exact in every tile on this processor") {
+  const Example example = integer_convolutions();
+  for (const Target& target : known_targets()) {
+    for (int rank = 0; host_runs(target) && rank < 3; ++rank) {
+      CompileOptions options;
+      options.configuration_rank = rank;
+      const auto outputs = Runner(example.model, options, target, {}).run(0, example.inputs);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        CHECK(compare(outputs[i], example.outputs.at(i), 0).problem == "");
       }
     }
   }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "passes/schedule/cpu/dot.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/cpu/matmul.h"
@@ -102,6 +103,7 @@ void add_matmul(const Problem& problem, Candidates& candidates) {
   if (!problem.contraction() || Contraction(problem.graph, *problem.contraction()).n.empty())
     return;
   Matmul p = analyse(problem);
+  if (suits_dot(problem, p)) return add_dot(problem, p, candidates);
   const Contraction& c = p.contraction;
   for (const TileShape& tile :
        tile_shapes(problem.target, c.accumulator, c.size(p.m), c.domain[p.n].high())) {

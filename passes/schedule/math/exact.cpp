@@ -16,6 +16,37 @@ Lanes rounding_shift_right(const Lanes& x, const Lanes& count) {
   return (x >> count) + ((x & dropped) > half).to(DType::i32);
 }
 
+/// (a × b + 2^30) >> 31, saturated.
+Lanes multiply_high(const Lanes& a, const Lanes& b) {
+  Builder& builder = *a.builder;
+  const Target& target = *a.target;
+  const int lanes = target.cpu.vector_bytes / 4;
+  if (target.cpu.multiplies_high && a.count() % lanes == 0) {
+    Values parts;
+    for (int first = 0; first < a.count(); first += lanes) {
+      const Values operands{builder.extract(a.value, first, lanes),
+                            builder.extract(b.value, first, lanes)};
+      parts.push_back(
+          builder.emit(instruction::MultiplyHigh{}, operands, {{DType::i32, lanes}})[0]);
+    }
+    return a.with(builder.join(parts));
+  }
+
+  // Only the square of the least value overflows, and its neighbour gives the saturated result.
+  const Lanes x = at_least(a, select(equal(b, INT32_MIN), b + 1, INT32_MIN));
+  if (lanes == 0 || a.count() % 2 != 0) {
+    return (((x.to(DType::i64) * b.to(DType::i64)) + 0x1p30).unsigned_bits() >> 31).to(DType::i32);
+  }
+  // Even and odd lanes are multiplied where they lie, which saves widening and narrowing them.
+  const auto even = [](const Lanes& y) { return (y.as(DType::i64) << 32) >> 32; };
+  const auto odd = [](const Lanes& y) { return y.as(DType::i64) >> 32; };
+  const Lanes low = ((even(x) * even(b)) + 0x1p30).unsigned_bits() >> 31;
+  const Lanes high = ((odd(x) * odd(b)) + 0x1p30) << 1;
+  std::vector<int> picks;
+  for (int lane = 0; lane < a.count(); ++lane) picks.push_back(lane + (lane % 2 * a.count()));
+  return a.with(builder.swizzle({low.as(DType::i32).value, high.as(DType::i32).value}, picks));
+}
+
 Lanes greatest_lane(const Lanes& x) {
   Lanes greatest = x.with(x.builder->extract(x.value, 0));
   for (int lane = 1; lane < x.count(); ++lane) {
@@ -49,17 +80,13 @@ Lanes shift(Op op, const Lanes& x, const Lanes& count) {
 }
 
 Lanes requantize(Op op, const Lanes& x, const Lanes& multiplier, const Lanes& shift) {
-  const Lanes factor = multiplier.to(DType::i64);
   if (op == Op::requantize_single_rounding) {
     const Lanes count = (30 - clamp(shift, -31, 30)).to(DType::i64);
-    return ((((x.to(DType::i64) * factor) >> count) + 1).unsigned_bits() >> 1).to(DType::i32);
+    const Lanes product = x.to(DType::i64) * multiplier.to(DType::i64);
+    return (((product >> count) + 1).unsigned_bits() >> 1).to(DType::i32);
   }
-  const Lanes product = (x << clamp(shift, 0, 30)).to(DType::i64) * factor;
-  Lanes high = ((product + 0x1p30).unsigned_bits() >> 31).to(DType::i32);
-  // Only the square of the least value overflows, and nothing else gives the least value.
-  const std::optional<Scalar> known = multiplier.as_literal();
-  if (!known || known->as_integer() < 0) high = select(equal(high, INT32_MIN), INT32_MAX, high);
-  return rounding_shift_right(high, -clamp(shift, -31, 0));
+  return rounding_shift_right(multiply_high(x << clamp(shift, 0, 30), multiplier),
+                              -clamp(shift, -31, 0));
 }
 
 Lanes extreme(Op op, const Lanes& a, const Lanes& b) {
