@@ -45,8 +45,10 @@ std::string build(const Folder& folder, const Emulator& emulator, const Target& 
     expect(folder.run(compile + " && ld.lld-22 -N *.o -o guest"), "the guest builds");
     return fmt::format("{} -cpu {} guest <in >out", emulator.program, emulator.model);
   }
-  folder.write("board.ld", fmt::format("SECTIONS {{ .text {} : {{ *(.vectors) *(.text*) }} }}",
-                                       emulator.boot_address));
+  folder.write("board.ld",
+               fmt::format("SECTIONS {{ .text {} : {{ *(.vectors) *(.text* .rodata*) }} "
+                           "/DISCARD/ : {{ *(.ARM.exidx*) }} }}",
+                           emulator.boot_address));
   expect(folder.run(fmt::format("{} -DBOARD_MEMORY={}u && ld.lld-22 -T board.ld *.o -o guest",
                                 compile, emulator.memory)),
          "the guest builds");
