@@ -236,6 +236,11 @@ llvm::Value* Lowering::compute(const Instruction& instruction, const Results& op
 llvm::Value* Lowering::compute_float(Op op, const Results& operands) {
   llvm::Value* a = operands[0];
   llvm::Value* b = operands.size() > 1 ? operands[1] : nullptr;
+  // Given a broadcast on this side, LLVM picks a Helium comparison that is true for a NaN.
+  const bool is_helium = module().getTargetTriple().isThumb() && a->getType()->isVectorTy();
+  if (is_helium && (op == Op::less || op == Op::less_equal)) {
+    b = ir_.CreateArithmeticFence(b, b->getType());
+  }
   switch (op) {
     case Op::add: return ir_.CreateFAdd(a, b);
     case Op::subtract: return ir_.CreateFSub(a, b);

@@ -28,7 +28,8 @@ constexpr auto emulators = std::to_array<Emulator>({
     {"cpu:cortex-m3", "", board, "mps2-an385", 0x21000000},
     {"cpu:cortex-m4", "-mcpu=cortex-m4 -mfloat-abi=hard", board, "mps2-an386", 0x21000000},
     {"cpu:cortex-m7", "-mcpu=cortex-m7 -mfloat-abi=softfp", board, "mps2-an500", 0x60000000},
-    {"cpu:cortex-m33", "-mcpu=cortex-m33", board, "mps2-an505", 0x80000000, 0x10000000},
+    {"cpu:cortex-m33", "-mcpu=cortex-m33 -mfloat-abi=hard", board, "mps2-an505", 0x80000000,
+     0x10000000},
     {"cpu:cortex-m55", "-mcpu=cortex-m55 -mfloat-abi=hard", board, "mps3-an547", 0x60000000},
 });
 
