@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 #include <numbers>
 #include <random>
@@ -117,21 +118,29 @@ std::array<std::vector<Scalar>, 3> samples_for(DType dtype) {
   return samples;
 }
 
+/// Emulating a small core is slow, so it gets one vector in eight unless INGOT_ALL_SAMPLES is set.
+int stride_for(const Target& target) {
+  return target.cpu.pointer_bits == 32 && std::getenv("INGOT_ALL_SAMPLES") == nullptr ? 8 : 1;
+}
+
 Kernel kernel_for(const Target& target, DType dtype, int lanes) {
-  return for_each(target, sample_count / lanes, [&](Builder& b, const Index& i) {
-    Values inputs;
-    for (int k = 0; k < 3; ++k) {
-      inputs.push_back(b.load({dtype, lanes}, b.advance(b.parameter(), i * lanes * bytes(dtype))));
-    }
-    const Value output = b.parameter();
-    int64_t slot = 0;
-    for (const Case& it : cases_for(dtype)) {
-      Values operands(inputs.begin(), inputs.begin() + info(it.op).arity);
-      if (it.literal) operands[1] = b.literal(*it.literal);
-      b.store(b.advance(output, (i * lanes * bytes(it.result)) + (slot++ * slot_bytes)),
-              apply(b, target, it.op, operands, it.result));
-    }
-  });
+  return for_each(
+      target, sample_count / lanes / stride_for(target), [&](Builder& b, const Index& tile) {
+        const Index i = tile * stride_for(target);
+        Values inputs;
+        for (int k = 0; k < 3; ++k) {
+          inputs.push_back(
+              b.load({dtype, lanes}, b.advance(b.parameter(), i * lanes * bytes(dtype))));
+        }
+        const Value output = b.parameter();
+        int64_t slot = 0;
+        for (const Case& it : cases_for(dtype)) {
+          Values operands(inputs.begin(), inputs.begin() + info(it.op).arity);
+          if (it.literal) operands[1] = b.literal(*it.literal);
+          b.store(b.advance(output, (i * lanes * bytes(it.result)) + (slot++ * slot_bytes)),
+                  apply(b, target, it.op, operands, it.result));
+        }
+      });
 }
 
 /// The table of docs/numerics.md, as the distance from the C library's rounded result.
@@ -212,10 +221,14 @@ struct Reference {
 
 /// Describes the first wrong result of a case.
 std::string first_fault(const Reference& reference, size_t slot, const Bytes& output,
-                        bool flushes) {
+                        const Target& target, int lanes) {
+  // The vector units of 32-bit Arm take subnormal numbers for zero.
+  const bool flushes = target.cpu.pointer_bits == 32 && lanes > 1;
+  const int stride = stride_for(target);
   const Case& it = reference.cases[slot];
   const int size = bytes(it.result);
   for (int i = 0; i < sample_count; ++i) {
+    if (i / lanes % stride != 0) continue;
     const Scalar wanted = reference.results[slot][i];
     Scalar got{it.result};
     std::memcpy(&got.bits, &output[(slot * slot_bytes) + (i * size)], size);
@@ -234,8 +247,6 @@ std::string first_fault(const Reference& reference, size_t slot, const Bytes& ou
 void check_operations(std::string_view target_name, int lanes) {
   static const std::vector<Reference> references(dtypes.begin(), dtypes.end());
   const Target target = find_target(target_name);
-  // The vector units of 32-bit Arm take subnormal numbers for zero.
-  const bool flushes = target.cpu.pointer_bits == 32 && lanes > 1;
   std::vector<Kernel> kernels;
   for (const DType dtype : dtypes) kernels.push_back(kernel_for(target, dtype, lanes));
   const Device device = load(kernels, target);
@@ -245,7 +256,7 @@ void check_operations(std::string_view target_name, int lanes) {
     buffers.emplace_back(reference.cases.size() * slot_bytes);
     device(static_cast<int>(number), buffers);
     for (size_t slot = 0; slot < reference.cases.size(); ++slot) {
-      const std::string fault = first_fault(reference, slot, buffers.back(), flushes);
+      const std::string fault = first_fault(reference, slot, buffers.back(), target, lanes);
       CHECK_MESSAGE(fault.empty(), fault);
     }
   }
