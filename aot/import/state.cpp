@@ -95,7 +95,7 @@ std::optional<State> pair_ports(Graph& graph, const Pair& pair, const StateType&
   const std::optional<int> input = find_port(graph.inputs, pair.first);
   const std::optional<int> output = find_port(graph.outputs, pair.second);
   if (!input && !output) return std::nullopt;
-  const State state{input.value_or(graph.inputs.size()), output.value_or(graph.outputs.size())};
+  State state{input.value_or(graph.inputs.size()), output.value_or(graph.outputs.size())};
   if (!input) graph.input(pair.first, type.dtype, type.capacity);
   if (!output) graph.output(pair.second, graph.inputs[state.input].node);
   for (const State& other : graph.states) {

@@ -1,6 +1,7 @@
 #include "aot/verify/verify.h"
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -88,6 +89,23 @@ bool rounds_integer_sums(const Graph& graph) {
     has_sums = has_sums || (graph[id].is<node::Contract>() && graph[id].dtype == DType::i32);
   }
   return false;
+}
+
+double largest_float(const Tensor& tensor) {
+  double largest = 0;
+  for (const double value : is_float(tensor.dtype) ? tensor.to_doubles() : std::vector<double>{}) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  return largest;
+}
+
+/// A step is as large in an output that happens to be near zero, such as the scores of a detector
+/// that sees nothing. So each output's range counts as at least a hundredth of the largest one.
+double widening_for_steps(const std::vector<Tensor>& expected, size_t output) {
+  const double own = largest_float(expected[output]);
+  double range = own;
+  for (const Tensor& other : expected) range = std::max(range, largest_float(other) / 100);
+  return own > 0 ? range / own : 1;
 }
 
 double default_tolerance(const Model& model, std::optional<Precision> precision) {
@@ -201,6 +219,7 @@ class Verifier {
   void check(const Case& call, bool is_seeded) {
     const std::vector<Target>& targets = options_.compile.targets;
     const Graph& graph = model_.entries[call.entry].graph;
+    const bool has_steps = !options_.tolerance && rounds_integer_sums(graph);
     for (size_t t = 0; t < targets.size(); ++t) {
       if (t == runners_.size())
         runners_.emplace_back(model_, options_.compile, targets[t], options_.session);
@@ -209,7 +228,8 @@ class Verifier {
       double error = 0;
       std::string problems;
       for (size_t i = 0; i < results.size(); ++i) {
-        const Comparison comparison = compare(results[i], call.expected[i], tolerance());
+        const double widening = has_steps ? widening_for_steps(call.expected, i) : 1;
+        const Comparison comparison = compare(results[i], call.expected[i], tolerance() * widening);
         error = std::max(error, comparison.error);
         if (comparison.problem.empty()) continue;
         problems +=

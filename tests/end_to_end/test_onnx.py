@@ -5,7 +5,7 @@ import onnx
 import onnx.parser
 import pytest
 
-from onnx_cases import CASES, ints, model_of
+from onnx_cases import CASES, bytes_of, ints, model_of
 from tool import (
     ROOT,
     assert_close,
@@ -223,3 +223,17 @@ def test_a_length_may_be_a_multiple(tmp_path):
     bundle = compile_model(model, tmp_path, "--dim=w=2*k", "--dim=k=1..8")
     inputs = {"x": random(1, 1, 6)}
     assert_close(run_bundle(bundle, inputs, "--dim=k=3"), reference(model, inputs))
+
+
+def test_a_convolution_between_quantizers_keeps_its_weights_in_bytes(tmp_path):
+    nodes = """q = QuantizeLinear(x, step, zero) real = DequantizeLinear(q, step, zero)
+        weights = DequantizeLinear<axis = 0>(w, scales)
+        y = Conv<pads = [1, 1, 1, 1]>(real, weights, bias)"""
+    w = bytes_of(np.int8, 64, 32, 3, 3)
+    numbers = {"step": np.float32(0.01), "zero": np.uint8(90), "scales": abs(random(64)) / 99}
+    model, inputs = model_of(
+        nodes, {"x": random(1, 32, 5, 5)}, "y", w=w, bias=random(64), **numbers
+    )
+    bundle = compile_model(model, tmp_path)
+    assert inspect(bundle)["variants"][0]["weight_bytes"] < 3 * w.size
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))

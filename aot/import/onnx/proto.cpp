@@ -24,7 +24,8 @@ std::optional<std::string_view> find_field(std::string_view message, uint32_t nu
 }
 
 void append_floats(std::string_view bytes, std::vector<double>& values) {
-  for (float value = 0; bytes.size() >= sizeof value; bytes.remove_prefix(sizeof value)) {
+  for (; bytes.size() >= sizeof(float); bytes.remove_prefix(sizeof(float))) {
+    float value = 0;
     std::memcpy(&value, bytes.data(), sizeof value);
     values.push_back(value);
   }
