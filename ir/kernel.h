@@ -207,7 +207,7 @@ struct Kernel {
   std::array<int64_t, 3> grid{1, 1, 1};  // GPU
   std::array<int64_t, 3> block{1, 1, 1};
   int64_t shared_bytes = 0;
-  bool overlaps = false;  // it has an `AwaitPredecessors`, so it may be launched early
+  bool overlaps = false;        // it has an `AwaitPredecessors`, so it may be launched early
   bool loose_division = false;  // an f32 quotient may be two units in the last place out
 
   const Type& type(Value value) const { return types.at(value.number); }
