@@ -26,6 +26,7 @@ struct Case {
   std::vector<Tensor> inputs;
   std::vector<int64_t> symbols;
   std::vector<Tensor> expected;
+  std::vector<double> tolerances;  // for each output, if not the usual one
 };
 
 fs::path model_in(const fs::path& path) {
@@ -91,21 +92,25 @@ bool rounds_integer_sums(const Graph& graph) {
   return false;
 }
 
-double largest_float(const Tensor& tensor) {
-  double largest = 0;
-  for (const double value : is_float(tensor.dtype) ? tensor.to_doubles() : std::vector<double>{}) {
-    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+/// How far such a model may be from outputs that were stored by rounding at every layer: 3% of the
+/// range of them all. It is given as a fraction of each output's own largest value.
+std::vector<double> tolerances_for_steps(const std::vector<Tensor>& expected) {
+  std::vector<double> tolerances;
+  double low = 0;
+  double high = 0;
+  for (const Tensor& tensor : expected) {
+    double largest = 0;
+    for (const double value :
+         is_float(tensor.dtype) ? tensor.to_doubles() : std::vector<double>{}) {
+      if (!std::isfinite(value)) continue;
+      low = std::min(low, value);
+      high = std::max(high, value);
+      largest = std::max(largest, std::abs(value));
+    }
+    tolerances.push_back(largest > 0 ? 1 / largest : 1);
   }
-  return largest;
-}
-
-/// A step is as large in an output that happens to be near zero, such as the scores of a detector
-/// that sees nothing. So each output's range counts as at least a hundredth of the largest one.
-double widening_for_steps(const std::vector<Tensor>& expected, size_t output) {
-  const double own = largest_float(expected[output]);
-  double range = own;
-  for (const Tensor& other : expected) range = std::max(range, largest_float(other) / 100);
-  return own > 0 ? range / own : 1;
+  for (double& tolerance : tolerances) tolerance *= 0.03 * (high - low);
+  return tolerances;
 }
 
 double default_tolerance(const Model& model, std::optional<Precision> precision) {
@@ -116,7 +121,7 @@ double default_tolerance(const Model& model, std::optional<Precision> precision)
     });
   };
   if (precision == Precision::bf16 || uses(DType::bf16)) return 8e-2;  // three bits fewer than f16
-  if (rounds_integer_sums(model.entries[0].graph)) return 5e-2;
+
   return precision.value_or(Precision::exact) != Precision::exact || uses(DType::f16) ? 1e-2 : 1e-3;
 }
 
@@ -209,6 +214,13 @@ class Verifier {
     if (binds || model_.entries.empty() || to_string(graph) != to_string(model_.entries[0].graph))
       runners_.clear();
     model_ = std::move(imported.model);
+    // So loose a comparison proves little by itself, and the evaluator adds a strict one.
+    const Graph& kept = model_.entries[0].graph;
+    if (!options_.tolerance && model_.symbols.empty() && rounds_integer_sums(kept)) {
+      check({call.name + " by the evaluator", 0, call.inputs, {}, evaluate(kept, call.inputs)},
+            true);
+      call.tolerances = tolerances_for_steps(call.expected);
+    }
     check(call, false);
   }
 
@@ -216,10 +228,10 @@ class Verifier {
     return options_.tolerance.value_or(default_tolerance(model_, options_.compile.precision));
   }
 
-  void check(const Case& call, bool is_seeded) {
+  void check(const Case& call, bool is_by_evaluator) {
     const std::vector<Target>& targets = options_.compile.targets;
     const Graph& graph = model_.entries[call.entry].graph;
-    const bool has_steps = !options_.tolerance && rounds_integer_sums(graph);
+
     for (size_t t = 0; t < targets.size(); ++t) {
       if (t == runners_.size())
         runners_.emplace_back(model_, options_.compile, targets[t], options_.session);
@@ -228,14 +240,14 @@ class Verifier {
       double error = 0;
       std::string problems;
       for (size_t i = 0; i < results.size(); ++i) {
-        const double widening = has_steps ? widening_for_steps(call.expected, i) : 1;
-        const Comparison comparison = compare(results[i], call.expected[i], tolerance() * widening);
+        const double allowed = call.tolerances.empty() ? tolerance() : call.tolerances[i];
+        const Comparison comparison = compare(results[i], call.expected[i], allowed);
         error = std::max(error, comparison.error);
         if (comparison.problem.empty()) continue;
         problems +=
             fmt::format("  output '{}' {}\n", printable(graph.outputs[i].name), comparison.problem);
       }
-      if (!problems.empty() && is_seeded) problems += find_culprit(call, targets[t]);
+      if (!problems.empty() && is_by_evaluator) problems += find_culprit(call, targets[t]);
       fmt::print("{}  {}, {}: error {:.2g}\n{}", problems.empty() ? "ok   " : "WRONG",
                  runners_[t].name(), call.name, error, problems);
       ++checks_;

@@ -71,7 +71,7 @@ def folders_in(parent):
 
 
 def test_trained_models(corpus, backend):
-    folders = [path for path in folders_in(corpus / "models") if path.name != REQUANTIZED]
+    folders = folders_in(corpus / "models")
     if backend == "opencl":
         folders = [corpus / "models" / name for name in OPENCL_MODELS]
     assert verify_all(folders, backend) == {}
