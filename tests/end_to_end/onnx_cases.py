@@ -161,7 +161,7 @@ def boxes_filtered_before_suppression():
         is_empty = Equal(count, zero)
         kept = If<then_branch = t () => (int64[?] p) { p = Identity(nothing) },
             else_branch = e () => (int64[?] q) { q = Gather<axis = 1>(picks, two) }>(is_empty)
-        total = ReduceSum(kept)"""
+        survivors = Gather<axis = 1>(s, kept) total = ReduceSum(survivors)"""
     corners = 4 * random(20, 2)
     inputs = {"boxes": np.hstack([corners, corners + 4]), "scores": random(20)}
     limits = {"threshold": np.float32(-0.3), "overlap": np.float32([0.2]), "most": ints(99)}

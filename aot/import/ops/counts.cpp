@@ -22,7 +22,7 @@ class Lowering {
     const std::vector<bool> is_live = live_nodes();
     for (const NodeId id : old_.ids()) {
       graph_.source = old_[id].source;
-      ids_.push_back(is_live[id.number] ? rebuild(old_[id]) : NodeId{});
+      ids_.push_back(is_live[id.number] ? rebuild(without_clamps(old_[id])) : NodeId{});
     }
     for (const Port& port : old_.inputs)
       graph_.inputs.push_back({port.name, ids_[port.node.number]});
@@ -124,6 +124,27 @@ class Lowering {
       }
     }
     return !is_counted(access);
+  }
+
+  /// A gather or scatter keeps its loaded indices below a variable length. Where that is a count,
+  /// all of the capacity is there to be reached.
+  Node without_clamps(Node node) const {
+    auto* gather = std::get_if<node::Gather>(&node.kind);
+    auto* scatter = std::get_if<node::Scatter>(&node.kind);
+    if (!gather && !scatter) return node;
+    Access& access = gather ? gather->access : scatter->access;
+    for (size_t i = 0; i < access.coordinates.size(); ++i) {
+      const Index last = old_[node.operands[0]].shape[i] - 1;
+      if (!is_counted(last)) continue;
+      std::erase(access.guards, last);
+      for (const Variable& variable : access.coordinates[i].variables()) {
+        if (variable.kind == Variable::Kind::loaded &&
+            access.coordinates[i] == min(Index(variable), last)) {
+          access.coordinates[i] = Index(variable);
+        }
+      }
+    }
+    return node;
   }
 
   bool can_lower(const Node& node) const {
