@@ -28,12 +28,14 @@ using PointBody = std::function<void(const Indices& point)>;
 
 namespace cpu {
 Candidates candidates(const Problem& problem);
-void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work, const PointBody& body);
+void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
+                    const PointBody& body);
 }  // namespace cpu
 
 namespace gpu {
 Candidates candidates(const Problem& problem);
-void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work, const PointBody& body);
+void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
+                    const PointBody& body);
 }  // namespace gpu
 
 }  // namespace ingot

@@ -12,13 +12,15 @@
 namespace ingot {
 namespace {
 
-constexpr std::array<Variable, 3> variables{
-    {{Variable::Kind::axis, 0, 0, 11}, {Variable::Kind::axis, 1, 0, 3}, {Variable::Kind::axis, 2, -3, 4}}};
+constexpr std::array<Variable, 3> variables{{{Variable::Kind::axis, 0, 0, 11},
+                                             {Variable::Kind::axis, 1, 0, 3},
+                                             {Variable::Kind::axis, 2, -3, 4}}};
 using Point = std::array<int64_t, 3>;
 
 std::vector<Point> all_points() {
   std::vector<Point> points;
-  for (int64_t i = 0; i < int64_t{12} * 4 * 8; ++i) points.push_back({i % 12, i / 12 % 4, (i / 48) - 3});
+  for (int64_t i = 0; i < int64_t{12} * 4 * 8; ++i)
+    points.push_back({i % 12, i / 12 % 4, (i / 48) - 3});
   return points;
 }
 
@@ -46,7 +48,8 @@ Sample random_sample(std::mt19937& random, int depth, const std::vector<Point>& 
   const Sample b = random_sample(random, static_cast<int>(random() % depth), points);
   const auto set = [&](const Index& index, int64_t (*operation)(int64_t, int64_t, int64_t)) {
     result.index = index;
-    for (size_t i = 0; i < points.size(); ++i) result.values.push_back(operation(a.values[i], b.values[i], k));
+    for (size_t i = 0; i < points.size(); ++i)
+      result.values.push_back(operation(a.values[i], b.values[i], k));
   };
   const Index& x = a.index;
   const Index& y = b.index;
@@ -57,9 +60,13 @@ Sample random_sample(std::mt19937& random, int depth, const std::vector<Point>& 
     case 3: set(min(x, y), [](int64_t p, int64_t q, int64_t) { return std::min(p, q); }); break;
     case 4: set(max(x, y), [](int64_t p, int64_t q, int64_t) { return std::max(p, q); }); break;
     case 5: set(x / k, [](int64_t p, int64_t, int64_t c) { return floor_div(p, c); }); break;
-    case 6: set(x % k, [](int64_t p, int64_t, int64_t c) { return p - (floor_div(p, c) * c); }); break;
+    case 6:
+      set(x % k, [](int64_t p, int64_t, int64_t c) { return p - (floor_div(p, c) * c); });
+      break;
     case 7: set(x / k * k + x % k + y, [](int64_t p, int64_t q, int64_t) { return p + q; }); break;
-    default: set(x / k % 3 * k + x % k, [](int64_t p, int64_t, int64_t c) { return p - (floor_div(p, 3 * c) * 3 * c); });
+    default:
+      set(x / k % 3 * k + x % k,
+          [](int64_t p, int64_t, int64_t c) { return p - (floor_div(p, 3 * c) * 3 * c); });
   }
   return result;
 }
@@ -70,7 +77,8 @@ TEST_CASE("random expressions keep their values, bounds and divisors") {
   for (int trial = 0; trial < 3000; ++trial) {
     const Sample sample = random_sample(random, 1 + (trial % 5), points);
     const Index& index = sample.index;
-    const Index halved = index.substitute(variables[0], Index(variables[0]) / 2 + Index(variables[1]));
+    const Index halved =
+        index.substitute(variables[0], Index(variables[0]) / 2 + Index(variables[1]));
     const int64_t divisor = index.divisor();
     int wrong = 0;
     for (size_t i = 0; i < points.size(); ++i) {
