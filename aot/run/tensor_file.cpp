@@ -117,6 +117,7 @@ Tensor read_npy(const FileBytes& file, std::optional<DType> expected) {
 enum Field : uint32_t {
   dims = 1,
   data_type = 2,
+  held_tensor = 3,  // in a SequenceProto or an OptionalProto
   float_data = 4,
   int32_data = 5,
   int64_data = 7,
@@ -133,6 +134,7 @@ struct Proto {
   int64_t type = 0;
   std::optional<std::string_view> raw;
   std::vector<int64_t> words;  // the bits of each element, from whichever list holds them
+  std::vector<std::string_view> held;
 };
 
 /// Reads one element of a repeated field, or a packed run of them.
@@ -165,6 +167,9 @@ Proto parse_proto(std::string_view bytes) {
     } else if (field == raw_data && message.wire_type() == Wire::length_delimited) {
       const protozero::data_view view = message.get_view();
       proto.raw = {view.data(), view.size()};
+    } else if (field == held_tensor && message.wire_type() == Wire::length_delimited) {
+      const protozero::data_view view = message.get_view();
+      proto.held.emplace_back(view.data(), view.size());
     } else if (field == data_location && message.wire_type() == Wire::varint) {
       if (message.get_int64() != 0) fail("its data is in an external file");
     } else {
@@ -183,13 +188,15 @@ Tensor unpack_nibbles(DType dtype, const Dims& shape, std::string_view packed) {
   return buffer.tensor();
 }
 
-Tensor read_proto(const FileBytes& file) {
-  Proto proto;
+Proto parse_whole(std::string_view bytes) {
   try {
-    proto = parse_proto(file.text());
+    return parse_proto(bytes);
   } catch (const protozero::exception&) {
     fail("it is neither a .npy file nor a whole TensorProto");
   }
+}
+
+Tensor to_tensor(const Proto& proto, const FileBytes& file) {
   if (proto.type == 0) fail("it is neither a .npy file nor a TensorProto");
   const std::optional<DType> dtype = dtype_of_code(proto.type);
   if (!dtype) fail("ONNX's element type {} is not supported", proto.type);
@@ -231,7 +238,7 @@ std::string encode_proto(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor read_tensor(const std::string& path, std::optional<DType> expected) {
+std::vector<Tensor> read_tensors(const std::string& path, std::optional<DType> expected) {
   const FileBytes file = map_file(path);
   try {
     if (file.bytes.empty()) fail("the file is empty");
@@ -239,10 +246,22 @@ Tensor read_tensor(const std::string& path, std::optional<DType> expected) {
       fail("it is a Git LFS pointer; fetch it with `git lfs pull`");
     }
     if (file.text().starts_with("PK\3\4")) fail("it is a .npz archive; save one array as .npy");
-    return file.text().starts_with(npy_magic) ? read_npy(file, expected) : read_proto(file);
+    if (file.text().starts_with(npy_magic)) return {read_npy(file, expected)};
+    const Proto proto = parse_whole(file.text());
+    if (proto.held.empty()) return {to_tensor(proto, file)};
+    std::vector<Tensor> tensors;
+    for (const std::string_view held : proto.held)
+      tensors.push_back(to_tensor(parse_whole(held), file));
+    return tensors;
   } catch (const Error& problem) {
     fail("{}: {}", path, problem.what());
   }
+}
+
+Tensor read_tensor(const std::string& path, std::optional<DType> expected) {
+  const std::vector<Tensor> tensors = read_tensors(path, expected);
+  if (tensors.size() > 1) fail("{}: it is a sequence of {} tensors, not one", path, tensors.size());
+  return tensors[0];
 }
 
 void write_npy(OutputFile& file, const Tensor& tensor) {

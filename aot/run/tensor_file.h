@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "aot/bundle/files.h"
 #include "ir/tensor.h"
@@ -14,6 +15,9 @@ namespace ingot {
 /// NumPy saves the types that it lacks as raw bytes: two of those are bf16, and one is `expected`,
 /// if that is a float8 or four-bit type.
 Tensor read_tensor(const std::string& path, std::optional<DType> expected = std::nullopt);
+/// The same, but the file may also hold a sequence of tensors.
+std::vector<Tensor> read_tensors(const std::string& path,
+                                 std::optional<DType> expected = std::nullopt);
 
 /// Leaves the commit to the caller, who may have several files to finish first.
 void write_npy(OutputFile& file, const Tensor& tensor);

@@ -49,12 +49,17 @@ std::vector<fs::path> data_sets_in(const fs::path& path) {
   return sets;
 }
 
-std::vector<Tensor> read_numbered(const fs::path& folder, const char* kind) {
+/// An output that is a sequence counts as its tensors.
+std::vector<Tensor> read_numbered(const fs::path& folder, std::string_view kind) {
   std::vector<Tensor> tensors;
-  while (true) {
-    fs::path file = folder / fmt::format("{}_{}.pb", kind, tensors.size());
+  for (int number = 0;; ++number) {
+    fs::path file = folder / fmt::format("{}_{}.pb", kind, number);
     if (!fs::exists(file) && !fs::exists(file.replace_extension(".npy"))) return tensors;
-    tensors.push_back(read_tensor(file.string()));
+    if (kind == "input") {
+      tensors.push_back(read_tensor(file.string()));
+    } else {
+      std::ranges::move(read_tensors(file.string()), std::back_inserter(tensors));
+    }
   }
 }
 

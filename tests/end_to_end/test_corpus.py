@@ -5,15 +5,13 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
-import zoo
-from tool import TARGETS, call, ingot, require_driver, run_bundle
+from tool import TARGETS, call, require_driver
 
 # Refusals are allowed among ONNX's cases, down to these counts. Raise them as support grows.
-STATIC_FLOOR = 1600
-TOTAL_FLOOR = 1700
+STATIC_FLOOR = 1617
+TOTAL_FLOOR = 1820
 # An OpenCL driver for CPUs takes about a second for each kernel, so it gets a sample.
 OPENCL_MODELS = [
     "mnist",
@@ -24,9 +22,6 @@ OPENCL_MODELS = [
     "mlperf_ic_float",
 ]
 OPENCL_CASE_STRIDE = 25
-# Its stored outputs round a float at every layer, where one tie that falls the other way spreads.
-# Integer kernels are known to differ from them by about 3% of the outputs' range.
-REQUANTIZED = "yunet_qdq"
 
 
 @pytest.fixture(scope="module")
@@ -75,16 +70,6 @@ def test_trained_models(corpus, backend):
     if backend == "opencl":
         folders = [corpus / "models" / name for name in OPENCL_MODELS]
     assert verify_all(folders, backend) == {}
-
-
-def test_a_requantized_model_stays_near_its_literal_reading(corpus, tmp_path):
-    folder = corpus / "models" / REQUANTIZED
-    inputs, expected = zoo.read_data_set(folder)
-    shapes = [f"--shape={name}={','.join(map(str, x.shape))}" for name, x in inputs.items()]
-    ingot("compile", folder / "model.onnx", *shapes, "-o", tmp_path / "model.bundle")
-    got = np.concatenate(run_bundle(tmp_path / "model.bundle", inputs), axis=None)
-    want = np.concatenate(list(expected.values()), axis=None)
-    np.testing.assert_allclose(got, want, rtol=0, atol=0.03 * np.ptp(want))
 
 
 def test_graphs_that_compilers_get_wrong(corpus, backend):

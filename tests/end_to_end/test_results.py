@@ -16,6 +16,7 @@ from tool import (
     random,
     reference,
     run_bundle,
+    save,
 )
 
 
@@ -205,3 +206,25 @@ def test_verify_goes_on_after_a_model_that_fails(tmp_path):
     assert result.returncode == 1
     assert "missing.onnx" in result.stdout and "\nok " in result.stdout
     assert "1 of 2 models" in result.stderr
+
+
+def test_verify_names_the_first_node_that_differs(tmp_path):
+    graph = "(float[4,32] x) => (float[4,32] y) { a = Neg(x) b = MatMul(a, w) y = Abs(b) }"
+    model = make_model(graph, w=random(32, 32))
+    model.graph.node[1].name = "rounded"
+    path = save(model, tmp_path / "model.onnx")
+    result = call("verify", path, "--precision=f16", "--tolerance=1e-6")
+    assert result.returncode == 1
+    assert "the first node that is wrong is 'rounded'" in result.stdout
+
+
+def test_verify_reads_a_stored_sequence(tmp_path):
+    graph = "(float[2,3] x) => (seq(float[1,3]) y) { y = SplitToSequence(x) }"
+    save(make_model(graph), tmp_path / "model.onnx")
+    x, data = random(2, 3), tmp_path / "test_data_set_0"
+    data.mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(x), data / "input_0.pb")
+    for rows, code in (([x[:1], x[1:]], 0), ([x[:1], x[:1]], 1)):
+        stored = onnx.numpy_helper.from_list(rows, "y")
+        (data / "output_0.pb").write_bytes(stored.SerializeToString())
+        assert call("verify", tmp_path).returncode == code

@@ -31,11 +31,13 @@ def compare(net, folder, backend="cpu"):
         assert_close([got], [want])
 
 
+# An OpenCL driver for CPUs would take minutes over all these kernels.
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 @pytest.mark.parametrize(("family", "dtypes"), CASES)
-def test_operators(family, dtypes, tmp_path):
+def test_operators(family, dtypes, backend, tmp_path):
     net = Net()
     family(net, *dtypes.split())
-    compare(net, tmp_path)
+    compare(net, tmp_path, backend)
 
 
 def test_an_integer_network_on_each_back_end(backend, tmp_path):
