@@ -5,15 +5,6 @@ loader_core_sources = files('support.c', 'validate.c', 'bundle.c', 'model.c', 's
 loader_host_sources = files('posix.c', 'host.c', 'cpu.c', 'threads.c', 'cuda.c', 'cuda_graph.c',
   'opencl.c')
 
-# The core alone is built for size, and with nothing that would make it import a symbol.
-loader_core = static_library('ingot_core', loader_core_sources,
-  include_directories: loader_include,
-  c_args: ['-DINGOT_BRIEF_ERRORS', cc.get_supported_arguments('-ffreestanding',
-    '-fno-stack-protector', '-fno-asynchronous-unwind-tables', '-fno-unwind-tables',
-    '-fomit-frame-pointer')],
-  override_options: ['optimization=s'],
-  install: true)
-
 # A program links with the library behind a callback only if it names that callback.
 loader_callback_sources = []
 loader_callback_deps = []
@@ -33,7 +24,7 @@ loader = static_library('ingot', loader_core_sources, loader_host_sources, loade
 loader_dep = declare_dependency(link_with: loader, include_directories: loader_include,
   dependencies: [loader_system_deps, loader_callback_deps])
 
-custom_target('amalgamation',
+amalgamation = custom_target('amalgamation',
   output: 'ingot.c',
   depfile: 'ingot.c.d',
   command: [find_program('python3'), files('amalgamate.py'), '--output', '@OUTPUT@',
@@ -42,6 +33,15 @@ custom_target('amalgamation',
   install_dir: get_option('datadir') / 'ingot/loader')
 install_data('include/ingot.h', install_dir: get_option('datadir') / 'ingot/loader')
 install_headers('include/ingot.h', 'include/ingot_format.h')
+
+# The core alone is one object, built for size and with nothing that would make it import a symbol.
+loader_core = static_library('ingot_core', amalgamation,
+  include_directories: loader_include,
+  c_args: ['-DINGOT_CORE_ONLY', '-DINGOT_BRIEF_ERRORS', cc.get_supported_arguments(
+    '-ffreestanding', '-fno-stack-protector', '-fno-asynchronous-unwind-tables', '-fno-unwind-tables',
+    '-fomit-frame-pointer')],
+  override_options: ['optimization=s'],
+  install: true)
 
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(name: 'ingot', description: 'Runs bundles that Ingot has compiled',

@@ -1,5 +1,7 @@
+# Only CMake finds Debian's doctest, but its header is on the compiler's own path.
+doctest_headers = dependency('doctest', required: false)
 doctest_dep = declare_dependency(
-  link_with: static_library('doctest_main', 'main.cpp', dependencies: dependency('doctest')),
+  link_with: static_library('doctest_main', 'main.cpp', dependencies: doctest_headers),
   compile_args: '-DDOCTEST_CONFIG_SUPER_FAST_ASSERTS')
 
 subdir('ir')
