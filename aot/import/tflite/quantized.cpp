@@ -107,7 +107,9 @@ Value encode(Value x, const Encoding& encoding, Activation activation) {
 
 Value encode_sum(Value sum, const Encoding& in, const Encoding& out) {
   const Multiplier factor(static_cast<double>(in.scale()) / out.scale());
-  return encode(ops::apply(Op::requantize_single_rounding, {sum, factor.value, factor.shift}), out);
+  const double value = factor.value;
+  const double shift = factor.shift;
+  return encode(ops::apply(Op::requantize_single_rounding, {sum, value, shift}), out);
 }
 
 Value activate(Value x, Activation activation) {
