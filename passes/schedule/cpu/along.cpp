@@ -69,7 +69,10 @@ void write(KernelWriter& w, const Configuration& config) {
                               reduce(w, reduction, point, config.reductions[i], config.lanes,
                                      config.registers));
                    }
-                   store_columns(w, point, config.columns, config.lanes);
+                   for_each_vector(w.b, group.domain, point, config.columns, config.lanes,
+                                   [&](const Indices& column, int lanes, const Indices& guards) {
+                                     w.store(column, lanes, guards);
+                                   });
                  });
 }
 

@@ -72,7 +72,7 @@ class DotWriter {
       shape.push_back(extent);
       return axis(static_cast<int>(shape.size()) - 1, extent);
     };
-    for (const int i : weight_batch()) point[i] = next_axis(c_.domain[i].high());
+    for (const int i : p_.column_batch()) point[i] = next_axis(c_.domain[i].high());
     const Index strip = next_axis(p_.strips());
     Index k = next_axis(steps_) * step_;
     point[p_.n] = strip * dot_.lanes + next_axis(dot_.lanes);
@@ -86,12 +86,6 @@ class DotWriter {
     const Indices guards{columns_ - 1 - point[p_.n], p_.depth() - 1 - k};
     weights_ =
         w_.constant(pack(w_.problem.graph, c_.columns, shape, point, guards, p_.panel_dtype));
-  }
-
-  std::vector<int> weight_batch() const {
-    std::vector<int> used = p_.batch;
-    std::erase_if(used, [&](int i) { return !c_.columns.access.uses({Variable::Kind::axis, i}); });
-    return used;
   }
 
   /// Rows beyond the end repeat the last one, and are not stored.
@@ -147,7 +141,7 @@ class DotWriter {
   /// The operands of a step's dot products, as words: one, or two for a word of weights.
   Values load_weights(const Index& strip, const Index& step) {
     Index batch;
-    for (const int i : weight_batch()) batch = batch * c_.domain[i].high() + point_[i];
+    for (const int i : p_.column_batch()) batch = batch * c_.domain[i].high() + point_[i];
     const int count = dot_.lanes * step_;
     const int size = count * bytes(p_.panel_dtype);
     const Value place =

@@ -1,6 +1,5 @@
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/loops.h"
-#include "passes/schedule/reduction.h"
 
 namespace ingot::cpu {
 namespace {
@@ -11,19 +10,11 @@ void fill_box(KernelWriter& w, const Indices& corner, const Shape& extents) {
   const Layout& layout = w.problem.destination.layout;
   const int lanes = lanes_of(w.problem.target, layout.dtype);
   const Sweep sweep = best_sweep(extents, layout.order, {layout.offset(axes(extents))}, lanes);
-  Indices point(extents.size());
-  const auto fill = [&](const Index& position, int count, const Indices&, const Values&) {
-    set_position(point, extents, sweep.inner, position);
-    Indices coordinates = corner;
-    for (size_t i = 0; i < point.size(); ++i) coordinates[i] = corner[i] + point[i];
-    w.write(coordinates, w.b.literal(*layout.halo), count);
-    return Values{};
+  const auto fill = [&](Indices point, int count, const Indices&) {
+    for (size_t i = 0; i < point.size(); ++i) point[i] = corner[i] + point[i];
+    w.write(point, w.b.literal(*layout.halo), count);
   };
-  loop_nest(w.b, extents_of(extents, sweep.outer), {}, 1, [&](const Indices& outer, const Values&) {
-    for (size_t i = 0; i < outer.size(); ++i) point[sweep.outer[i]] = outer[i];
-    for_whole_vectors(w.b, 0, sweep.length(extents) / lanes, lanes, {}, fill);
-    return for_last_vector(w.b, sweep.length(extents), lanes, {}, fill);
-  });
+  for_each_vector(w.b, extents, Indices(extents.size()), sweep, lanes, fill);
 }
 
 }  // namespace

@@ -126,20 +126,19 @@ Values for_last_vector(Builder& b, const Index& length, int lanes, Values initia
       [&] { return initial; });
 }
 
-void store_columns(KernelWriter& writer, Indices point, const Sweep& columns, int lanes) {
-  const Shape& domain = writer.problem.group.domain;
-  const Index length = columns.length(domain);
-  const auto store = [&](const Index& position, int count, const Indices& guards, const Values&) {
-    set_position(point, domain, columns.inner, position);
-    writer.store(point, count, guards);
+void for_each_vector(Builder& b, const Shape& extents, Indices point, const Sweep& sweep, int lanes,
+                     const std::function<void(const Indices&, int, const Indices&)>& body) {
+  const Index length = sweep.length(extents);
+  const auto visit = [&](const Index& position, int count, const Indices& guards, const Values&) {
+    set_position(point, extents, sweep.inner, position);
+    body(point, count, guards);
     return Values{};
   };
-  loop_nest(writer.b, extents_of(domain, columns.outer), {}, 1,
-            [&](const Indices& outer, const Values&) {
-              for (size_t i = 0; i < outer.size(); ++i) point[columns.outer[i]] = outer[i];
-              for_whole_vectors(writer.b, 0, length / lanes, lanes, {}, store);
-              return for_last_vector(writer.b, length, lanes, {}, store);
-            });
+  loop_nest(b, extents_of(extents, sweep.outer), {}, 1, [&](const Indices& outer, const Values&) {
+    for (size_t i = 0; i < outer.size(); ++i) point[sweep.outer[i]] = outer[i];
+    for_whole_vectors(b, 0, length / lanes, lanes, {}, visit);
+    return for_last_vector(b, length, lanes, {}, visit);
+  });
 }
 
 void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,

@@ -53,7 +53,9 @@ Values for_whole_vectors(Builder& b, const Index& first, const Index& end, int l
 Values for_last_vector(Builder& b, const Index& length, int lanes, Values initial,
                        const VectorBody& body);
 
-/// Stores each column of a row, by vectors.
-void store_columns(KernelWriter& writer, Indices point, const Sweep& columns, int lanes);
+/// Visits every vector of a sweep over `extents`. Along its other axes, the point stays as given.
+void for_each_vector(
+    Builder& b, const Shape& extents, Indices point, const Sweep& sweep, int lanes,
+    const std::function<void(const Indices& point, int lanes, const Indices& guards)>& body);
 
 }  // namespace ingot::cpu

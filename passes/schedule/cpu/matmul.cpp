@@ -48,13 +48,6 @@ class MatmulWriter {
     Indices guards;             // one for each row, if some may not exist
   };
 
-  /// The batch axes that the column operand depends on.
-  std::vector<int> panel_batch() const {
-    std::vector<int> used = p_.batch;
-    std::erase_if(used, [&](int i) { return !c_.columns.access.uses({Variable::Kind::axis, i}); });
-    return used;
-  }
-
   /// As [batch..., strip, k..., lane].
   void pack_panels() {
     Dims shape;
@@ -63,7 +56,7 @@ class MatmulWriter {
       shape.push_back(extent);
       return axis(static_cast<int>(shape.size()) - 1, extent);
     };
-    for (const int i : panel_batch()) point[i] = next_axis(c_.domain[i].high());
+    for (const int i : p_.column_batch()) point[i] = next_axis(c_.domain[i].high());
     const Index strip = next_axis(p_.strips());
     for (const int i : p_.k) point[i] = next_axis(c_.domain[i].high());
     point[p_.n] = strip * p_.tile.lanes + next_axis(p_.tile.lanes);
@@ -75,7 +68,7 @@ class MatmulWriter {
   Index start_of(const Index& panel) const {
     if (p_.columns == Matmul::Columns::copied) return (panel - first_panel_) * p_.panel_bytes();
     Index batch;
-    for (const int i : panel_batch()) batch = batch * c_.domain[i].high() + point_[i];
+    for (const int i : p_.column_batch()) batch = batch * c_.domain[i].high() + point_[i];
     return (batch * p_.strips() + panel * p_.tile.vectors) * (p_.panel_bytes() / p_.tile.vectors);
   }
 

@@ -31,6 +31,8 @@ struct Matmul {
 
   /// The product of some extents, of which only the first may be a run-time value.
   Index length(const std::vector<int>& axes) const;
+  /// The batch axes that the column operand depends on.
+  std::vector<int> column_batch() const;
   int64_t depth() const { return contraction.size(contraction.k); }
   int64_t width() const { return tile.width(); }
   int64_t panels() const { return ceil_div(contraction.domain[n].high(), width()); }

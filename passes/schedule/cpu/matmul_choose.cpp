@@ -99,6 +99,13 @@ Index Matmul::length(const std::vector<int>& axes) const {
   return Sweep{{}, axes}.length(contraction.domain);
 }
 
+std::vector<int> Matmul::column_batch() const {
+  std::vector<int> used = batch;
+  std::erase_if(used,
+                [&](int i) { return !contraction.columns.access.uses({Variable::Kind::axis, i}); });
+  return used;
+}
+
 void add_matmul(const Problem& problem, Candidates& candidates) {
   if (!problem.contraction() || Contraction(problem.graph, *problem.contraction()).n.empty())
     return;
