@@ -38,7 +38,8 @@ enum {
   INGOT_SECTION_STATE = 4,
   /* A loader refuses a kind that it does not know, unless this bit is set in it. */
   INGOT_SECTION_OPTIONAL = 0x8000,
-  INGOT_SECTION_NOTES = 0x8001 /* JSON for tools: provenance, kernel names and costs */
+  INGOT_SECTION_NOTES = 0x8001, /* JSON for tools: provenance, kernel names and costs */
+  INGOT_SECTION_CUBIN = 0x8002  /* a CUDA variant's PTX, assembled for its level */
 };
 
 enum { INGOT_COMPRESSION_NONE = 0, INGOT_COMPRESSION_ZSTD = 1 };
@@ -233,7 +234,7 @@ typedef struct ingot_format_variant {
   uint8_t architecture;
   uint16_t flags;
   uint32_t level; /* higher is better within a back end; for CUDA, the least compute capability */
-  uint32_t reserved;
+  uint32_t cubin; /* the number of that section, or zero */
   uint64_t state_bytes;
   ingot_format_range sections; /* indices */
   ingot_format_range requirements;
