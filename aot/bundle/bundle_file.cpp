@@ -9,9 +9,6 @@ namespace ingot {
 BundleFile::BundleFile(FileBytes contents, std::string name, uint32_t flags)
     : contents_(std::move(contents)), name_(std::move(name)) {
   if (bytes().empty()) fail("{}: the file is empty", name_);
-  if (contents_.text().starts_with("version https://git-lfs")) {
-    fail("{}: not an Ingot bundle, but a Git LFS pointer; fetch it with `git lfs pull`", name_);
-  }
   const ingot_options options{.flags = flags};
   ingot_error error;
   if (ingot_bundle_open(&bundle_, bytes().data(), bytes().size(), &options, &error)) {

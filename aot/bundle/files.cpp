@@ -32,23 +32,23 @@ class Descriptor {
   int number_;
 };
 
-[[noreturn]] void fail_to_read(const std::string& path) {
-  fail("{}: {}", path, std::strerror(errno));
-}
+[[noreturn]] void fail_to_read() { fail("{}", std::strerror(errno)); }
 
-FileBytes map_descriptor(int descriptor, size_t size, const std::string& path) {
+FileBytes map_descriptor(int descriptor, size_t size) {
   if (size == 0) return {};
   void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (memory == MAP_FAILED) fail_to_read(path);
+  if (memory == MAP_FAILED) fail_to_read();
   return {{static_cast<const std::byte*>(memory), size},
           std::shared_ptr<void>(memory, [size](void* start) { munmap(start, size); })};
 }
 
-FileBytes read_stream(int descriptor, const std::string& path) {
+FileBytes read_pipe(const std::string& path) {
+  const Descriptor pipe(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (pipe < 0) fail_to_read();
   OutputFile copy;
   std::array<std::byte, 1 << 16> buffer;
-  while (const ssize_t count = read(descriptor, buffer.data(), buffer.size())) {
-    if (count < 0 && errno != EINTR) fail_to_read(path);
+  while (const ssize_t count = read(pipe, buffer.data(), buffer.size())) {
+    if (count < 0 && errno != EINTR) fail_to_read();
     if (count > 0) copy.append(std::span(buffer).first(count));
   }
   return copy.map();
@@ -68,14 +68,27 @@ std::string name_of(int descriptor) { return fmt::format("/proc/self/fd/{}", des
 
 }  // namespace
 
-FileBytes map_file(const std::string& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+FileBytes map_regular_file(const std::string& path) {
+  // Without O_NONBLOCK, opening a pipe would wait for a writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat facts{};
-  if (file < 0 || fstat(file, &facts) != 0) fail_to_read(path);
-  if (S_ISFIFO(facts.st_mode)) return read_stream(file, path);
-  if (!S_ISREG(facts.st_mode))
-    fail("{}: {}", path, S_ISDIR(facts.st_mode) ? "is a folder" : "not a file");
-  return map_descriptor(file, facts.st_size, path);
+  if (file < 0 || fstat(file, &facts) != 0) fail_to_read();
+  if (S_ISDIR(facts.st_mode)) fail("this is a folder, not a file");
+  if (!S_ISREG(facts.st_mode)) fail("this is not a regular file");
+  FileBytes contents = map_descriptor(file, facts.st_size);
+  if (contents.text().starts_with("version https://git-lfs")) {
+    fail("this is a Git LFS pointer, not the file itself\n  fetch the file with `git lfs pull`");
+  }
+  return contents;
+}
+
+FileBytes map_file(const std::string& path) {
+  try {
+    std::error_code ignored;
+    return fs::is_fifo(path, ignored) ? read_pipe(path) : map_regular_file(path);
+  } catch (const Error& problem) {
+    fail("{}: {}", path, problem.what());
+  }
 }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
@@ -122,7 +135,7 @@ void OutputFile::write_at(uint64_t offset, std::span<const std::byte> bytes) {
   }
 }
 
-FileBytes OutputFile::map() const { return map_descriptor(descriptor_, size_, path_); }
+FileBytes OutputFile::map() const { return map_descriptor(descriptor_, size_); }
 
 void OutputFile::commit() {
   if (destination_.empty()) {  // a device or a pipe, which must not be replaced

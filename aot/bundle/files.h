@@ -20,7 +20,10 @@ struct FileBytes {
   }
 };
 
-/// Maps a file, or reads a pipe to its end. Throws `Error` with the path and the cause.
+/// Throws `Error` with the cause, but not the path, for what is missing, unreadable, no regular
+/// file or a Git LFS pointer.
+FileBytes map_regular_file(const std::string& path);
+/// The same, but it also reads a pipe to its end, and its errors begin with the path.
 FileBytes map_file(const std::string& path);
 
 /// Replaces the file at a path only on `commit`. Until then the data has no name, where the file

@@ -1,12 +1,16 @@
-bundle_deps = [ir_dep, loader_dep, dependency('libzstd', static: true),
+# Apart from the rest, since the importers need no more, and their fuzzers build no more.
+files_dep = declare_dependency(
+  link_with: static_library('ingot_files', 'codes.cpp', 'files.cpp',
+    dependencies: [ir_dep, loader_dep]),
+  dependencies: [ir_dep, loader_dep])
+
+bundle_deps = [files_dep, dependency('libzstd', static: true),
   dependency('libsodium', static: true), dependency('libxxhash', static: true)]
 
 bundle_library = static_library('ingot_bundle',
   'bundle_file.cpp',
-  'codes.cpp',
   'elf_writer.cpp',
   'embed.cpp',
-  'files.cpp',
   'inspect.cpp',
   'manifest.cpp',
   'notes.cpp',

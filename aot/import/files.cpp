@@ -1,12 +1,6 @@
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 
+#include "aot/bundle/files.h"
 #include "aot/import/source.h"
 #include "ir/error.h"
 
@@ -14,16 +8,6 @@ namespace ingot {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct Descriptor {
-  explicit Descriptor(int number) : number(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number >= 0) close(number);
-  }
-  int number;
-};
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
@@ -41,27 +25,9 @@ bool is_blob_of_cache(const fs::path& file, fs::path folder) {
 
 }  // namespace
 
-MappedFile map_file(const fs::path& path) {
-  // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  struct stat status{};
-  if (file.number < 0 && errno == ENOENT) fail("no such file");
-  if (file.number < 0 || fstat(file.number, &status) != 0)
-    fail("cannot read it: {}", std::strerror(errno));
-  if (S_ISDIR(status.st_mode)) fail("this is a folder, not a file");
-  if (!S_ISREG(status.st_mode)) fail("this is not a regular file");
-  const auto size = static_cast<size_t>(status.st_size);
-  if (size == 0) return {path};
-
-  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
-  if (start == MAP_FAILED) fail("cannot map it: {}", std::strerror(errno));
-  MappedFile mapped{path,
-                    {static_cast<const char*>(start), size},
-                    std::shared_ptr<void>(start, [size](void* address) { munmap(address, size); })};
-  if (mapped.bytes.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not the file itself\n  fetch the file with `git lfs pull`");
-  }
-  return mapped;
+MappedFile map_model(const fs::path& path) {
+  const FileBytes file = map_regular_file(path);
+  return {path, file.text(), file.owner};
 }
 
 MappedFile map_file_beside(const fs::path& model, const std::string& location) {
@@ -83,7 +49,7 @@ MappedFile map_file_beside(const fs::path& model, const std::string& location) {
         (error || !is_within(target, origin))) {
       fail("it is a link that leads outside the model's folder\n  copy the file itself there");
     }
-    MappedFile mapped = map_file(target);
+    MappedFile mapped = map_model(target);
     mapped.path = model.parent_path() / relative;
     return mapped;
   } catch (const Error& error) {

@@ -42,13 +42,13 @@ Imported import_by_content(const MappedFile& file, const ImportOptions& options)
 
 /// Reads through a mapping of its own, so that the pages do not stay resident.
 uint64_t hash_file(const std::filesystem::path& path, uint64_t seed) {
-  const MappedFile file = map_file(path);
+  const MappedFile file = map_model(path);
   return XXH3_64bits_withSeed(file.bytes.data(), file.bytes.size(), seed);
 }
 
 Imported import_file(const std::filesystem::path& path, const ImportOptions& options) {
   try {
-    Imported imported = import_by_content(map_file(path), options);
+    Imported imported = import_by_content(map_model(path), options);
     if (imported.files.empty()) imported.files.push_back(path);
     // An importer may have hashed the model itself, in a way that ignores its layout.
     for (const auto& file : std::span(imported.files).subspan(imported.hash == 0 ? 0 : 1)) {

@@ -20,9 +20,9 @@ struct MappedFile {
   std::shared_ptr<const void> owner;
 };
 
-/// Throws `Error` with the cause, but not the path, for what is missing, unreadable, no regular
-/// file or a Git LFS pointer.
-MappedFile map_file(const std::filesystem::path& path);
+/// Refuses all that `map_regular_file` does: a pipe cannot be read twice, and one that a model
+/// names could wait for ever.
+MappedFile map_model(const std::filesystem::path& path);
 
 /// Maps a file that a model names. It must lie in the model's folder, or below it, once symbolic
 /// links are followed; for a model in a Hugging Face cache, among that repository's blobs.

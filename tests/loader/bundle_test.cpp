@@ -107,12 +107,14 @@ TEST_CASE("a bad file is named with its cause") {
   std::string good(reinterpret_cast<const char*>(bundle().bytes().data()), bundle().bytes().size());
   CHECK_MENTIONS(problem(""), "empty");
   CHECK_MENTIONS(problem(std::string(100, 'x')), "not an Ingot bundle");
-  CHECK_MENTIONS(problem("version https://git-lfs.github.com/spec/v1\noid sha256:0"), "Git LFS");
   CHECK_MENTIONS(problem(good.substr(0, 1000)), "truncated bundle: 1000 of");
   good.back() ^= 1;
   CHECK_MENTIONS(problem(good), "damaged bundle: bad checksum");
   good[8] = 2;
   CHECK_MENTIONS(problem(good), "format 2");
+  write_file(path, "version https://git-lfs.github.com/spec/v1\noid sha256:0");
+  CHECK_MENTIONS(error_of([&] { const Session session(path); }), "Git LFS");
+  CHECK_MENTIONS(error_of([&] { const BundleFile file(path); }), "Git LFS");
 }
 
 TEST_CASE("the same program gives the same bytes, with equal constants stored once") {

@@ -5,7 +5,7 @@
 
 #include "aot/import/model_limits.h"
 #include "aot/import/onnx/importer.h"
-#include "aot/import/onnx/wire.h"
+#include "aot/run/wire.h"
 
 namespace ingot::onnx {
 namespace {

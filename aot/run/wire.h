@@ -10,7 +10,7 @@
 #include "ir/access.h"
 #include "ir/error.h"
 
-namespace ingot::onnx {
+namespace ingot {
 
 class Field {
  public:
@@ -80,4 +80,4 @@ inline std::pair<std::string, std::string> parse_entry(std::string_view bytes) {
   return entry;
 }
 
-}  // namespace ingot::onnx
+}  // namespace ingot
