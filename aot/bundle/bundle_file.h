@@ -21,6 +21,9 @@ class BundleFile {
   const ingot_bundle& bundle() const { return bundle_; }
   const ingot_format_header& header() const;
   std::span<const ingot_format_section> sections() const;
+  const ingot_format_section& section(const ingot_format_variant& variant, uint32_t slot) const {
+    return sections()[table<uint32_t>(INGOT_TABLE_INDICES, variant.sections)[slot]];
+  }
   /// Decompressed, if need be.
   std::string read(const ingot_format_section& section) const;
 

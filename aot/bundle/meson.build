@@ -8,7 +8,10 @@ bundle_deps = [files_dep, dependency('libzstd', static: true),
   dependency('libsodium', static: true), dependency('libxxhash', static: true)]
 
 bundle_library = static_library('ingot_bundle',
+  'budget.cpp',
   'bundle_file.cpp',
+  'description.cpp',
+  'diff.cpp',
   'elf_writer.cpp',
   'embed.cpp',
   'inspect.cpp',

@@ -17,6 +17,8 @@ struct LaunchNote {
   std::vector<std::string> sources;
   int64_t flops = 0;
   int64_t bytes_moved = 0;
+  /// What it uses of its variant's counts, by their names in `inspect --json`.
+  std::map<std::string, int64_t> shares;
 };
 
 struct Notes {
@@ -24,8 +26,9 @@ struct Notes {
   std::vector<LaunchNote> commands;  // one for each in the manifest; a repeat's is empty
 };
 
+Notes notes_of(const Program& program);
 /// As JSON.
-std::string encode_notes(const Program& program);
+std::string encode_notes(const Notes& notes);
 /// A stripped bundle gives numbered kernels, and nothing else.
 Notes read_notes(const BundleFile& file);
 

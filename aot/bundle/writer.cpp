@@ -9,7 +9,6 @@
 #include <memory>
 #include <vector>
 
-#include "aot/bundle/inspect.h"
 #include "aot/bundle/manifest.h"
 #include "aot/bundle/notes.h"
 #include "aot/bundle/pools.h"
@@ -165,7 +164,8 @@ BundleFile write_into(OutputFile& file, const Program& program, const std::strin
       container.put(item.offset, item.constant->pack());
     container.end();
   }
-  if (!options.strip) container.add_section(INGOT_SECTION_NOTES, encode_notes(program), 1);
+  const Notes notes = notes_of(program);
+  if (!options.strip) container.add_section(INGOT_SECTION_NOTES, encode_notes(notes), 1);
   container.finish();
 
   const FileBytes contents = file.map();
@@ -176,7 +176,7 @@ BundleFile write_into(OutputFile& file, const Program& program, const std::strin
       bug("the loader refuses what was just written: {}", problem.what());
     }
   }();
-  if (!options.budgets.empty()) check_budgets(bundle, options.budgets);
+  if (!options.budgets.empty()) check_budgets(bundle, notes, options.budgets);
   return bundle;
 }
 

@@ -2,10 +2,10 @@
 // are packed and written one at a time, and the loader checks the result before anyone sees it.
 #pragma once
 
-#include <cstdint>
-#include <map>
 #include <string>
+#include <vector>
 
+#include "aot/bundle/budget.h"
 #include "aot/bundle/bundle_file.h"
 #include "ir/program.h"
 
@@ -16,11 +16,10 @@ struct WriteOptions {
   int compression = 0;
   /// Leaves out provenance, kernel names and source nodes.
   bool strip = false;
-  /// Upper limits on counts of `inspect --json`, for every variant.
-  std::map<std::string, int64_t> budgets;
+  std::vector<Budget> budgets;
 };
 
-/// Throws `Error` if it cannot, or a budget is exceeded, and then leaves an old file as it was.
+/// Throws `Error` if it cannot, or a budget is broken, and then leaves an old file as it was.
 BundleFile write_bundle(const Program& program, const std::string& path,
                         const WriteOptions& options = {});
 /// The same in memory, for a `Session`.

@@ -83,8 +83,8 @@ void add_compile(CLI::App& app) {
       ->required()
       ->type_name("FILE");
   add_model_arguments(command, options->arguments);
-  add_repeated(command, "--budget", options->budgets, "KEY=N",
-               "Fail if a count of `inspect --json` is above N");
+  add_repeated(command, "--budget", options->budgets, "[TARGET/]KEY=N",
+               "Fail if a count of `inspect --json` is above N; with KEY==N, if it is not N");
   command
       .add_flag("--compress{9}", options->compression,
                 "Compress with zstd; --compress=N sets the level")

@@ -176,13 +176,26 @@ std::string ModelArguments::summary() const {
   return text;
 }
 
-std::map<std::string, int64_t> parse_budgets(const std::vector<std::string>& arguments) {
-  std::map<std::string, int64_t> budgets;
+std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments) {
+  std::vector<Budget> budgets;
   for (const std::string& text : arguments) {
-    const Assignment budget{"--budget", "KEY=N", text};
-    const std::vector<int64_t> limit = budget.numbers(",");
-    if (limit.size() != 1) budget.reject();
-    budgets[budget.name()] = limit[0];
+    const Assignment assignment{"--budget", "KEY=N or KEY==N, such as arena_bytes=64K", text};
+    const int shift = text.ends_with('K') ? 10 : text.ends_with('M') ? 20 : 0;
+    std::string_view digits = std::string_view(text).substr(assignment.name().size() + 1);
+    if (shift != 0) digits.remove_suffix(1);
+    Budget& budget = budgets.emplace_back(assignment.name());
+    const auto [stop, error] = std::from_chars(digits.begin(), digits.end(), budget.limit);
+    if (error != std::errc() || stop != digits.end() || budget.limit < 0 ||
+        budget.limit > INT64_MAX >> shift) {
+      assignment.reject();
+    }
+    budget.limit <<= shift;
+    budget.is_exact = budget.key.ends_with('=');
+    if (budget.is_exact) budget.key.pop_back();
+    if (const size_t slash = budget.key.rfind('/'); slash != std::string::npos) {
+      budget.target = resolve_target(budget.key.substr(0, slash)).name;
+      budget.key.erase(0, slash + 1);
+    }
   }
   return budgets;
 }

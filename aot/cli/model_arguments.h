@@ -1,11 +1,10 @@
 // The command-line options that `compile` and `verify` share, as typed, and what they mean.
 #pragma once
 
-#include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
+#include "aot/bundle/budget.h"
 #include "aot/compile.h"
 #include "aot/import/import.h"
 
@@ -42,6 +41,6 @@ struct ModelArguments {
   std::string summary() const;
 };
 
-std::map<std::string, int64_t> parse_budgets(const std::vector<std::string>& arguments);
+std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments);
 
 }  // namespace ingot

@@ -9,6 +9,7 @@
 #include <memory>
 #include <system_error>
 
+#include "aot/bundle/diff.h"
 #include "aot/bundle/embed.h"
 #include "aot/bundle/inspect.h"
 #include "aot/bundle/object.h"
@@ -98,6 +99,7 @@ void add_inspect(CLI::App& app) {
   struct Options {
     std::string bundle;
     std::string folder;
+    std::string other;
     bool json = false;
   };
   const auto options = std::make_shared<Options>();
@@ -107,8 +109,15 @@ void add_inspect(CLI::App& app) {
   command.add_flag("--json", options->json, "Report as JSON");
   command.add_option("--extract", options->folder, "Write each variant's code into a folder")
       ->type_name("DIR");
+  command.add_option("--diff", options->other, "Show what changed from the bundle to this one")
+      ->type_name("FILE")
+      ->excludes("--extract");
   command.callback([options] {
     const BundleFile file(options->bundle);
+    if (!options->other.empty()) {
+      const BundleFile other(options->other);
+      return fmt::print("{}", (options->json ? diff_as_json : diff_as_text)(file, other));
+    }
     if (!options->folder.empty()) extract_code(file, options->folder);
     if (options->json) {
       fmt::print("{}", inspect_as_json(file));

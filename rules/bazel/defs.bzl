@@ -9,6 +9,7 @@ def _bundle(ctx):
         fail("plain 'cpu' is whichever machine runs the action; name one, such as 'cpu:x86-64-v3'")
     bundle = ctx.actions.declare_file(ctx.label.name + ".bundle")
     flags = ["--target=" + target for target in ctx.attr.targets] + ctx.attr.options
+    flags += ["--budget=" + budget for budget in ctx.attr.budgets]
     ctx.actions.run(
         executable = ctx.file._compiler,
         arguments = ["compile", ctx.file.model.path, "-o", bundle.path] +
@@ -31,6 +32,7 @@ ingot_bundle = rule(
             mandatory = True,
         ),
         "options": attr.string_list(doc = "Other flags of `ingot compile`; $(location) works."),
+        "budgets": attr.string_list(doc = "What --budget takes: KEY=N at most, KEY==N exactly."),
         "data": attr.label_list(doc = "External weights and other files read.", allow_files = True),
         "_compiler": _COMPILER,
     },

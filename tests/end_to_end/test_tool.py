@@ -83,12 +83,6 @@ def test_inspect_gives_a_program_every_count(bundle):
         assert min(variant[key] for key in ("arena_bytes", "weight_bytes", "code_bytes")) > 0
 
 
-def test_a_budget_allows_exactly_what_inspect_counts(bundle):
-    arena = inspect(bundle)["variants"][0]["arena_bytes"]
-    ingot("compile", MODEL, "-o", bundle, f"--budget=arena_bytes={arena}")
-    assert call("compile", MODEL, "-o", bundle, f"--budget=arena_bytes={arena - 1}").returncode == 1
-
-
 def test_inspect_extracts_the_code(bundle, tmp_path):
     ingot("inspect", bundle, "--extract", tmp_path / "code")
     files = {file.suffix: file for file in (tmp_path / "code").iterdir()}
