@@ -22,7 +22,22 @@ OPENING = """\
 #define _GNU_SOURCE
 #endif
 
+#define INGOT_ONE_FILE
+
 #include "ingot.h"
+"""
+
+BEGIN_THUMB = """
+/* In 32-bit Arm's wide instructions the core would be a third larger. */
+#if defined(__clang__) && defined(__arm__) && !defined(__thumb__) && __ARM_ARCH_ISA_THUMB == 2
+#define INGOT_IN_THUMB
+#pragma clang attribute push(__attribute__((target("thumb"))), apply_to = function)
+#endif
+"""
+END_THUMB = """
+#ifdef INGOT_IN_THUMB
+#pragma clang attribute pop
+#endif
 """
 
 OMITTED_BY = {
@@ -30,6 +45,7 @@ OMITTED_BY = {
     "cuda.c": "INGOT_NO_CUDA",
     "cuda_graph.c": "INGOT_NO_CUDA",
     "opencl.c": "INGOT_NO_OPENCL",
+    "opencl_program.c": "INGOT_NO_OPENCL",
 }
 ADDED_BY = {"zstd.c": "INGOT_WITH_ZSTD", "ed25519.c": "INGOT_WITH_ED25519"}
 
@@ -58,7 +74,7 @@ def main() -> None:
 
     seen = {FOLDER / "include/ingot.h"}
     text = OPENING + "\n#ifndef INGOT_CALLBACKS_ONLY\n"
-    text += "".join(expand(path, seen) for path in arguments.core)
+    text += BEGIN_THUMB + "".join(expand(path, seen) for path in arguments.core) + END_THUMB
     text += "\n#ifndef INGOT_CORE_ONLY\n"
     for path in arguments.host:
         macro = OMITTED_BY.get(path.name)

@@ -20,16 +20,34 @@ extern "C" {
 #define INGOT_OUTLINED
 #endif
 
+/* Built alone, the core has no other back end to defer to. As one file, it shares nothing either,
+ * so the compiler folds each helper with one caller into it. */
+#ifdef INGOT_CORE_ONLY
+#define INGOT_HAS_DRIVERS 0
+#else
+#define INGOT_HAS_DRIVERS 1
+#endif
+#if defined(INGOT_CORE_ONLY) && defined(INGOT_ONE_FILE)
+#define INGOT_SHARED static
+#elif defined(__GNUC__)
+/* Taking a visible function's address in position-independent code would import the offset table.
+ */
+#define INGOT_SHARED __attribute__((visibility("hidden")))
+#else
+#define INGOT_SHARED
+#endif
+
 /* ---- Text and arithmetic that would otherwise come from libc or the compiler's runtime. ---- */
 
 #ifndef INGOT_BRIEF_ERRORS
 /* Sets the error and returns `status`. The format knows %s, %u (uint32_t) and %z (size_t). */
-ingot_status ingot_fail(ingot_error* error, ingot_status status, const char* format, ...);
+INGOT_SHARED ingot_status ingot_fail(ingot_error* error, ingot_status status, const char* format,
+                                     ...);
 /* Adds to the message. */
-void ingot_explain(ingot_error* error, const char* format, ...);
+INGOT_SHARED void ingot_explain(ingot_error* error, const char* format, ...);
 #else
 /* For firmware, where the details would be a quarter of the core: one fixed message a status. */
-ingot_status ingot_fail_briefly(ingot_error* error, ingot_status status);
+INGOT_SHARED ingot_status ingot_fail_briefly(ingot_error* error, ingot_status status);
 int ingot_unevaluated(const ingot_error* error, const char* format, ...);
 #define ingot_explain(...) ((void)sizeof(ingot_unevaluated(__VA_ARGS__)))
 #define ingot_fail(error, status, ...) \
@@ -37,9 +55,9 @@ int ingot_unevaluated(const ingot_error* error, const char* format, ...);
 #endif
 
 /* Copies bytes, or writes zeros when `from` is NULL. */
-void ingot_copy(void* to, const void* from, size_t bytes);
-size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder);
-uint32_t ingot_checksum(const uint8_t* bytes, size_t size);
+INGOT_SHARED void ingot_copy(void* to, const void* from, size_t bytes);
+INGOT_SHARED size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder);
+INGOT_SHARED uint32_t ingot_checksum(const uint8_t* bytes, size_t size);
 
 static inline size_t ingot_round_up(size_t value, size_t power_of_two) {
   return (value + power_of_two - 1) & ~(power_of_two - 1);
@@ -90,34 +108,42 @@ static inline const ingot_format_argument* ingot_arguments(const ingot_bundle* b
 }
 
 /* Checks the manifest of a bundle whose sections are already known to be in bounds. */
-int ingot_manifest_is_valid(const ingot_bundle* bundle);
+INGOT_SHARED int ingot_manifest_is_valid(const ingot_bundle* bundle);
 
 /* NULL when out of range. */
-const ingot_format_tensor* ingot_tensor_record(const ingot_bundle* bundle, uint32_t entry,
-                                               ingot_role role, uint32_t index);
+INGOT_SHARED const ingot_format_tensor* ingot_tensor_record(const ingot_bundle* bundle,
+                                                            uint32_t entry, ingot_role role,
+                                                            uint32_t index);
 
 /* ---- Models. ---- */
 
+static inline ingot_backend ingot_backend_of(const ingot_model* model) {
+  return INGOT_HAS_DRIVERS ? model->backend : INGOT_BACKEND_CPU;
+}
+
 /* Variants from best to worst: pass NULL first, then the last result. NULL ends the list. */
-const ingot_format_variant* ingot_next_variant(const ingot_bundle* bundle, ingot_backend backend,
-                                               const ingot_format_variant* previous);
+INGOT_SHARED const ingot_format_variant* ingot_next_variant(const ingot_bundle* bundle,
+                                                            ingot_backend backend,
+                                                            const ingot_format_variant* previous);
 /* Returns whether `cpu` can run the variant; if not, adds what it lacks to the message. */
-int ingot_cpu_fits(const ingot_bundle* bundle, const ingot_format_variant* variant,
-                   const ingot_cpu* cpu, ingot_error* error);
+INGOT_SHARED int ingot_cpu_fits(const ingot_bundle* bundle, const ingot_format_variant* variant,
+                                const ingot_cpu* cpu, ingot_error* error);
 /* Fills in all of a model but its sections and its device. */
-void ingot_model_choose(ingot_model* model, const ingot_bundle* bundle,
-                        const ingot_format_variant* variant);
+INGOT_SHARED void ingot_model_choose(ingot_model* model, const ingot_bundle* bundle,
+                                     const ingot_format_variant* variant);
 /* Expands a compressed section. */
-ingot_status ingot_decompress(const ingot_bundle* bundle, const ingot_format_section* section,
-                              void* to, ingot_error* error);
+INGOT_SHARED ingot_status ingot_decompress(const ingot_bundle* bundle,
+                                           const ingot_format_section* section, void* to,
+                                           ingot_error* error);
 /* The largest over the entry points, each rounded up to INGOT_ALIGNMENT. */
-void ingot_working_bytes(const ingot_model* model, size_t* arena, size_t* scratch);
+INGOT_SHARED void ingot_working_bytes(const ingot_model* model, size_t* arena, size_t* scratch);
 
 /* ---- Running. ---- */
 
 /* Checks all of an entry point's inputs or outputs against the current dimensions. */
-ingot_status ingot_check_tensors(const ingot_context* context, uint32_t entry, ingot_role role,
-                                 const ingot_tensor* tensor, uint32_t count, ingot_error* error);
+INGOT_SHARED ingot_status ingot_check_tensors(const ingot_context* context, uint32_t entry,
+                                              ingot_role role, const ingot_tensor* tensor,
+                                              uint32_t count, ingot_error* error);
 
 /* One checked call of ingot_run. */
 typedef struct ingot_call {
@@ -129,11 +155,7 @@ typedef struct ingot_call {
 
 /* Whether the flag of a repeat that has one allows another trip. */
 typedef int ingot_flag_reader(const ingot_context* context, const ingot_format_command* repeat);
-/* Hidden, or taking its address in position-independent code would import the offset table. */
-#ifdef __GNUC__
-__attribute__((visibility("hidden")))
-#endif
-ingot_flag_reader ingot_read_cpu_flag;
+INGOT_SHARED ingot_flag_reader ingot_read_cpu_flag;
 
 /* Walks a plan's launches in order, unrolling repeats. */
 typedef struct ingot_cursor {
@@ -146,9 +168,11 @@ typedef struct ingot_cursor {
   uint32_t depth;
 } ingot_cursor;
 
-void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context, uint32_t entry);
+INGOT_SHARED void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context,
+                                     uint32_t entry);
 /* The next launch, or NULL. Repeats end early on their flags, unless `read_flag` is NULL. */
-const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, ingot_flag_reader* read_flag);
+INGOT_SHARED const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor,
+                                                           ingot_flag_reader* read_flag);
 
 /* Whether a launch comes next with no fence before it, so that moving to it reads no flag. */
 static inline int ingot_cursor_is_straight(const ingot_cursor* cursor) {
@@ -156,8 +180,9 @@ static inline int ingot_cursor_is_straight(const ingot_cursor* cursor) {
 }
 
 /* Runs tiles [begin, end) of a CPU launch on this thread. */
-void ingot_run_tiles(const ingot_call* call, const ingot_format_command* launch,
-                     const int32_t* trips, uint32_t begin, uint32_t end, void* scratch);
+INGOT_SHARED void ingot_run_tiles(const ingot_call* call, const ingot_format_command* launch,
+                                  const int32_t* trips, uint32_t begin, uint32_t end,
+                                  void* scratch);
 
 /* A back end. Memory is named by a handle: a host pointer, a CUdeviceptr or a cl_mem. */
 typedef struct ingot_driver {

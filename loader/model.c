@@ -148,8 +148,8 @@ int ingot_cpu_fits(const ingot_bundle* bundle, const ingot_format_variant* varia
   return fits;
 }
 
-INGOT_OUTLINED const ingot_format_variant* ingot_next_variant(
-    const ingot_bundle* bundle, ingot_backend backend, const ingot_format_variant* previous) {
+const ingot_format_variant* ingot_next_variant(const ingot_bundle* bundle, ingot_backend backend,
+                                               const ingot_format_variant* previous) {
   const ingot_format_variant* variant = INGOT_RECORDS(bundle, ingot_format_variant, VARIANTS);
   const ingot_format_variant* end = variant + ingot_table(bundle, INGOT_TABLE_VARIANTS)->count;
   const ingot_format_variant* best = NULL;
@@ -163,8 +163,8 @@ INGOT_OUTLINED const ingot_format_variant* ingot_next_variant(
   return best;
 }
 
-INGOT_OUTLINED void ingot_model_choose(ingot_model* model, const ingot_bundle* bundle,
-                                       const ingot_format_variant* variant) {
+void ingot_model_choose(ingot_model* model, const ingot_bundle* bundle,
+                        const ingot_format_variant* variant) {
   ingot_copy(model, NULL, sizeof *model);
   ingot_copy(&model->bundle, bundle, sizeof *bundle);
   model->backend = (ingot_backend)variant->backend;

@@ -23,7 +23,7 @@ ingot_status ingot_context_init(ingot_context* context, const ingot_model* model
   size_t arena, scratch;
   ingot_working_bytes(model, &arena, &scratch);
   const size_t needed = arena + scratch + model->state_bytes;
-  if (model->backend != INGOT_BACKEND_CPU) {
+  if (ingot_backend_of(model) != INGOT_BACKEND_CPU) {
     return ingot_fail(error, INGOT_ERROR_ARGUMENT, "not a CPU model");
   }
   if (memory_bytes < needed || (uintptr_t)memory % INGOT_ALIGNMENT) {
@@ -40,7 +40,7 @@ ingot_status ingot_context_init(ingot_context* context, const ingot_model* model
 
 static ingot_status write_state(ingot_context* context, const void* from, size_t bytes,
                                 ingot_error* error) {
-  if (context->driver_)
+  if (INGOT_HAS_DRIVERS && context->driver_)
     return context->driver_->write(context, context->state_, from, bytes, error);
   ingot_copy(context->state_, from, bytes);
   return INGOT_OK;
@@ -61,7 +61,8 @@ static int is_state_sized(const ingot_context* context, size_t bytes, ingot_erro
 
 ingot_status ingot_state_save(ingot_context* context, void* to, size_t bytes, ingot_error* error) {
   if (!is_state_sized(context, bytes, error)) return INGOT_ERROR_ARGUMENT;
-  if (context->driver_) return context->driver_->read(context, context->state_, to, bytes, error);
+  if (INGOT_HAS_DRIVERS && context->driver_)
+    return context->driver_->read(context, context->state_, to, bytes, error);
   ingot_copy(to, context->state_, bytes);
   return INGOT_OK;
 }
@@ -76,8 +77,7 @@ int ingot_read_cpu_flag(const ingot_context* context, const ingot_format_command
   return context->arena_[ingot_offset(ingot_arguments(&context->model->bundle, repeat))];
 }
 
-INGOT_OUTLINED void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context,
-                                       uint32_t entry) {
+void ingot_cursor_start(ingot_cursor* cursor, const ingot_context* context, uint32_t entry) {
   const ingot_model* model = context->model;
   const ingot_format_range* commands = &ingot_plan(model, entry)->commands;
   ingot_copy(cursor, NULL, sizeof *cursor);
@@ -152,14 +152,14 @@ ingot_status ingot_run(ingot_context* context, uint32_t entry, const ingot_tenso
   for (uint32_t i = 0; i < output_count; ++i) {
     for (uint32_t k = 0; k < input_count + i; ++k) {
       const ingot_tensor* other = k < input_count ? inputs + k : outputs + (k - input_count);
-      if (overlap(outputs + i, other, model->backend)) {
+      if (overlap(outputs + i, other, ingot_backend_of(model))) {
         return ingot_fail(error, INGOT_ERROR_ARGUMENT, "output %u overlaps another tensor", i);
       }
     }
   }
 
   const ingot_call call = {context, entry, {inputs, outputs}, {input_count, output_count}};
-  if (context->driver_) return context->driver_->run(&call, error);
+  if (INGOT_HAS_DRIVERS && context->driver_) return context->driver_->run(&call, error);
   ingot_cursor cursor;
   ingot_cursor_start(&cursor, context, entry);
   for (const ingot_format_command* launch;

@@ -130,8 +130,8 @@ ingot_status ingot_check_tensors(const ingot_context* context, uint32_t entry, i
     if (status) return status;
     /* Bits set here must be clear in the address. Host data for a GPU is copied, so any will do. */
     size_t mask = ingot_tensor_record(&model->bundle, entry, role, i)->element_bytes - 1u;
-    if (model->backend != INGOT_BACKEND_CPU) mask = tensor->memory ? 15 : 0;
-    const int is_handle = model->backend == INGOT_BACKEND_OPENCL;
+    if (ingot_backend_of(model) != INGOT_BACKEND_CPU) mask = tensor->memory ? 15 : 0;
+    const int is_handle = ingot_backend_of(model) == INGOT_BACKEND_OPENCL;
     const uintptr_t address = (is_handle ? 0 : (uintptr_t)tensor->data) + tensor->offset;
     const int is_exact = role == INGOT_INPUT && !tensor->shape;
 

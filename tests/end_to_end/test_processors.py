@@ -1,0 +1,113 @@
+"""The loader on emulated processors: it picks what they can run, and refuses what they cannot."""
+
+import shutil
+import struct
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from test_loader import AMALGAMATION, output_of
+from tool import BUILD, PICTURE, ROOT, SHAPES, assert_close, call, ingot
+
+IMAGE, SCORES = (
+    onnx.numpy_helper.to_array(onnx.load_tensor(PICTURE.with_name(name)))
+    for name in ("input_0.pb", "output_0.pb")
+)
+
+
+def require(program):
+    if not shutil.which(program):
+        pytest.skip(f"no {program}")
+
+
+def test_one_bundle_serves_each_level_of_x86(tmp_path):
+    require("qemu-x86_64")
+    bundle = tmp_path / "levels.bundle"
+    targets = [f"--target=cpu:x86-64-v{level}" for level in (2, 4, 3)]
+    ingot("compile", SHAPES / "model.onnx", *targets, "-o", bundle)
+
+    def run_on(processor):
+        command = [BUILD / "ingot-run", "run", bundle, "-i", PICTURE, "-o", tmp_path / processor]
+        return call("-cpu", processor, *command, tool="qemu-x86_64")
+
+    # QEMU has no AVX-512. The last has AVX2, under a system that does not save its registers.
+    for processor, level in ("Nehalem", 2), ("Haswell", 3), ("Haswell,-xsave", 2):
+        assert f"cpu:x86-64-v{level} on " in run_on(processor).stderr
+        assert_close([np.load(tmp_path / processor / "output_0.npy")], [SCORES])
+    refused = run_on("core2duo")
+    assert refused.returncode == 1
+    assert "cpu:x86-64-v2: this CPU lacks sse4.2" in refused.stderr.replace(" sse4.1", "")
+
+
+BOARD = "qemu-system-arm -M mps2-an386 -display none -semihosting -kernel guest"
+BOARD_SCRIPT = "SECTIONS { .text 0 : { *(.vectors) *(.text* .rodata*) } /DISCARD/ : { *(.ARM.*) } }"
+
+
+@pytest.fixture(scope="module")
+def bundle_for(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bundles")
+
+    def contents(target):
+        if not (folder / target).exists():
+            ingot("compile", SHAPES / "model.onnx", f"--target=cpu:{target}", "-o", folder / target)
+        return (folder / target).read_bytes()
+
+    return contents
+
+
+def build_guest(flags, folder):
+    """The program of tests/emitters/guest_bundle.c, with the one-file core."""
+    is_board = "thumb" in flags
+    (folder / "board.ld").write_text(BOARD_SCRIPT)
+    sources = [ROOT / "tests/emitters" / name for name in ("guest.c", "guest_bundle.c")]
+    options = ["-DINGOT_CORE_ONLY", "-ffreestanding", "-nostdlib", "-static", "-fuse-ld=lld-22"]
+    options += ["-DBOARD_MEMORY=0x21000000", "-Tboard.ld"] if is_board else ["-Wl,-N"]
+    command = ["clang-22", *flags.split(), *options, f"-I{ROOT}/loader/include", "-O1"]
+    output_of(*command, *sources, AMALGAMATION, "-o", "guest", cwd=folder)
+    return BOARD if is_board else "qemu-arm -cpu cortex-a7 guest <in >out"
+
+
+def run_guest(command, bundle, folder):
+    """Gives the loader's message and the scores."""
+    page, most_parts = 4096, 64
+    parts = [bundle, bytes(512), bytes(1 << 18), IMAGE.tobytes(), bytes(SCORES.nbytes)]
+    pages = [part + bytes(-len(part) % page) for part in parts]
+    offsets = np.cumsum([page] + [len(part) for part in pages])[:-1]
+    unused = [0] * (most_parts - len(parts))
+    header = struct.pack("131I", 1, 1, 0, *offsets, *unused, *map(len, parts), *unused)
+    (folder / "in").write_bytes(header.ljust(page, b"\0") + b"".join(pages))
+    subprocess.run(command, shell=True, cwd=folder, check=True, timeout=300)
+    reply = (folder / "out").read_bytes()
+    message = reply[offsets[1] + 4 :].split(b"\0")[0].decode()
+    return message, np.frombuffer(reply, np.float32, SCORES.size, offsets[4])[None]
+
+
+M4 = "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi="
+A7 = "--target=armv7a-none-eabi -mcpu=cortex-a7 -marm -mfloat-abi="
+
+
+# No float is passed to a kernel, so the calling convention does not matter. What does is whether
+# the firmware has switched on the unit that the kernels use.
+@pytest.mark.parametrize(
+    ("flags", "outcomes"),
+    [
+        (M4 + "soft", {"cortex-m3": "", "cortex-m4": "lacks vfp4d16sp"}),
+        (M4 + "softfp", {"cortex-m4": "", "armv7-a": "another architecture"}),
+        (M4 + "hard", {"cortex-m3": "", "cortex-m55": "lacks thumbv8.1m.main"}),
+        (A7 + "soft", {"armv7-a": "lacks"}),
+        (A7 + "hard", {"armv7-a": "", "cortex-m4": "another architecture"}),
+    ],
+    ids=["m4-soft", "m4-softfp", "m4-hard", "a7-soft", "a7-hard"],
+)
+def test_firmware_runs_only_what_it_was_built_for(flags, outcomes, bundle_for, tmp_path):
+    require("qemu-system-arm")
+    require("qemu-arm")
+    command = build_guest(flags, tmp_path)
+    for target, cause in outcomes.items():
+        message, scores = run_guest(command, bundle_for(target), tmp_path)
+        assert cause in message
+        if not cause:
+            assert message == ""
+            assert_close([scores], [SCORES])
