@@ -4,17 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "host.h"
-#include "opencl_driver.h"
-
-#define OPENCL_MAX_DEVICES 64
-
-typedef struct opencl_model {
-  opencl_api api;
-  void* device;
-  void* program;
-  void* constants[INGOT_MAX_VARIANT_SECTIONS];
-} opencl_model;
+#include "opencl_backend.h"
 
 /* An input or output, and where the kernels expect it. */
 typedef struct opencl_binding {
@@ -39,27 +29,6 @@ typedef struct opencl_context {
   opencl_entry* entries;
   int32_t flag_result; /* of the last failed read of a flag in this run */
 } opencl_context;
-
-static ingot_status opencl_check(int32_t result, const char* function, ingot_error* error) {
-  if (!result) return INGOT_OK;
-  const int is_memory = result == OPENCL_ALLOCATION_FAILURE || result == OPENCL_OUT_OF_HOST_MEMORY;
-  return ingot_fail(error, is_memory ? INGOT_ERROR_MEMORY : INGOT_ERROR_DRIVER,
-                    "%s failed with OpenCL error -%u", function, 0 - (uint32_t)result);
-}
-
-/* Each calls the driver, and returns from the caller if that fails. They need `api` and `error`. */
-#define OPENCL_TRY(function, ...)                                                            \
-  do {                                                                                       \
-    const ingot_status failure = opencl_check(api->function(__VA_ARGS__), #function, error); \
-    if (failure) return failure;                                                             \
-  } while (0)
-
-#define OPENCL_MAKE(object, function, ...)                     \
-  do {                                                         \
-    int32_t result = 0;                                        \
-    (object) = api->function(__VA_ARGS__, &result);            \
-    if (result) return opencl_check(result, #function, error); \
-  } while (0)
 
 static const opencl_api* opencl_api_of(const ingot_context* context) {
   return &((const opencl_model*)context->model->device_)->api;
@@ -457,40 +426,6 @@ static ingot_status opencl_find_device(ingot_model* model, const ingot_options* 
   return INGOT_ERROR_UNSUPPORTED;
 }
 
-static void opencl_explain_build(const opencl_model* opencl, ingot_error* error) {
-  const opencl_api* api = &opencl->api;
-  size_t bytes = 0;
-  api->clGetProgramBuildInfo(opencl->program, opencl->device, OPENCL_BUILD_LOG, 0, NULL, &bytes);
-  char* log = calloc(bytes + 1, 1);
-  if (!log) return;
-  api->clGetProgramBuildInfo(opencl->program, opencl->device, OPENCL_BUILD_LOG, bytes, log, NULL);
-  ingot_explain(error, ": %s", log);
-  free(log);
-}
-
-static ingot_status opencl_build(const ingot_model* model, ingot_error* error) {
-  opencl_model* opencl = model->device_;
-  const opencl_api* api = &opencl->api;
-  if (!model->variant_->kernels.count) return INGOT_OK;
-  const char* source = (const char*)model->sections_[INGOT_SLOT_CODE];
-  if (source[ingot_slot(&model->bundle, model->variant_, INGOT_SLOT_CODE)->bytes - 1]) {
-    return ingot_fail(error, INGOT_ERROR_DAMAGED, "damaged bundle: the OpenCL source has no end");
-  }
-  /* Without the option, division may be 2.5 units in the last place off. */
-  uint64_t floats = 0;
-  OPENCL_TRY(clGetDeviceInfo, opencl->device, OPENCL_DEVICE_SINGLE_FP_CONFIG, sizeof floats,
-             &floats, NULL);
-  const char* flags = floats & OPENCL_FP_EXACT_DIVIDE
-                          ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt"
-                          : "-cl-std=CL1.2 -w";
-  OPENCL_MAKE(opencl->program, clCreateProgramWithSource, model->native_context, 1, &source, NULL);
-  const ingot_status status =
-      opencl_check(api->clBuildProgram(opencl->program, 1, &opencl->device, flags, NULL, NULL),
-                   "clBuildProgram", error);
-  if (status) opencl_explain_build(opencl, error);
-  return status;
-}
-
 static ingot_status opencl_load_contents(ingot_model* model, void* context, ingot_error* error) {
   opencl_model* opencl = model->device_;
   const opencl_api* api = &opencl->api;
@@ -506,7 +441,7 @@ static ingot_status opencl_load_contents(ingot_model* model, void* context, ingo
                 OPENCL_READ_ONLY | OPENCL_COPY_HOST_MEMORY, bytes ? bytes : 1,
                 bytes ? (const void*)model->sections_[slot] : "");
   }
-  return opencl_build(model, error);
+  return INGOT_OK;
 }
 
 static void opencl_unload(ingot_model* model) {
@@ -535,5 +470,6 @@ ingot_status ingot_opencl_load(ingot_model* model, const ingot_options* options,
   ingot_status status = ingot_import_driver(libraries, imports, count, count, &opencl->api, error);
   if (!status) status = opencl_find_device(model, options, on_gpu, error);
   if (!status) status = ingot_place_sections(model, error);
-  return status ? status : opencl_load_contents(model, options->native_context, error);
+  if (!status) status = opencl_load_contents(model, options->native_context, error);
+  return status ? status : ingot_opencl_build(model, options->cache_folder, error);
 }

@@ -12,6 +12,8 @@ enum {
   OPENCL_DEVICE_TYPE = 0x1000,
   OPENCL_DEVICE_SINGLE_FP_CONFIG = 0x101b,
   OPENCL_DEVICE_NAME = 0x102b,
+  OPENCL_DRIVER_VERSION = 0x102d,
+  OPENCL_DEVICE_VERSION = 0x102f,
   OPENCL_FP_EXACT_DIVIDE = 1 << 7,
   OPENCL_CONTEXT_DEVICES = 0x1081,
   OPENCL_QUEUE_CONTEXT = 0x1090,
@@ -21,6 +23,9 @@ enum {
   OPENCL_READ_WRITE = 1,
   OPENCL_READ_ONLY = 4,
   OPENCL_COPY_HOST_MEMORY = 32,
+  OPENCL_PROGRAM_DEVICES = 0x1163,
+  OPENCL_PROGRAM_BINARY_SIZES = 0x1165,
+  OPENCL_PROGRAM_BINARIES = 0x1166,
   OPENCL_BUILD_LOG = 0x1183,
   OPENCL_PROFILING_START = 0x1282,
   OPENCL_PROFILING_END = 0x1283
@@ -44,6 +49,9 @@ enum {
   X(int32_t, clRetainCommandQueue, void*)                                                       \
   X(int32_t, clReleaseCommandQueue, void*)                                                      \
   X(void*, clCreateProgramWithSource, void*, uint32_t, const char**, const size_t*, int32_t*)   \
+  X(void*, clCreateProgramWithBinary, void*, uint32_t, void* const*, const size_t*,             \
+    const uint8_t**, int32_t*, int32_t*)                                                        \
+  X(int32_t, clGetProgramInfo, void*, uint32_t, size_t, void*, size_t*)                         \
   X(int32_t, clBuildProgram, void*, uint32_t, void* const*, const char*, void*, void*)          \
   X(int32_t, clGetProgramBuildInfo, void*, void*, uint32_t, size_t, void*, size_t*)             \
   X(int32_t, clReleaseProgram, void*)                                                           \

@@ -69,6 +69,8 @@ void add_run_options(CLI::App& command, RunOptions& options) {
           },
           "Refuse a bundle that this key has not signed")
       ->type_name("PEM");
+  command.add_option("--cache", options.session.cache_folder, "Keep OpenCL binaries in a folder")
+      ->type_name("DIR");
   command.add_flag("--device-io", options.device_io, "Keep inputs and outputs in GPU memory");
 }
 

@@ -19,14 +19,15 @@ ingot_options loader_options(const SessionOptions& options) {
   const auto text = [](const std::string& value) {
     return value.empty() ? nullptr : value.c_str();
   };
-  return {.flags = options.skip_checksums ? uint32_t{INGOT_SKIP_CHECKSUMS} : 0,
-          .backend = options.backend ? backend_code(*options.backend) : INGOT_BACKEND_ANY,
-          .target = text(options.target),
-          .device = text(options.device),
-          .verify = options.public_key ? ingot_ed25519_verify : nullptr,
-          .decompress = ingot_zstd_decompress,
-          .user = options.public_key ? const_cast<unsigned char*>(options.public_key->data())
-                                     : nullptr};
+  return {
+      .flags = options.skip_checksums ? uint32_t{INGOT_SKIP_CHECKSUMS} : 0,
+      .backend = options.backend ? backend_code(*options.backend) : INGOT_BACKEND_ANY,
+      .target = text(options.target),
+      .device = text(options.device),
+      .verify = options.public_key ? ingot_ed25519_verify : nullptr,
+      .decompress = ingot_zstd_decompress,
+      .user = options.public_key ? const_cast<unsigned char*>(options.public_key->data()) : nullptr,
+      .cache_folder = text(options.cache_folder)};
 }
 
 /// The loader takes a null shape to mean "unchecked", which a scalar's must not be.

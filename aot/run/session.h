@@ -26,6 +26,7 @@ struct SessionOptions {
   bool profile = false;
   bool skip_checksums = false;
   std::optional<PublicKey> public_key;  // that must have signed the bundle
+  std::string cache_folder;
 };
 
 /// An input or output of an entry point.

@@ -92,7 +92,11 @@ typedef struct ingot_options {
   int (*decompress)(void* user, void* to, size_t to_bytes, const void* from, size_t from_bytes);
   void* user;
 
-  void* reserved[4];
+  /* Keeps the OpenCL driver's binaries between loads. It holds code: let no one else write there.
+   */
+  const char* cache_folder;
+
+  void* reserved[3];
 } ingot_options;
 
 /* In the three structures below, names that end in an underscore are private. */
