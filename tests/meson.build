@@ -6,6 +6,7 @@ doctest_dep = declare_dependency(
 
 subdir('ir')
 subdir('emitters')
+subdir('fuzz')
 subdir('loader')
 subdir('passes')
 subdir('random')

@@ -17,6 +17,8 @@ from tool import (
     make_model,
     random,
     refusal,
+    require_driver,
+    run_bundle,
 )
 
 AMALGAMATION = BUILD / "loader/ingot.c"
@@ -48,9 +50,11 @@ def test_the_core_library_is_small_and_imports_nothing(tmp_path):
     assert code <= 8192
 
 
+CROSS_TARGETS = ["aarch64-none-elf", "armv7a-none-eabihf", "thumbv6m-none-eabi", "riscv64"]
+
+
 @pytest.mark.parametrize(
-    "compiler",
-    ["gcc", "clang-22", "clang-22 --target=thumbv6m-none-eabi", "clang-22 --target=riscv64"],
+    "compiler", ["gcc", "clang-22", *(f"clang-22 --target={name}" for name in CROSS_TARGETS)]
 )
 def test_the_core_is_freestanding_under_each_compiler(compiler, tmp_path):
     command = [*compiler.split(), *STRICT, *CORE, "-c", AMALGAMATION, "-o", tmp_path / "core.o"]
@@ -81,6 +85,17 @@ def test_the_example_runs_on_each_back_end(original_bundle, backend, tmp_path):
     np.save(tmp_path / "zeros.npy", np.zeros((1, 1, 24, 24), np.float32))
     ingot("run", original_bundle, "--input", tmp_path / "zeros.npy", "--output-dir", tmp_path)
     assert_close([np.float32([printed.split()])], [np.load(tmp_path / "output_0.npy")])
+
+
+def test_opencl_runs_the_binary_that_it_has_cached(tmp_path):
+    require_driver("opencl")
+    model = make_model("(float[4] x) => (float[4] y) { y = Neg(x) }")
+    bundle, x = compile_model(model, tmp_path, "--target=opencl"), random(4)
+    files = set()
+    for _ in range(2):
+        assert_close(run_bundle(bundle, {"x": x}, "--cache", tmp_path / "cache"), [-x])
+        files |= {file.stat().st_ino for file in (tmp_path / "cache").iterdir()}
+    assert len(files) == 1, "the second run had no need to replace the file"
 
 
 def test_version_1_bundles_still_run(backend, tmp_path):
@@ -141,17 +156,3 @@ def test_100_000_runs_allocate_nothing_and_leak_nothing(tmp_path):
     model = make_model("(float[4, 8] x) => (float[4, 8] y) { y = Softmax(x) }")
     program = sanitized("many_contexts.c", "address,undefined", tmp_path)
     assert output_of(program, compile_model(model, tmp_path), "25000") == "0\n"
-
-
-def test_the_parser_survives_fuzzing(tmp_path):
-    model = make_model(
-        "(float[1, n] x, float[1, 4] s) => (float[1, m] y, float[1, 4] t) {"
-        " y = Concat<axis = 1>(x, x, w) t = Add(s, w) }",
-        w=random(1, 4),
-    )
-    corpus = tmp_path / "corpus"
-    corpus.mkdir()
-    options = ["--target=cpu:x86-64-v2", "--dim=n=1..9", "--state=s=t", "--strip"]
-    shutil.move(compile_model(model, tmp_path, *options), corpus)
-    program = sanitized("fuzz_bundle.c", "fuzzer,address,undefined", tmp_path)
-    output_of(program, "-seed=1", "-runs=20000", corpus, cwd=tmp_path)
