@@ -2,7 +2,8 @@
 """Checks Ingot's results, times it beside its peers, and prints Markdown tables.
 
 Contenders take turns, a round each, and a figure is the median of its rounds. A ratio is the peer's
-time over Ingot's: above 1, Ingot is faster. A wrong result is never timed.
+time over Ingot's: above 1, Ingot is faster. A wrong result is never timed, except that a peer may
+round a quantized model in its own way: its cell then says how far off it is.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import contenders
 import zoo
@@ -24,6 +26,7 @@ from contenders import CommandError, Contender, Ingot
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_MODELS = ["resnet18", "resnet50", "mobilenet_v2", "minilm_l6"]
 F32_TOLERANCE, F16_TOLERANCE = 1e-3, 1e-2  # of the largest expected value
+FASTEST = "ratio to the fastest"
 
 Row = dict[str, str]
 
@@ -49,6 +52,33 @@ def error(contender: Contender, expected: zoo.Tensors) -> float:
     return max(errors)
 
 
+def distance(contender: Contender, expected: zoo.Tensors) -> str:
+    """How far a quantized model's results are from the stored ones."""
+    wanted = np.concatenate([array.ravel() for array in expected.values()])
+    got = np.concatenate([array.ravel() for array in contender.outputs]).astype(np.float64)
+    largest = np.abs(got - wanted).max()
+    if wanted.dtype.kind == "f":
+        return f"{largest / np.ptp(wanted):.1%} off"
+    return f"{largest:.0f} steps off" if largest else "exact"
+
+
+def time_all(ingot: Contender, peers: list[Contender], rounds: int) -> Row:
+    times: dict[str, list[float]] = {entrant.name: [] for entrant in [ingot, *peers]}
+    for _ in range(rounds):
+        for entrant in [ingot, *peers]:
+            time.sleep(0.1)  # the last contender's threads may still be spinning
+            times[entrant.name].append(entrant.median_ms())
+    own, *theirs = map(statistics.median, times.values())
+    row = {"Ingot, ms": f"{own:.4g}"}
+    for peer, milliseconds in zip(peers, theirs, strict=True):
+        row[column(peer)] = f"{milliseconds:.4g} ({milliseconds / own:.2f})"
+    return row | ({FASTEST: f"{min(theirs) / own:.2f}"} if peers else {})
+
+
+def column(peer: Contender) -> str:
+    return f"{peer.name}, ms (ratio)"
+
+
 def race(
     ingot: Contender, peers: list[Contender], expected: zoo.Tensors, tolerance: float, rounds: int
 ) -> Row:
@@ -57,25 +87,29 @@ def race(
         raise CommandError(
             f"wrong result: off by {own_error:.1e}, where {tolerance:.1e} is allowed"
         )
-    entrants = [ingot, *(peer for peer in peers if error(peer, expected) <= tolerance)]
-    times: dict[str, list[float]] = {entrant.name: [] for entrant in entrants}
-    for _ in range(rounds):
-        for entrant in entrants:
-            time.sleep(0.1)  # the last contender's threads may still be spinning
-            times[entrant.name].append(entrant.median_ms())
-    own = statistics.median(times[ingot.name])
-    row = {"error": f"{own_error:.0e}", "Ingot, ms": f"{own:.3f}"}
+    row = time_all(ingot, [peer for peer in peers if error(peer, expected) <= tolerance], rounds)
+    wrong = {column(peer): "wrong result" for peer in peers if column(peer) not in row}
+    return {"error": f"{own_error:.0e}"} | row | wrong
+
+
+def race_quantized(
+    ingot: Contender, peers: list[Contender], expected: zoo.Tensors, rounds: int
+) -> Row:
+    row = {"error": distance(ingot, expected)} | time_all(ingot, peers, rounds)
     for peer in peers:
-        if peer.name in times:
-            theirs = statistics.median(times[peer.name])
-            row[f"{peer.name}, ms (ratio)"] = f"{theirs:.3f} ({theirs / own:.2f})"
-        else:
-            row[f"{peer.name}, ms (ratio)"] = "wrong result"
+        row[column(peer)] += f", {distance(peer, expected)}"
     return row
 
 
+def is_quantized(model: Path, expected: zoo.Tensors) -> bool:
+    if model.suffix == ".tflite":
+        return all(array.dtype.itemsize == 1 for array in expected.values())
+    nodes = onnx.load(model, load_external_data=False).graph.node
+    return any(node.op_type == "QuantizeLinear" for node in nodes)
+
+
 def cost(folder: Path, ingot: Ingot) -> Row:
-    model_bytes = sum(file.stat().st_size for file in folder.glob("model.onnx*"))
+    model_bytes = sum(file.stat().st_size for file in folder.glob("model.*"))
     variant = ingot.describe()["variants"][0]
     return {
         "model": folder.name,
@@ -88,8 +122,8 @@ def cost(folder: Path, ingot: Ingot) -> Row:
     }
 
 
-def measure(folder: Path, options: argparse.Namespace, scratch: Path, report: Report) -> None:
-    model = folder / "model.onnx"
+def measure(model: Path, options: argparse.Namespace, scratch: Path, report: Report) -> None:
+    folder = model.parent
     inputs, expected = zoo.read_data_set(folder)
     flags = ["--target", options.target or ("ptx:sm_90" if options.gpu else "cpu")]
     flags += ["--precision", "f16"] if options.gpu else []
@@ -110,30 +144,39 @@ def measure(folder: Path, options: argparse.Namespace, scratch: Path, report: Re
         report.speed.append({"model": folder.name} | row | {"PyTorch's error": f"{drift:.0e}"})
         return
     half = any(array.dtype == np.float16 for array in expected.values())
+    quantized = is_quantized(model, expected)
+    if quantized:  # integers exactly; sums that round through floats, against the evaluator too
+        contenders.run_command(options.ingot, "verify", folder, *flags)
     for threads in options.threads:
         own = ingot.contender(["--backend", "cpu", "--threads", str(threads)], [])
         peers = contenders.cpu_peers(model, inputs, threads)
-        row = race(own, peers, expected, F16_TOLERANCE if half else F32_TOLERANCE, options.rounds)
+        if quantized:
+            row = race_quantized(own, peers, expected, options.rounds)
+        else:
+            tolerance = F16_TOLERANCE if half else F32_TOLERANCE
+            row = race(own, peers, expected, tolerance, options.rounds)
         report.speed.append({"model": folder.name, "threads": str(threads)} | row)
 
 
 def locate(model: str, models_dir: Path) -> Path:
-    """A folder in the model-zoo layout, or the name of a network, exported on first use."""
+    """The model in a folder of the model-zoo layout, or of a network, exported on first use."""
     for folder in (Path(model), models_dir / model):
-        if (folder / "model.onnx").exists():
-            return folder.resolve()
+        if file := zoo.find_model(folder.resolve()):
+            return file
     exporter = "dynamo" if model.endswith("_dynamo") else "legacy"
     script = ROOT / "bench/export_models.py"
     arguments = [str(models_dir), model.removesuffix("_dynamo"), "--exporter", exporter]
     if subprocess.call([sys.executable, "-Wignore", script, *arguments], stdout=sys.stderr) != 0:
-        raise CommandError("neither a folder with a model.onnx, nor a network that exports")
-    return models_dir / model
+        raise CommandError("neither a folder with a model, nor a network that exports")
+    return models_dir / model / "model.onnx"
 
 
 def print_table(rows: list[Row]) -> None:
     if not rows:
         return
-    widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in rows[0]}
+    keys = sorted(dict.fromkeys(key for row in rows for key in row), key=lambda key: key == FASTEST)
+    rows = [dict.fromkeys(keys, "") | row for row in rows]
+    widths = {key: max(len(key), *(len(row[key]) for row in rows)) for key in keys}
     rule = {
         key: "-" * (width - 1) + ("-" if key == "model" else ":") for key, width in widths.items()
     }
@@ -144,6 +187,14 @@ def print_table(rows: list[Row]) -> None:
         ]
         print("|", " | ".join(cells), "|")
     print()
+
+
+def print_means(rows: list[Row]) -> None:
+    for threads in dict.fromkeys(row["threads"] for row in rows if "threads" in row):
+        ratios = [float(r[FASTEST]) for r in rows if r["threads"] == threads and FASTEST in r]
+        if len(ratios) > 1:
+            mean = statistics.geometric_mean(ratios)
+            print(f"Threads: {threads}. Geometric mean {mean:.2f}, least {min(ratios):.2f}.\n")
 
 
 def parse_options() -> argparse.Namespace:
@@ -178,6 +229,7 @@ def main() -> int:
         except CommandError as failure:
             report.failures.append(f"{model}: {failure}")
     print_table(report.speed)
+    print_means(report.speed)
     print_table(report.cost)
     for line in report.failures:
         print(f"error: {line}", file=sys.stderr)

@@ -123,10 +123,26 @@ def open_vino(model: Path, inputs: Tensors, threads: int) -> Contender:
     return Contender("OpenVINO", outputs, lambda: time_calls(request.infer))
 
 
+def lite_rt(model: Path, inputs: Tensors, threads: int) -> Contender:
+    """With its default delegate, XNNPACK."""
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(model_path=str(model), num_threads=threads)
+    interpreter.allocate_tensors()
+    for port, array in zip(interpreter.get_input_details(), inputs.values(), strict=True):
+        interpreter.set_tensor(port["index"], array)
+    interpreter.invoke()
+    outputs = [interpreter.get_tensor(port["index"]) for port in interpreter.get_output_details()]
+    return Contender("LiteRT", outputs, lambda: time_calls(interpreter.invoke))
+
+
 def cpu_peers(model: Path, inputs: Tensors, threads: int) -> list[Contender]:
-    peers = [onnx_runtime(model, inputs, threads)]
+    peers = [(lite_rt if model.suffix == ".tflite" else onnx_runtime)(model, inputs, threads)]
     if find_spec("openvino"):
-        peers.append(open_vino(model, inputs, threads))
+        try:
+            peers.append(open_vino(model, inputs, threads))
+        except RuntimeError as refusal:
+            print(f"OpenVINO refuses {model}: {str(refusal).strip()}", file=sys.stderr)
     return peers
 
 

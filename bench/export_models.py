@@ -2,13 +2,16 @@
 """Exports the benchmark networks to OUT_DIR/NAME[_dynamo]/ in the ONNX model-zoo layout.
 
 Expected outputs come from PyTorch, evaluated in float64 and rounded to float32. With no NAME, the
-seven networks with seeded weights are written, and nothing is downloaded.
+seven networks with seeded weights are written, and nothing is downloaded. NAME_qdq is the network
+as ONNX Runtime's quantizer makes it, with the outputs of ONNX Runtime without optimisations.
 """
 
 import argparse
 import copy
 import shutil
+import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx
 import torch
@@ -57,6 +60,34 @@ def export(name: str, out_dir: Path, exporters: list[str]) -> None:
         print(folder, flush=True)
 
 
+def export_quantized(name: str, out_dir: Path) -> None:
+    """Unsigned activations, and signed weights with a scale a channel: what x86 peers run best."""
+    import onnxruntime
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    folder = out_dir / f"{name}_qdq"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (out_dir / name / "model.onnx").exists():
+        export(name, out_dir, ["legacy"])
+    inputs, outputs = zoo.read_data_set(out_dir / name)
+    samples = iter([inputs])
+    reader = SimpleNamespace(get_next=lambda: next(samples, None))
+    with tempfile.TemporaryDirectory() as scratch:  # the quantizer writes beside its input
+        quantize_static(
+            shutil.copy(out_dir / name / "model.onnx", scratch),
+            folder / "model.onnx",
+            reader,
+            per_channel=True,
+            activation_type=QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+        )
+    literal = onnxruntime.SessionOptions()
+    literal.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    results = onnxruntime.InferenceSession(folder / "model.onnx", literal).run(None, inputs)
+    zoo.write_data_set(folder, 0, inputs, dict(zip(outputs, results, strict=True)))
+    print(folder, flush=True)
+
+
 def fetch_ready_made(out_dir: Path) -> None:
     from huggingface_hub import hf_hub_download
 
@@ -74,13 +105,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(names))
     parser.add_argument("--exporter", choices=[*OPSETS, "both"], default="both")
     options = parser.parse_intermixed_args()
-    if unknown := set(options.names) - set(names):
+    if unknown := {name.removesuffix("_qdq") for name in options.names} - set(names):
         parser.error(f"unknown network: {', '.join(sorted(unknown))}")
     torch.set_num_threads(1)  # sums keep their order, so calibration is repeatable
     exporters = list(OPSETS) if options.exporter == "both" else [options.exporter]
     for name in options.names or networks.SEEDED:
         if name == READY_MADE:
             fetch_ready_made(options.out_dir)
+        elif name.endswith("_qdq"):
+            export_quantized(name.removesuffix("_qdq"), options.out_dir)
         else:
             export(name, options.out_dir, exporters)
 
