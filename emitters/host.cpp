@@ -20,16 +20,21 @@ bool host_runs(const Target& target) {
 }
 
 Target host_target() {
+  const llvm::StringRef processor = llvm::sys::getHostCPUName();
+  // Profiles of two makers may have the same features, and differ in their caches.
+  const auto merit = [&](const Target& target) {
+    return std::pair(target.cpu.features.size(),
+                     target.cpu.tune.starts_with("znver") == processor.starts_with("znver"));
+  };
   std::optional<Target> best;
   for (const Target& target : known_targets()) {
-    const bool richer = !best || target.cpu.features.size() > best->cpu.features.size();
-    if (richer && host_runs(target)) best = target;
+    if ((!best || merit(target) > merit(*best)) && host_runs(target)) best = target;
   }
   if (!best) {
     fail("no built-in target runs on this machine ({})\n  name one with --target",
          llvm::sys::getProcessTriple());
   }
-  best->cpu.tune = llvm::sys::getHostCPUName();
+  best->cpu.tune = processor;
   return *best;
 }
 

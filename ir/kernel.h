@@ -94,7 +94,9 @@ struct Prefetch {
 
 /// (i32 sums, i32 a, i32 b): adds products to the sums, in the shape of `CpuTraits::dot`. `a` and
 /// `b` are words of packed signed elements, and each sum takes an equal run of them.
-struct Dot {};
+struct Dot {
+  bool mixed = false;  // in place of those, four signed bytes of `a` by four unsigned ones of `b`
+};
 
 /// (i32 scalar): its even or its odd bytes, each sign-extended to half of a word. For `Dot`.
 struct WidenBytes {

@@ -40,10 +40,20 @@ std::vector<Target> x86_targets() {
   v4.cpu.vector_registers = 32;
   v4.cpu.l2_bytes = 1 << 20;
 
-  Target sapphire_rapids = extend(v4, "sapphirerapids", "sapphirerapids", {"avx512vnni"});
-  sapphire_rapids.cpu.l1_bytes = 48 << 10;
+  Target alder_lake = extend(v3, "alderlake", "alderlake", {"avxvnni"});
+  alder_lake.cpu.mixed_dot = true;
+  alder_lake.cpu.l1_bytes = 48 << 10;
+  alder_lake.cpu.l2_bytes = 1 << 20;
+
+  Target cascade_lake = extend(v4, "cascadelake", "cascadelake", {"avx512vnni"});
+  cascade_lake.cpu.mixed_dot = true;
+  Target ice_lake = extend(cascade_lake, "icelake", "icelake-server", {"avx512vbmi"});
+  ice_lake.cpu.l1_bytes = 48 << 10;
+  Target zen4 = extend(ice_lake, "znver4", "znver4", {"avx512bf16"});
+  zen4.cpu.l1_bytes = 32 << 10;
+  Target sapphire_rapids = extend(ice_lake, "sapphirerapids", "sapphirerapids", {"avx512bf16"});
   sapphire_rapids.cpu.l2_bytes = 2 << 20;
-  return {v2, v3, v4, sapphire_rapids};
+  return {v2, v3, alder_lake, v4, cascade_lake, ice_lake, zen4, sapphire_rapids};
 }
 
 std::vector<Target> aarch64_targets() {

@@ -30,6 +30,7 @@ struct CpuTraits {
   bool rounds = false;           // floor, ceil, round and trunc, in hardware
   bool multiplies_high = false;  // it has `instruction::MultiplyHigh`
   DotShape dot;
+  bool mixed_dot = false;  // it also has the mixed form of `instruction::Dot`
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 };

@@ -166,7 +166,8 @@ class CpuLowering final : public Lowering {
   }
 
   Results special(const Instruction& instruction, const Results& operands) override {
-    if (instruction.is<in::Dot>()) return {dot(operands[0], operands[1], operands[2])};
+    if (const auto* how = instruction.as<in::Dot>())
+      return {how->mixed ? mixed_dot(operands) : dot(operands[0], operands[1], operands[2])};
     if (instruction.is<in::MultiplyHigh>()) return {multiply_high(operands)};
     if (const auto* widen = instruction.as<in::WidenBytes>())
       return {widen_bytes(operands[0], widen->odd)};
@@ -203,6 +204,16 @@ class CpuLowering final : public Lowering {
                                    : shape.lanes == 8 ? intrinsic::x86_avx2_pmadd_wd
                                                       : intrinsic::x86_avx512_pmaddw_d_512;
     return ir_.CreateAdd(sums, ir_.CreateIntrinsic(multiply, {a, b}));
+  }
+
+  llvm::Value* mixed_dot(const Results& operands) {
+    const int lanes = lane_count(operands[0]->getType());
+    const auto as_bytes = [&](llvm::Value* words) {
+      return ir_.CreateBitCast(words, with_lanes(ir_.getInt8Ty(), 4 * lanes));
+    };
+    return ir_.CreateIntrinsic(
+        lanes == 8 ? intrinsic::x86_avx512_vpdpbusd_256 : intrinsic::x86_avx512_vpdpbusd_512,
+        {operands[0], as_bytes(operands[2]), as_bytes(operands[1])});
   }
 
   llvm::Value* widen_bytes(llvm::Value* word, bool odd) {
