@@ -92,6 +92,7 @@ int64_t compute(Op op, DType dtype, int64_t a, int64_t b, int64_t c) {
     case Op::equal: return a == b ? 1 : 0;
     case Op::less: return less ? 1 : 0;
     case Op::less_equal: return less || a == b ? 1 : 0;
+    case Op::multiply_high: return ((a * b) + (c * (int64_t{1} << 30))) >> 32;
     case Op::requantize_double_rounding:
       return requantize_double_rounding(a, b, std::clamp<int64_t>(c, -31, 30));
     case Op::requantize_single_rounding:

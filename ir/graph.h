@@ -13,6 +13,7 @@
 
 #include "ir/access.h"
 #include "ir/tensor.h"
+#include "ir/weights.h"
 
 namespace ingot {
 
@@ -38,6 +39,11 @@ struct Input {
 
 struct Constant {
   Tensor value;
+};
+
+/// A constant f32 matrix that stays packed in the bundle, and is decoded where it is read.
+struct Weights {
+  std::shared_ptr<const PackedWeights> packed;
 };
 
 /// An integer computed from coordinates, symbols and loop counters, converted to the node's dtype.
@@ -125,9 +131,10 @@ struct Result {
 
 }  // namespace node
 
-using NodeKind = std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map,
-                              node::Reduce, node::Contract, node::Concat, node::Gather,
-                              node::Scatter, node::Scan, node::Sort, node::Loop, node::Result>;
+using NodeKind =
+    std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map, node::Reduce,
+                 node::Contract, node::Concat, node::Gather, node::Scatter, node::Scan, node::Sort,
+                 node::Loop, node::Result, node::Weights>;
 
 /// The trip number of a loop at `depth` that runs `trips` times.
 Index counter(int depth, const Index& trips);

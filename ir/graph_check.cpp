@@ -19,6 +19,13 @@ class Checker {
            "a constant has its tensor's type");
   }
 
+  void operator()(const node::Weights& weights) const {
+    has_operands(0);
+    const WeightFormat& format = weights.packed->format;
+    expect(node_.dtype == DType::f32 && node_.shape == Shape{format.depth, format.columns},
+           "weights are an f32 matrix of their format's size");
+  }
+
   void operator()(const node::Iota& iota) const {
     has_operands(0);
     uses_only(iota.value, node_.shape, 0);

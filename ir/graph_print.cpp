@@ -48,6 +48,12 @@ std::string text_of(const node::Constant& constant) {
   return splat ? "constant " + to_string(*splat) : "constant";
 }
 
+std::string text_of(const node::Weights& weights) {
+  const WeightFormat& format = weights.packed->format;
+  if (!format.is_quantized()) return fmt::format("weights in {}", to_string(format.element));
+  return fmt::format("weights of {} bits in blocks of {}", format.bits, format.block);
+}
+
 std::string text_of(const node::Reduce& reduce) {
   constexpr std::array results{"", " first position", " last position"};
   return fmt::format("reduce {}{} over {} of {}", info(reduce.op).name,

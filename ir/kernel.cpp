@@ -115,7 +115,7 @@ std::string describe(const Advance&) { return "advance"; }
 std::string describe(const Load& i) { return fmt::format("load.align{}", i.alignment); }
 std::string describe(const Store& i) { return fmt::format("store.align{}", i.alignment); }
 std::string describe(const Prefetch& i) { return fmt::format("prefetch.l{}", i.cache_level); }
-std::string describe(const Dot&) { return "dot"; }
+std::string describe(const Dot& i) { return i.mixed ? "dot.mixed" : "dot"; }
 std::string describe(const WidenBytes& i) { return i.odd ? "widen.odd" : "widen.even"; }
 std::string describe(const MultiplyHigh&) { return "multiply_high"; }
 std::string describe(const Loop&) { return "loop"; }
@@ -177,6 +177,7 @@ bool is_primitive(Op op) {
                                 Op::sin,
                                 Op::cos,
                                 Op::atan,
+                                Op::multiply_high,
                                 Op::requantize_double_rounding,
                                 Op::requantize_single_rounding};
   return std::ranges::count(expanded, op) == 0;

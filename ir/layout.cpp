@@ -28,6 +28,13 @@ Index Layout::offset(const Indices& coordinates) const {
   return position;
 }
 
+Indices Layout::distinct(Indices coordinates) const {
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (extents[i] == 1) coordinates[i] = 0;
+  }
+  return coordinates;
+}
+
 Indices Layout::needed_guards(const Access& access, const Shape& shape) const {
   Indices guards = access.guards;
   if (halo != access.fill) return guards;

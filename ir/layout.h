@@ -27,6 +27,8 @@ struct Layout {
   bool has_fixed_strides() const;
   /// In elements. Run-time extents count as their bounds.
   Index offset(const Indices& coordinates) const;
+  /// The coordinates with 0 along extents of 1, so that an element has only one name.
+  Indices distinct(Indices coordinates) const;
   int64_t byte_size() const { return element_count(extents) * bytes(dtype); }
 
   /// The guards of `access` but those that the halo makes needless, for a tensor of `shape`.

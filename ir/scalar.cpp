@@ -49,6 +49,7 @@ constexpr auto operations = std::to_array<OpInfo>({
     {Op::select, "select", 3, Domain::any, false, 1},
     {Op::convert, "convert", 1, Domain::any, false, 1},
     {Op::bitcast, "bitcast", 1, Domain::any, false, 0},
+    {Op::multiply_high, "multiply_high", 3, Domain::integers, false, 6},
     {Op::requantize_double_rounding, "requantize_double_rounding", 3, Domain::integers, false, 12},
     {Op::requantize_single_rounding, "requantize_single_rounding", 3, Domain::integers, false, 8},
 });
@@ -101,7 +102,8 @@ std::optional<Op> parse_op(std::string_view name) {
 
 bool accepts(Op op, DType operand) {
   if (is_storage_only(operand)) return op == Op::select || op == Op::bitcast;
-  if (op == Op::requantize_double_rounding || op == Op::requantize_single_rounding) {
+  if (op == Op::multiply_high || op == Op::requantize_double_rounding ||
+      op == Op::requantize_single_rounding) {
     return operand == DType::i32;
   }
   switch (info(op).domain) {

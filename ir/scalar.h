@@ -67,8 +67,9 @@ enum class Op : uint8_t {
   less_equal,
   select,  // (boolean, if true, if false)
   // These two take their result type from the node.
-  convert,  // float to integer truncates and saturates, and NaN gives 0; to boolean is x != 0
-  bitcast,  // between types of one size in bytes
+  convert,        // float to integer truncates and saturates, and NaN gives 0; to boolean is x != 0
+  bitcast,        // between types of one size in bytes
+  multiply_high,  // in i32: (a * b + c * 2^30) >> 32
   // (value, multiplier, shift) in i32: value * multiplier * 2^(shift - 31), for -31 <= shift <= 30.
   requantize_double_rounding,  // a rounding doubling high multiply, then a rounding right shift
   requantize_single_rounding,  // one 64-bit product; halves go up

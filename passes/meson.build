@@ -39,6 +39,7 @@ passes_library = static_library('ingot_passes',
   'schedule/reduction.cpp',
   'schedule/writer.cpp',
   'schedule/writer_memory.cpp',
+  'schedule/writer_weights.cpp',
   gpu_sources,
   implicit_include_directories: false,
   dependencies: ir_dep)

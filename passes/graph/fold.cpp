@@ -45,7 +45,9 @@ int64_t stored_size(const Node& node, const std::vector<Tensor>& operands) {
 }  // namespace
 
 std::optional<Tensor> fold(const Graph& graph, const Node& node) {
-  if (node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Loop>()) return {};
+  if (node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Weights>() ||
+      node.is<node::Loop>())
+    return {};
   std::vector<Tensor> operands;
   int64_t operand_size = 0;
   for (const NodeId id : node.operands) {

@@ -31,7 +31,8 @@ struct Use {
 };
 
 bool is_stored_already(const Node& node) {
-  return node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Result>();
+  return node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Weights>() ||
+         node.is<node::Result>();
 }
 
 /// Kinds that are written by loops of their own.

@@ -23,7 +23,7 @@ bool widens(DType from, DType to) {
 
 /// Equal for nodes that are sure to have one value; empty for those that are not compared.
 std::string identity_of(const Node& node) {
-  if (node.is<node::Input>() || node.is<node::Loop>()) return {};
+  if (node.is<node::Input>() || node.is<node::Weights>() || node.is<node::Loop>()) return {};
   if (const auto* view = node.as<node::View>(); view && view->keep) return {};
   std::string key =
       fmt::format("{} {}{}", node.kind.index(), to_string(node.dtype), to_string(node.shape));

@@ -13,9 +13,10 @@ Contraction::Contraction(const Graph& graph, const Node& node)
   precision = contract.precision;
   rows = {node.operands[0], contract.left};
   columns = {node.operands[1], contract.right};
-  if (graph[rows.node].is<node::Constant>() && !graph[columns.node].is<node::Constant>()) {
-    std::swap(rows, columns);
-  }
+  const auto is_known = [&](NodeId id) {
+    return graph[id].is<node::Constant>() || graph[id].is<node::Weights>();
+  };
+  if (is_known(rows.node) && !is_known(columns.node)) std::swap(rows, columns);
   domain.insert(domain.end(), contract.extents.begin(), contract.extents.end());
   for (int i = 0; i < std::ssize(domain); ++i) {
     if (domain[i] == 1) continue;

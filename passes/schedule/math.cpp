@@ -46,6 +46,7 @@ Lanes apply_to_integers(Op op, const std::vector<Lanes>& x) {
     case Op::remainder: return math::divide_integers(op, x[0], x[1]);
     case Op::shift_left:
     case Op::shift_right: return math::shift(op, x[0], x[1]);
+    case Op::multiply_high: return math::multiply_high(x[0], x[1], x[2]);
     case Op::requantize_double_rounding:
     case Op::requantize_single_rounding: return math::requantize(op, x[0], x[1], x[2]);
     default: return as_it_stands(op, x);

@@ -92,7 +92,8 @@ Value KernelWriter::through(NodeId node, const Access& access, int lanes, bool s
   const Request request{node, access.coordinates, lanes, speculative || !guards.empty()};
   const Value value = convert(element(request), dtype);
   if (guards.empty()) return value;
-  if (is_loaded && access.fill.bits == 0) {  // the load's own mask may have done it all
+  // The load's own mask may have done it all.
+  if (is_loaded && access.fill.bits == 0 && !problem.graph[node].is<node::Weights>()) {
     const Indices mask = protection(request);
     const auto is_masked = [&](const Index& guard) { return std::ranges::count(mask, guard) > 0; };
     if (std::ranges::all_of(guards, is_masked)) return value;
@@ -108,6 +109,11 @@ Value KernelWriter::element(const Request& request) {
   if (const auto reduction = reductions_.find(request.node); reduction != reductions_.end()) {
     return reduction->second;
   }
+  if (problem.graph[request.node].is<node::Constant>() && problem.placements[request.node.number]) {
+    Request same = request;
+    same.coordinates = problem.placements[request.node.number].layout.distinct(request.coordinates);
+    if (same != request) return element(same);
+  }
   if (const auto known = known_.find(request);
       known != known_.end() && b.is_visible(known->second)) {
     return known->second;
@@ -117,6 +123,8 @@ Value KernelWriter::element(const Request& request) {
     value = compute(request);
   } else if (const std::optional<Scalar> splat = as_splat(problem.graph, request.node)) {
     value = b.literal(*splat);
+  } else if (const auto* weights = problem.graph[request.node].as<node::Weights>()) {
+    value = decode(request, weights->packed->format);
   } else {
     const Placement& from = problem.placements[request.node.number];
     expect(static_cast<bool>(from), "what a group does not compute is stored");
@@ -130,11 +138,8 @@ Indices KernelWriter::protection(const Request& request) const {
   const Layout& layout = problem.placements[request.node.number].layout;
   const Shape& shape = problem.graph[request.node].shape;
   const Scalar fill = layout.halo.value_or(Scalar{});
-  Indices coordinates = request.coordinates;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (layout.extents[i] == 1) coordinates[i] = 0;
-  }
-  return layout.needed_guards(Access::padded(coordinates, shape, fill), shape);
+  return layout.needed_guards(Access::padded(layout.distinct(request.coordinates), shape, fill),
+                              shape);
 }
 
 Value KernelWriter::compute(const Request& request) {

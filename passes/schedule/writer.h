@@ -45,6 +45,8 @@ class KernelWriter {
   Index clamped(Value integer, const Variable& range);
 
   Value pointer(int buffer);
+  /// Lets a vector that starts in a buffer reach beyond its end. Fails for the caller's buffers.
+  bool pad(const Placement& placement);
   /// Further buffers, which are as aligned as the arena: weights; memory for this launch alone; and
   /// i32 counters that are zero when it starts, and that it must leave so.
   Value constant(PackedConstant packed);
@@ -76,6 +78,7 @@ class KernelWriter {
   Value compute(const Request& request);
   Value gather(const Request& request, const Access& access);
   Value concatenate(const Request& request, int axis);
+  Value decode(const Request& request, const WeightFormat& format);
 
   /// The guards that keep a load inside its buffer.
   Indices protection(const Request& request) const;

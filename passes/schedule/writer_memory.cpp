@@ -51,6 +51,14 @@ Value KernelWriter::pointer(int buffer) {
   return known;
 }
 
+bool KernelWriter::pad(const Placement& placement) {
+  Region& region = buffers_[placement.buffer].region;
+  if (region.space != Space::arena) return false;
+  region.bytes =
+      std::max(region.bytes, placement.layout.byte_size() + problem.target.cpu.vector_bytes);
+  return true;
+}
+
 Value KernelWriter::add_buffer(Buffer buffer) {
   buffers_.push_back(std::move(buffer));
   return pointer(static_cast<int>(buffers_.size()) - 1);

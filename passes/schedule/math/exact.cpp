@@ -16,8 +16,17 @@ Lanes rounding_shift_right(const Lanes& x, const Lanes& count) {
   return (x >> count) + ((x & dropped) > half).to(DType::i32);
 }
 
+/// Even and odd lanes are multiplied where they lie, which saves widening and narrowing them.
+Lanes even(const Lanes& x) { return (x.as(DType::i64) << 32) >> 32; }
+Lanes odd(const Lanes& x) {
+  // LLVM knows only the form of `even` as half of a word, once it has been moved out of a loop.
+  std::vector<int> picks;
+  for (int lane = 0; lane < x.count(); ++lane) picks.push_back(lane | 1);
+  return even(x.with(x.builder->swizzle({x.value}, picks)));
+}
+
 /// (a × b + 2^30) >> 31, saturated.
-Lanes multiply_high(const Lanes& a, const Lanes& b) {
+Lanes doubling_multiply_high(const Lanes& a, const Lanes& b) {
   Builder& builder = *a.builder;
   const Target& target = *a.target;
   const int lanes = target.cpu.vector_bytes / 4;
@@ -37,9 +46,6 @@ Lanes multiply_high(const Lanes& a, const Lanes& b) {
   if (lanes == 0 || a.count() % 2 != 0) {
     return (((x.to(DType::i64) * b.to(DType::i64)) + 0x1p30).unsigned_bits() >> 31).to(DType::i32);
   }
-  // Even and odd lanes are multiplied where they lie, which saves widening and narrowing them.
-  const auto even = [](const Lanes& y) { return (y.as(DType::i64) << 32) >> 32; };
-  const auto odd = [](const Lanes& y) { return y.as(DType::i64) >> 32; };
   const Lanes low = ((even(x) * even(b)) + 0x1p30).unsigned_bits() >> 31;
   const Lanes high = ((odd(x) * odd(b)) + 0x1p30) << 1;
   std::vector<int> picks;
@@ -79,13 +85,27 @@ Lanes shift(Op op, const Lanes& x, const Lanes& count) {
   return select(count.unsigned_bits() <= last, shifted, 0);
 }
 
+Lanes multiply_high(const Lanes& a, const Lanes& b, const Lanes& c) {
+  const CpuTraits& cpu = a.target->cpu;
+  // Arm's vector units, which are those that multiply high, widen as they multiply.
+  if (cpu.vector_bytes == 0 || cpu.multiplies_high || a.count() % 2 != 0) {
+    const Lanes sum = (a.to(DType::i64) * b.to(DType::i64)) + (c.to(DType::i64) << 30);
+    return (sum.unsigned_bits() >> 32).to(DType::i32);
+  }
+  const Lanes low = (even(a) * even(b)) + (even(c) << 30);
+  const Lanes high = (odd(a) * odd(b)) + (odd(c) << 30);
+  std::vector<int> picks;
+  for (int lane = 0; lane < a.count(); ++lane) picks.push_back((lane | 1) + (lane % 2 * a.count()));
+  return a.with(a.builder->swizzle({low.as(DType::i32).value, high.as(DType::i32).value}, picks));
+}
+
 Lanes requantize(Op op, const Lanes& x, const Lanes& multiplier, const Lanes& shift) {
   if (op == Op::requantize_single_rounding) {
     const Lanes count = (30 - clamp(shift, -31, 30)).to(DType::i64);
     const Lanes product = x.to(DType::i64) * multiplier.to(DType::i64);
     return (((product >> count) + 1).unsigned_bits() >> 1).to(DType::i32);
   }
-  return rounding_shift_right(multiply_high(x << clamp(shift, 0, 30), multiplier),
+  return rounding_shift_right(doubling_multiply_high(x << clamp(shift, 0, 30), multiplier),
                               -clamp(shift, -31, 0));
 }
 

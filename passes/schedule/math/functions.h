@@ -12,6 +12,7 @@ Lanes convert(const Lanes& x, DType dtype);
 // exact.cpp
 Lanes divide_integers(Op op, const Lanes& a, const Lanes& b);
 Lanes shift(Op op, const Lanes& x, const Lanes& count);
+Lanes multiply_high(const Lanes& a, const Lanes& b, const Lanes& c);
 Lanes requantize(Op op, const Lanes& x, const Lanes& multiplier, const Lanes& shift);
 Lanes extreme(Op op, const Lanes& a, const Lanes& b);
 Lanes round_to_integer(Op op, const Lanes& x);
