@@ -191,7 +191,7 @@ struct Block {
 };
 
 /// A buffer that the kernel is given. No byte that is written through one parameter is touched
-/// through another.
+/// through another, except that on a microcontroller it may have been read before.
 struct Parameter {
   bool reads = false;
   bool writes = false;

@@ -55,6 +55,8 @@ struct Plan {
   std::vector<Step> steps;
   int64_t arena_bytes = 0;
   int64_t scratch_bytes = 0;  // for each CPU worker
+  /// Where in the arena the caller may keep each input, and then each output. Empty if it may not.
+  std::vector<int64_t> port_offsets;
 };
 
 }  // namespace ingot

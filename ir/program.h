@@ -63,6 +63,7 @@ struct Code {
   std::string bytes;
   int alignment = 1;              // of a CPU image
   std::vector<uint32_t> entries;  // of each CPU kernel within the image; others go by name
+  std::vector<uint32_t> stacks;   // the bytes of stack that each CPU kernel takes, with its calls
 };
 
 struct Variant {

@@ -94,6 +94,7 @@ Target arm(std::string_view architecture, std::string_view name,
                             .converts_half = has_floats,
                             .multiplies_high = vector_registers > 0,
                             .dot = dot,
+                            .microcontroller = architecture.starts_with("thumb"),
                             .l1_bytes = 16 << 10,
                             .l2_bytes = 128 << 10}};
   return extend(base, name, "generic", features);

@@ -31,6 +31,8 @@ struct CpuTraits {
   bool multiplies_high = false;  // it has `instruction::MultiplyHigh`
   DotShape dot;
   bool mixed_dot = false;  // it also has the mixed form of `instruction::Dot`
+  /// One thread runs the steps in order, and bytes of RAM and of code count as much as time does.
+  bool microcontroller = false;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
 };

@@ -15,6 +15,8 @@ struct PassOptions {
   std::optional<Precision> precision;
   /// Whether 3 × 3 convolutions may use Winograd's method, which is faster but has larger weights.
   bool winograd = true;
+  /// Whether a microcontroller's arena has room for the inputs and outputs, which it reuses.
+  bool io_in_arena = false;
   /// For tests: use only the plain generator, or each kernel's n-th best configuration, counted
   /// round and round.
   bool generic_only = false;
