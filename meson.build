@@ -35,7 +35,7 @@ ingot = executable('ingot',
   'aot/cli/main.cpp',
   'aot/cli/model_arguments.cpp',
   cpp_args: '-DINGOT_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [tool_dep, verify_dep],
+  dependencies: [explain_dep, tool_dep, verify_dep],
   install: true)
 
 # It needs only the C library, so that it can be copied to the machine that a bundle is meant for.

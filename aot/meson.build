@@ -1,5 +1,6 @@
 subdir('bundle')
 subdir('run')
+subdir('explain')
 subdir('import')
 subdir('cli')
 

@@ -35,4 +35,10 @@ std::string BundleFile::read(const ingot_format_section& section) const {
   return contents;
 }
 
+std::string BundleFile::read_code(const ingot_format_variant& variant) const {
+  const uint32_t number = table<uint32_t>(INGOT_TABLE_INDICES, variant.sections)[INGOT_SLOT_CODE];
+  const std::string code = read(sections()[number]);
+  return variant.backend == INGOT_BACKEND_CPU ? code : code.substr(0, code.find('\0'));
+}
+
 }  // namespace ingot

@@ -7,6 +7,7 @@
 
 #include "aot/cli/compile_command.h"
 #include "aot/cli/tool.h"
+#include "aot/explain/explain.h"
 #include "aot/import/onnx/importer.h"
 #include "aot/verify/verify.h"
 
@@ -124,10 +125,31 @@ void add_verify(CLI::App& app) {
   });
 }
 
+void add_explain(CLI::App& app) {
+  const auto options = std::make_shared<ExplainOptions>();
+  CLI::App& command = *app.add_subcommand("explain", "Show the expression in a PTX register");
+  const auto positive = CLI::Range(1, INT_MAX).description("");
+  command.add_option("file", options->file, "A bundle, or any .ptx file")
+      ->required()
+      ->type_name("FILE");
+  command.add_option("--kernel", options->kernel, "Its name, part of it, or a launch's number");
+  command.add_option("--register", options->register_name, "Such as %r5, or %r5.hi for a half")
+      ->required();
+  command.add_option("--line", options->line, "Where the register is written or read")
+      ->check(positive);
+  command.add_option("--depth", options->depth, "How many levels to show; by default, all")
+      ->check(positive);
+  add_repeated(command, "--stop", options->stops, "%a,%b", "Registers to leave unexplained");
+  command.get_option("--stop")->delimiter(',');
+  command.add_option("--target", options->target, "A bundle's variant; by default, the first PTX");
+  command.callback([options] { fmt::print("{}", explain(*options)); });
+}
+
 void add_commands(CLI::App& app) {
   add_compile(app);
   add_bundle_commands(app);
   add_verify(app);
+  add_explain(app);
   app.add_subcommand("targets", "List what --target takes")->callback(list_targets);
   app.add_subcommand("operators", "List the ONNX operators that `compile` takes")->callback([] {
     fmt::print("{}", onnx::operator_table());
