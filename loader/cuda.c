@@ -6,6 +6,7 @@
 #include "cuda_backend.h"
 
 #define CUDA_ALIGNMENT 256
+#define CUDA_ELF_HEADER_BYTES 64
 
 ingot_status ingot_cuda_check(const cuda_api* api, int result, const char* function,
                               ingot_error* error) {
@@ -285,6 +286,7 @@ static int cuda_device_fits(ingot_model* model, int device, ingot_error* error) 
   cuda->api.cuDeviceGetAttribute(&minor, CUDA_CAPABILITY_MINOR, device);
   const uint32_t level = (uint32_t)(major * 10 + minor), needed = model->variant_->level;
   cuda->device = device;
+  cuda->level = level;
   if (model->variant_->flags & INGOT_VARIANT_EXACT_LEVEL ? level == needed : level >= needed) {
     return 1;
   }
@@ -330,26 +332,22 @@ static ingot_status cuda_find_device(ingot_model* model, const ingot_options* op
   return INGOT_ERROR_UNSUPPORTED;
 }
 
-static ingot_status cuda_load_kernels(const ingot_model* model, ingot_error* error) {
+static ingot_status cuda_load_module(const ingot_model* model, const void* image, const char* doing,
+                                     ingot_error* error) {
   cuda_model* cuda = model->device_;
   const cuda_api* api = &cuda->api;
-  const ingot_format_range* range = &model->variant_->kernels;
-  if (!range->count) return INGOT_OK;
-  const uint8_t* code = model->sections_[INGOT_SLOT_CODE];
-  if (code[ingot_slot(&model->bundle, model->variant_, INGOT_SLOT_CODE)->bytes - 1]) {
-    return ingot_fail(error, INGOT_ERROR_DAMAGED, "damaged bundle: the PTX has no end");
-  }
   char log[300] = "";
   int keys[] = {CUDA_JIT_ERROR_LOG, CUDA_JIT_ERROR_LOG_BYTES};
   void* values[] = {log, (void*)(sizeof log - 1)};
-  const ingot_status status = ingot_cuda_check(
-      api, api->cuModuleLoadDataEx(&cuda->module, code, 2, keys, values), "compiling PTX", error);
+  void* module = NULL;
+  const ingot_status status =
+      ingot_cuda_check(api, api->cuModuleLoadDataEx(&module, image, 2, keys, values), doing, error);
   if (status) {
-    ingot_explain(error, " %s", log);
+    if (*log) ingot_explain(error, " %s", log);
     return status;
   }
-  cuda->functions = (void**)calloc(range->count, sizeof *cuda->functions);
-  if (!cuda->functions) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
+  cuda->module = module;
+  const ingot_format_range* range = &model->variant_->kernels;
   const ingot_format_kernel* kernel =
       INGOT_RECORDS(&model->bundle, ingot_format_kernel, KERNELS) + range->first;
   for (uint32_t i = 0; i < range->count; ++i, ++kernel) {
@@ -365,6 +363,53 @@ static ingot_status cuda_load_kernels(const ingot_model* model, ingot_error* err
     }
   }
   return INGOT_OK;
+}
+
+/* Machine code runs within one major version of the architecture, from its own minor one on. */
+static ingot_status cuda_load_cubin(const ingot_model* model, ingot_error* error) {
+  cuda_model* cuda = model->device_;
+  const ingot_bundle* bundle = &model->bundle;
+  const uint32_t number = model->variant_->cubin;
+  if (cuda->level / 10 != model->variant_->level / 10) {
+    return ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "%s is sm_%u", model->device, cuda->level);
+  }
+  if (number >= ((const ingot_format_header*)bundle->bytes_)->section_count) {
+    return ingot_fail(error, INGOT_ERROR_DAMAGED, "there is no such section");
+  }
+  const ingot_format_section* section = ingot_sections(bundle) + number;
+  if (section->kind != INGOT_SECTION_CUBIN || section->compression > INGOT_COMPRESSION_ZSTD ||
+      section->bytes < CUDA_ELF_HEADER_BYTES) {
+    return ingot_fail(error, INGOT_ERROR_DAMAGED, "its section is of another kind");
+  }
+  const void* image = bundle->bytes_ + section->offset;
+  if (section->compression) {
+    /* A driver that loads kernels lazily may read it for as long as the module lives. */
+    image = cuda->cubin = malloc((size_t)section->bytes);
+    if (!image) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
+    const ingot_status status = ingot_decompress(bundle, section, cuda->cubin, error);
+    if (status) return status;
+  }
+  return cuda_load_module(model, image, "loading it", error);
+}
+
+/* Whatever is wrong with a cubin, the PTX can still serve; `skipped` says why it had to. */
+static ingot_status cuda_load_kernels(const ingot_model* model, ingot_error* error) {
+  cuda_model* cuda = model->device_;
+  if (!model->variant_->kernels.count) return INGOT_OK;
+  const uint8_t* code = model->sections_[INGOT_SLOT_CODE];
+  if (code[ingot_slot(&model->bundle, model->variant_, INGOT_SLOT_CODE)->bytes - 1]) {
+    return ingot_fail(error, INGOT_ERROR_DAMAGED, "damaged bundle: the PTX has no end");
+  }
+  cuda->functions = (void**)calloc(model->variant_->kernels.count, sizeof *cuda->functions);
+  if (!cuda->functions) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
+  if (model->variant_->cubin) {
+    ingot_error reason;
+    if (!cuda_load_cubin(model, &reason)) return INGOT_OK;
+    ingot_explain(&model->host_->skipped, "\n  the cubin of %s: %s", model->target, reason.message);
+    if (cuda->module) cuda->api.cuModuleUnload(cuda->module);
+    cuda->module = NULL;
+  }
+  return cuda_load_module(model, code, "compiling PTX", error);
 }
 
 static ingot_status cuda_load_contents(const ingot_model* model, ingot_error* error) {
@@ -392,6 +437,7 @@ static void cuda_unload(ingot_model* model) {
   }
   if (cuda->holds_primary_context) cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->device);
   free((void*)cuda->functions);
+  free(cuda->cubin);
   free(cuda);
 }
 

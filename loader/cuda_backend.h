@@ -9,7 +9,9 @@
 typedef struct cuda_model {
   cuda_api api;
   int device;
+  uint32_t level; /* its compute capability */
   int holds_primary_context;
+  void* cubin; /* decompressed, if it had to be */
   void* module;
   void** functions; /* one a kernel */
   cuda_address constants[INGOT_MAX_VARIANT_SECTIONS];

@@ -36,9 +36,16 @@ std::string BundleFile::read(const ingot_format_section& section) const {
 }
 
 std::string BundleFile::read_code(const ingot_format_variant& variant) const {
-  const uint32_t number = table<uint32_t>(INGOT_TABLE_INDICES, variant.sections)[INGOT_SLOT_CODE];
-  const std::string code = read(sections()[number]);
+  const std::string code = read(section(variant, INGOT_SLOT_CODE));
   return variant.backend == INGOT_BACKEND_CPU ? code : code.substr(0, code.find('\0'));
+}
+
+const ingot_format_section* BundleFile::cubin(const ingot_format_variant& variant) const {
+  if (variant.backend != INGOT_BACKEND_CUDA || variant.cubin == 0) return nullptr;
+  if (variant.cubin >= sections().size() || sections()[variant.cubin].kind != INGOT_SECTION_CUBIN) {
+    fail("{}: damaged bundle: bad cubin", name_);
+  }
+  return &sections()[variant.cubin];
 }
 
 }  // namespace ingot

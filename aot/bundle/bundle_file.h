@@ -28,6 +28,8 @@ class BundleFile {
   std::string read(const ingot_format_section& section) const;
   /// A CPU image, or the text of a GPU program.
   std::string read_code(const ingot_format_variant& variant) const;
+  /// Null if the variant has none.
+  const ingot_format_section* cubin(const ingot_format_variant& variant) const;
 
   template <class Record>
   std::span<const Record> table(int number) const {

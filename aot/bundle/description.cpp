@@ -150,6 +150,7 @@ Json describe_variant(const BundleFile& file, const ingot_format_variant& varian
           {"context_bytes", aligned(arena) + aligned(scratch) + variant.state_bytes},
           {"weight_bytes", weights},
           {"code_bytes", file.section(variant, INGOT_SLOT_CODE).bytes},
+          {"cubin_bytes", file.cubin(variant) ? file.cubin(variant)->bytes : 0},
           {"kernels", launches}};
 }
 

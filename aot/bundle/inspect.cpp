@@ -71,6 +71,7 @@ std::string show_variant(const Json& variant, const Json& entries) {
   facts.push_back(
       {"read-only", fmt::format("{} of weights, {} of code", size_of(variant["weight_bytes"]),
                                 size_of(variant["code_bytes"]))});
+  if (variant["cubin_bytes"] != 0) facts.push_back({"cubin", size_of(variant["cubin_bytes"])});
   facts.push_back(
       {"each context", fmt::format("{} of arena, {} of state, {} of scratch a thread",
                                    size_of(variant["arena_bytes"]), size_of(variant["state_bytes"]),
@@ -131,10 +132,10 @@ void extract_code(const BundleFile& file, const std::string& folder) {
     const ingot_format_variant& variant = variants[i];
     std::string stem = folder + "/" + file_name_of(file.string(variant.name));
     while (!taken.insert(stem).second) stem += "_";
-    const std::string code = file.read(file.section(variant, INGOT_SLOT_CODE));
+    const std::string code = file.read_code(variant);
+    if (const auto* cubin = file.cubin(variant)) write_file(stem + ".cubin", file.read(*cubin));
     if (variant.backend != INGOT_BACKEND_CPU) {
-      write_file(stem + (variant.backend == INGOT_BACKEND_CUDA ? ".ptx" : ".cl"),
-                 code.substr(0, code.find('\0')));
+      write_file(stem + (variant.backend == INGOT_BACKEND_CUDA ? ".ptx" : ".cl"), code);
       continue;
     }
     std::set<std::string> lines;

@@ -59,8 +59,8 @@ Number quantization(const Program& program, const std::string& key) {
 
 class Encoder {
  public:
-  Encoder(const Program& program, const ConstantLayout& layout)
-      : program_(program), layout_(layout) {}
+  Encoder(const Program& program, const ConstantLayout& layout, const Cubins& cubins)
+      : program_(program), layout_(layout), cubins_(cubins) {}
 
   std::string encode() {
     add_string("");
@@ -323,6 +323,10 @@ class Encoder {
         record.flags = INGOT_VARIANT_EXACT_LEVEL;
       }
     }
+    if (const auto cubin = cubins_.find(number); cubin != cubins_.end()) {
+      record.cubin =
+          pool_section(program_, layout_.pools.size() + std::distance(cubins_.begin(), cubin));
+    }
     record.kernels = range_of(INGOT_TABLE_KERNELS, [&] {
       for (size_t kernel = 0; kernel < variant.kernels.size(); ++kernel)
         add_kernel(variant, kernel);
@@ -335,6 +339,7 @@ class Encoder {
 
   const Program& program_;
   const ConstantLayout& layout_;
+  const Cubins& cubins_;
   std::array<std::string, INGOT_TABLE_COUNT> tables_;
   std::array<uint32_t, INGOT_TABLE_COUNT> counts_{};
   std::map<std::string, uint32_t> strings_;
@@ -347,8 +352,9 @@ class Encoder {
 
 }  // namespace
 
-std::string encode_manifest(const Program& program, const ConstantLayout& layout) {
-  return Encoder(program, layout).encode();
+std::string encode_manifest(const Program& program, const ConstantLayout& layout,
+                            const Cubins& cubins) {
+  return Encoder(program, layout, cubins).encode();
 }
 
 }  // namespace ingot

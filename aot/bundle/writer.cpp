@@ -153,9 +153,11 @@ void add_code(Container& container, const Variant& variant) {
 BundleFile write_into(OutputFile& file, const Program& program, const std::string& name,
                       const WriteOptions& options) {
   const ConstantLayout layout = lay_out_constants(program);
-  const size_t section_count = pool_section(program, layout.pools.size()) + (options.strip ? 0 : 1);
+  const size_t section_count =
+      pool_section(program, layout.pools.size()) + options.cubins.size() + (options.strip ? 0 : 1);
   Container container(file, section_count, options.compression);
-  container.add_section(INGOT_SECTION_MANIFEST, encode_manifest(program, layout), 8);
+  container.add_section(INGOT_SECTION_MANIFEST, encode_manifest(program, layout, options.cubins),
+                        8);
   add_initial_state(container, program);
   for (const Variant& variant : program.variants) add_code(container, variant);
   for (const ConstantPool& pool : layout.pools) {
@@ -163,6 +165,9 @@ BundleFile write_into(OutputFile& file, const Program& program, const std::strin
     for (const ConstantPool::Item& item : pool.items)
       container.put(item.offset, item.constant->pack());
     container.end();
+  }
+  for (const auto& [variant, cubin] : options.cubins) {
+    container.add_section(INGOT_SECTION_CUBIN, cubin, 8);
   }
   const Notes notes = notes_of(program);
   if (!options.strip) container.add_section(INGOT_SECTION_NOTES, encode_notes(notes), 1);

@@ -7,6 +7,7 @@
 
 #include "aot/bundle/budget.h"
 #include "aot/bundle/bundle_file.h"
+#include "aot/bundle/cubin.h"
 #include "ir/program.h"
 
 namespace ingot {
@@ -17,6 +18,7 @@ struct WriteOptions {
   /// Leaves out provenance, kernel names and source nodes.
   bool strip = false;
   std::vector<Budget> budgets;
+  Cubins cubins;
 };
 
 /// Throws `Error` if it cannot, or a budget is broken, and then leaves an old file as it was.

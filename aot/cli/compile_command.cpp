@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 
@@ -54,8 +55,12 @@ std::string escaped(const std::string& path) {
 }  // namespace
 
 void CompileCommand::run() const {
-  const WriteOptions writing{compression, strip, parse_budgets(budgets)};
+  WriteOptions writing{compression, strip, parse_budgets(budgets)};
   CompileOptions options = arguments.compile_options();
+  if (cubin && std::ranges::count(options.targets, Backend::cuda, &Target::backend) == 0) {
+    throw UsageError("--cubin needs a PTX target, such as --target ptx:sm_90");
+  }
+  const std::string assembler = cubin ? ptxas_version() : "";  // fails before the long work
   const ProgressLine progress;
   options.progress = [&](std::string_view stage, int done, int total) {
     progress.show(stage, done, total);
@@ -79,6 +84,11 @@ void CompileCommand::run() const {
   program.provenance = {{"compiler", "ingot " INGOT_VERSION},
                         {"options", arguments.summary()},
                         {"model_hash", fmt::format("{:016x}", imported.hash)}};
+  if (cubin) {
+    progress.show("assembling the PTX");
+    program.provenance["ptxas"] = assembler;
+    writing.cubins = assemble_cubins(program);
+  }
   progress.show("writing the bundle");
   if (!depfile.empty()) write_file(depfile, rule + "\n");
   const BundleFile bundle = write_bundle(program, output, writing);

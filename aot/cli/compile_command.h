@@ -16,6 +16,7 @@ struct CompileCommand {
   std::string depfile;
   int compression = 0;
   bool strip = false;
+  bool cubin = false;
 
   /// Shows progress, and a summary, if standard error is a terminal.
   void run() const;

@@ -92,6 +92,7 @@ void add_compile(CLI::App& app) {
       ->check(CLI::Range(1, 22).description(""));
   command.add_flag("--strip", options->strip,
                    "Leave out provenance, kernel names and source nodes");
+  command.add_flag("--cubin", options->cubin, "Add machine code beside the PTX; needs ptxas");
   command.add_option("--depfile", options->depfile, "List the files read, for Make or Ninja")
       ->type_name("FILE");
   on_run(command, [options] { options->run(); });

@@ -9,12 +9,14 @@ import pytest
 
 from tool import (
     assert_close,
+    call,
     compile_model,
     ingot,
     inspect,
     make_model,
     random,
     reference,
+    refusal,
     require_driver,
     run_bundle,
 )
@@ -35,6 +37,7 @@ BLOCK = make_model(
     depthwise=random(512, 1, 3, 3),
     last=random(512, 64),
 )
+SMALL = make_model("(float[64] x) => (float[64] y) { y = Relu(x) }")
 
 
 def ptx_of(model, folder, target, precision):
@@ -88,6 +91,45 @@ def test_large_tiles_do_not_spill(tmp_path, precision):
     command = ["ptxas", "-v", "-arch=sm_90", ptx, "-o", tmp_path / "cubin"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert re.findall(r"(\d+) bytes spill stores", report) == ["0", "0"]
+
+
+def test_a_cubin_is_the_assembled_ptx_of_its_own_variant(tmp_path):
+    if not shutil.which("ptxas"):
+        pytest.skip("no ptxas")
+    targets = ["--target=ptx:sm_80", "--target=opencl", "--target=ptx:sm_90"]
+    bundle = compile_model(SMALL, tmp_path, *targets, "--cubin", "--compress")
+    first = bundle.read_bytes()
+    ingot("inspect", bundle, "--extract", tmp_path)
+    sizes = []
+    for chip in "sm_80", "sm_90":
+        own = tmp_path / "own.cubin"
+        subprocess.run(
+            ["ptxas", f"-arch={chip}", tmp_path / f"ptx-{chip}.ptx", "-o", own], check=True
+        )
+        assert (tmp_path / f"ptx-{chip}.cubin").read_bytes() == own.read_bytes()
+        sizes.append(own.stat().st_size)
+    variants = inspect(bundle)["variants"]
+    assert [variant["cubin_bytes"] for variant in variants] == [sizes[0], 0, sizes[1]]
+    assert compile_model(SMALL, tmp_path, *targets, "--cubin", "--compress").read_bytes() == first
+
+
+def test_a_missing_or_failing_ptxas_is_named_and_nothing_is_left_behind(tmp_path):
+    bundle = compile_model(SMALL, tmp_path)
+    before = bundle.read_bytes()
+    command = ["compile", tmp_path / "model.onnx", "-o", bundle, "--cubin"]
+    assert "--cubin needs a PTX target" in call(*command).stderr
+    command.append("--target=ptx:sm_90")
+    temporary = tmp_path / "odd; $name"
+    temporary.mkdir()
+    environment = {"PATH": str(tmp_path), "TMPDIR": str(temporary)}
+    assert "--cubin needs ptxas, which is not on the PATH" in refusal(*command, env=environment)
+
+    old = tmp_path / "ptxas"
+    old.write_text('#!/bin/sh\n[ "$1" = --version ] && exit\necho "unknown chip" >&2; exit 255\n')
+    old.chmod(0o755)
+    assert "ptxas -arch=sm_90 failed:\nunknown chip" in refusal(*command, env=environment)
+    assert bundle.read_bytes() == before
+    assert list(temporary.iterdir()) == []
 
 
 @pytest.mark.parametrize(

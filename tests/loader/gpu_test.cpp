@@ -25,6 +25,21 @@ mock_cuda& fresh_mock() {
   return *static_cast<mock_cuda*>(state) = {.level = 90};
 }
 
+/// The mock tells a cubin by its first bytes, and looks no further.
+BundleFile bundle_with_cubin(int compression = 0) {
+  const std::string cubin = "\177ELF" + std::string(99, '\0');
+  return make_bundle(program({"cpu", "ptx:sm_80"}),
+                     {.compression = compression, .cubins = {{1, cubin}}});
+}
+
+/// Returns why something was passed over.
+std::string run_on_cuda(const BundleFile& file) {
+  Session session(file, {.backend = Backend::cuda});
+  Oracle oracle;
+  check_call(session, oracle, 5);
+  return session.model().skipped;
+}
+
 /// A second model and context, on the first one's native context and stream, with tensors at
 /// offsets within one buffer of the first one's.
 void check_sharing(Backend backend) {
@@ -113,6 +128,39 @@ TEST_SUITE("mock CUDA") {
     CHECK_MENTIONS(session.model().skipped,
                    "ptx:sm_80: no CUDA device suits it; Mock H100 is sm_75");
     CHECK_MENTIONS(error_of([&] { Session(file, {.device = "H100"}); }), "no variant runs here");
+  }
+
+  TEST_CASE("a cubin serves its own generation of GPUs, and the PTX serves later ones") {
+    for (const int compression : {0, 3}) {
+      const BundleFile file = bundle_with_cubin(compression);
+      for (const int level : {80, 86, 90}) {
+        mock_cuda& mock = fresh_mock();
+        mock.level = level;
+        const bool fits = level < 90;
+        CHECK(run_on_cuda(file) == (fits ? "" : "  the cubin of ptx:sm_80: Mock H100 is sm_90"));
+        CHECK(mock.cubins_offered == (fits ? 1 : 0));
+        CHECK(mock.ptx_compiled == (fits ? 0 : 1));
+        CHECK(mock.live_objects == 0);
+      }
+    }
+  }
+
+  TEST_CASE("the PTX takes over from a cubin that the driver refuses, at once or later") {
+    const BundleFile file = bundle_with_cubin();
+    mock_cuda& mock = fresh_mock() = {.level = 80, .refuses_cubins = 1};
+    CHECK_MENTIONS(run_on_cuda(file), "the cubin of ptx:sm_80: loading it failed");
+    CHECK(mock.ptx_compiled == 1);
+
+    int late_refusals = 0;
+    for (int failing = 1; failing < 30; ++failing) {
+      mock = {.level = 80, .failing_call = failing};
+      std::string skipped;
+      error_of([&] { skipped = Session(file, {.backend = Backend::cuda}).model().skipped; });
+      late_refusals +=
+          skipped.find("cuModuleGetFunction") != skipped.npos && mock.ptx_compiled == 1;
+      CHECK(mock.live_objects == 0);
+    }
+    CHECK(late_refusals == 5);  // one for each kernel
   }
 
   TEST_CASE("any one failed driver call comes back as an error, and leaks nothing") {

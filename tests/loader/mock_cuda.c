@@ -10,7 +10,8 @@
 mock_cuda mock_cuda_state = {.level = 90};
 static mock_cuda* const mock = &mock_cuda_state;
 
-enum { INVALID_CONTEXT = 201, UNKNOWN = 999, MOST_NODES = 256, MOST_EDGES = 8 };
+enum { INVALID_CONTEXT = 201, NO_BINARY_FOR_GPU = 209, UNKNOWN = 999 };
+enum { MOST_NODES = 256, MOST_EDGES = 8 };
 
 typedef struct function {
   const char* name;
@@ -138,6 +139,11 @@ int cuCtxPopCurrent_v2(void** context) {
   return 0;
 }
 int cuModuleLoadDataEx(void** module, const void* text, unsigned count, int* keys, void** values) {
+  if (memcmp(text, "\177ELF", 4) == 0) {
+    ++mock->cubins_offered;
+    return mock->refuses_cubins ? NO_BINARY_FOR_GPU : make(module, 1);
+  }
+  ++mock->ptx_compiled;
   return strstr(text, ".entry k_add") ? make(module, 1) : UNKNOWN;
 }
 int cuModuleUnload(void* module) { return destroy(module); }

@@ -5,7 +5,10 @@
 typedef struct mock_cuda {
   int level;        /* compute capability */
   int failing_call; /* the value of `calls` at which one fails */
+  int refuses_cubins;
   int calls;
+  int cubins_offered;
+  int ptx_compiled;
   int context_depth;
   int live_objects;
   int allocations;
