@@ -35,7 +35,8 @@ typedef struct worker {
   uint64_t shares[PHASE_LAUNCHES] ALONE; /* unclaimed tiles: end << 32 | begin */
   ingot_pool* pool ALONE;
   uint32_t number;
-  uint8_t* scratch;
+  uint8_t* scratch;  /* null if no kernel needs any */
+  uint64_t occupant; /* the launch that last used it, counted over all phases */
   pthread_t thread;
 } worker;
 
@@ -48,6 +49,7 @@ struct ingot_pool {
   const ingot_call* call ALONE;
   const ingot_format_command* launches[PHASE_LAUNCHES];
   ingot_cursor cursor;
+  uint64_t phases;
   uint64_t dealt_at;
 
   uint64_t unfinished ALONE; /* tiles of this phase */
@@ -122,6 +124,7 @@ static uint32_t gather_phase(ingot_pool* pool) {
 
 static void deal_shares(ingot_pool* pool, uint32_t count, uint64_t total) {
   const uint32_t threads = pool->threads;
+  ++pool->phases;
   PUBLISH(&pool->unfinished, total);
   PUBLISH(&pool->launch_count, count);
   uint32_t first = 0;
@@ -163,8 +166,14 @@ static void advance(ingot_pool* pool, const worker* self) {
   }
 }
 
+/* Lets a kernel tell what it left in scratch memory from what another launch did. */
+static void occupy_scratch(worker* self, uint64_t launch) {
+  if (self->scratch && self->occupant != launch) memset(self->scratch, 0, sizeof(uint32_t));
+  self->occupant = launch;
+}
+
 /* Runs what is left of one worker's share of a launch, half at a time. Returns the tiles run. */
-static uint64_t drain(ingot_pool* pool, const worker* self, worker* owner, uint32_t launch) {
+static uint64_t drain(ingot_pool* pool, worker* self, worker* owner, uint32_t launch) {
   uint64_t done = 0;
   for (;;) {
     uint64_t share = LOAD(&owner->shares[launch]);
@@ -175,6 +184,7 @@ static uint64_t drain(ingot_pool* pool, const worker* self, worker* owner, uint3
     const uint64_t rest = owner == self ? share + taken : share - ((uint64_t)taken << 32);
     if (__atomic_compare_exchange_n(&owner->shares[launch], &share, rest, 0, __ATOMIC_SEQ_CST,
                                     __ATOMIC_SEQ_CST)) {
+      occupy_scratch(self, pool->phases * PHASE_LAUNCHES + launch);
       ingot_run_tiles(pool->call, pool->launches[launch], pool->cursor.trips, from, from + taken,
                       self->scratch);
       done += taken;
@@ -183,7 +193,7 @@ static uint64_t drain(ingot_pool* pool, const worker* self, worker* owner, uint3
 }
 
 /* Looks once at every share, its own first, unless a new phase begins meanwhile. */
-static void help(ingot_pool* pool, const worker* self, uint32_t epoch) {
+static void help(ingot_pool* pool, worker* self, uint32_t epoch) {
   for (uint32_t i = 0; i < pool->threads && LOAD(&pool->epoch) == epoch; ++i) {
     worker* owner = pool->workers + (self->number + i) % pool->threads;
     const uint32_t count = LOAD(&pool->launch_count);
@@ -197,7 +207,7 @@ static void help(ingot_pool* pool, const worker* self, uint32_t epoch) {
 }
 
 static void* work(void* argument) {
-  const worker* self = argument;
+  worker* self = argument;
   ingot_pool* pool = self->pool;
   for (;;) {
     const uint32_t epoch = LOAD(&pool->epoch);
@@ -208,7 +218,7 @@ static void* work(void* argument) {
 }
 
 void ingot_pool_run(ingot_pool* pool, const ingot_call* call) {
-  const worker* self = pool->workers;
+  worker* self = pool->workers;
   pool->call = call;
   pool->launches[0] = NULL;
   ingot_cursor_start(&pool->cursor, call->context, call->entry);
@@ -247,7 +257,7 @@ ingot_pool* ingot_pool_create(uint32_t threads, uint8_t* scratch, size_t scratch
     worker* next = pool->workers + pool->started;
     next->pool = pool;
     next->number = pool->started;
-    next->scratch = scratch + pool->started * scratch_bytes;
+    next->scratch = !scratch_bytes ? NULL : scratch + pool->started * scratch_bytes;
     if (next->number && pthread_create(&next->thread, NULL, work, next)) break;
   }
   pthread_sigmask(SIG_SETMASK, &previous, NULL);

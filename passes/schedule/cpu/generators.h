@@ -7,7 +7,7 @@ namespace ingot::cpu {
 
 /// Contractions, as register tiles of rows × vectors of columns.
 void add_matmul(const Problem& problem, Candidates& candidates);
-/// 3 × 3 convolutions, with fewer multiplications.
+/// Convolutions, with fewer multiplications.
 void add_winograd(const Problem& problem, Candidates& candidates);
 /// Vectors of neighbouring results: elementwise work, pooling, and depthwise convolution.
 void add_across(const Problem& problem, Candidates& candidates);

@@ -9,6 +9,8 @@
 namespace ingot::cpu {
 namespace {
 
+using Kind = instruction::Builtin::Kind;
+
 /// A tile is long enough for handing it to a worker not to matter, and there are never very many.
 constexpr int64_t tile_work = 8192;
 constexpr int64_t most_tiles = 1024;
@@ -141,18 +143,33 @@ void for_each_vector(Builder& b, const Shape& extents, Indices point, const Swee
   });
 }
 
+void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
+                    const std::function<void(const Index&, const Index&)>& body) {
+  Builder& b = writer.b;
+  const int64_t per_tile =
+      std::max(ceil_div(tile_work, std::max<int64_t>(work, 1)), ceil_div(count, most_tiles));
+  const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(count, per_tile), 1);
+  const Index begin = b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1) * per_tile;
+  const Index end = min(b.bind(b.builtin(Kind::tile_end), 1, tiles) * per_tile, count);
+  b.when(writer.is_active(), [&] { body(begin, end); });
+}
+
+Value starts_afresh(KernelWriter& writer) {
+  Builder& b = writer.b;
+  const Value header = b.builtin(Kind::scratch);
+  const auto is_zero = [&](Value x) { return b.compute(Op::equal, {x, b.like(x, 0)}); };
+  const Value begin = b.builtin(Kind::tile_begin);
+  const Value is_first =
+      b.compute(Op::bit_or, {is_zero(begin), is_zero(b.load({DType::i32}, header))});
+  b.store(header, b.like(begin, 1));
+  return is_first;
+}
+
 void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
                     const PointBody& body) {
   Builder& b = writer.b;
   const Dims dims = bounds(extents);
-  const int64_t points = element_count(dims);
-  const int64_t per_tile =
-      std::max(ceil_div(tile_work, std::max<int64_t>(work, 1)), ceil_div(points, most_tiles));
-  const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(points, per_tile), 1);
-  using Kind = instruction::Builtin::Kind;
-  const Index begin = b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1) * per_tile;
-  const Index end = min(b.bind(b.builtin(Kind::tile_end), 1, tiles) * per_tile, points);
-  b.when(writer.is_active(), [&] {
+  for_this_range(writer, element_count(dims), work, [&](const Index& begin, const Index& end) {
     b.loop(begin, end, [&](const Index& position) {
       const Indices point = unflatten(position, dims);
       Indices guards;

@@ -13,6 +13,16 @@ inline constexpr double nanoseconds_per_cycle = 0.3;
 inline constexpr double cycles_per_operation = 0.5;
 inline constexpr double operation_latency = 4;
 inline constexpr double memory_bytes_per_cycle = 4;
+inline constexpr int64_t cache_line = 64;
+
+/// Divides `count` tasks of about `work` operations among the kernel's tiles, and runs `body` on
+/// the range of them that this call is given.
+void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
+                    const std::function<void(const Index& begin, const Index& end)>& body);
+/// A worker may be called several times in one launch. This tells, once a call, whether it is the
+/// first, or scratch memory after the header is as the last call left it.
+Value starts_afresh(KernelWriter& writer);
+inline constexpr int64_t scratch_header = 4;
 
 /// How many elements of a type fill a vector register.
 int lanes_of(const Target& target, DType dtype);

@@ -8,15 +8,14 @@
 namespace ingot::cpu {
 namespace {
 
-/// More rows than this need more address registers than there are.
-constexpr int most_rows = 8;
 constexpr int most_vectors = 8;
 
 bool has_fma(const Target& target, DType dtype) { return target.cpu.fma && is_float(dtype); }
 
 }  // namespace
 
-std::vector<TileShape> tile_shapes(const Target& target, DType accumulator, int64_t m, int64_t n) {
+std::vector<TileShape> tile_shapes(const Target& target, DType accumulator, int64_t m, int64_t n,
+                                   int most_rows) {
   const int lanes = lanes_of(target, accumulator);
   const int spare = has_fma(target, accumulator) ? 1 : 2;  // for the broadcast, and the product
   std::vector<TileShape> shapes;
@@ -90,7 +89,6 @@ Values multiply_tile(KernelWriter& writer, const TileShape& shape, DType accumul
 }
 
 void Lookahead::fetch(Builder& b, const Index& step, int64_t steps) const {
-  constexpr int64_t cache_line = 64;
   const int64_t pace = ceil_div(step_bytes, shares);
   for (int64_t offset = 0; offset < steps * pace; offset += cache_line) {
     b.emit(instruction::Prefetch{2}, {b.advance(next, (share * depth + step) * pace + offset)});

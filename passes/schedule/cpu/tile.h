@@ -17,8 +17,10 @@ struct TileShape {
   int64_t width() const { return int64_t{lanes} * vectors; }
 };
 
-/// For each width, the tallest tile that the registers hold, and no more than `m` × `n` needs.
-std::vector<TileShape> tile_shapes(const Target& target, DType accumulator, int64_t m, int64_t n);
+/// For each width, the tallest tile that the registers hold, and no more than `m` × `n` needs. Rows
+/// that each need an address register are limited to 8.
+std::vector<TileShape> tile_shapes(const Target& target, DType accumulator, int64_t m, int64_t n,
+                                   int most_rows = 8);
 
 /// One step of a tile, whose vectors have elements of `column_bytes` in memory.
 double step_cycles(const Target& target, DType accumulator, double rows, int64_t vectors,

@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
-#include "passes/schedule/cpu/loops.h"
-
 namespace ingot::cpu {
 namespace {
 
 constexpr int64_t element_bytes = 4;
-constexpr int64_t cache_line = 64;
 
-/// A task is one panel of columns for one block of patches. Scratch memory holds the number of the
-/// block that was transformed last, its patches as [point][patch][channel], and the panel's
-/// products as [point][patch][column].
+/// Rows and points lie an odd number of cache lines apart, since many are touched at once.
+int64_t spaced(int64_t bytes) { return (ceil_div(bytes, cache_line) | 1) * cache_line; }
+
+/// A task is one tile of patches for one panel of columns. Consecutive tasks of a block are done
+/// together, so few workers get large blocks and many still get work. Scratch memory holds, after
+/// its header, which block each tile's place was last filled from, the transformed inputs as
+/// [point][patch][depth], and a panel's products as [point][patch][column].
 class WinogradWriter {
  public:
   WinogradWriter(KernelWriter& writer, const Winograd& winograd)
@@ -21,167 +22,227 @@ class WinogradWriter {
         p_(winograd),
         c_(winograd.contraction),
         tile_(winograd.tile),
-        side_(winograd.size + 2),
-        patches_(element_count(winograd.squares())),
+        domain_(winograd.domain()),
+        patches_(element_count(winograd.patches())),
         block_patches_(winograd.tiles_per_block * tile_.rows),
-        scratch_(b_.builtin(instruction::Builtin::Kind::scratch)) {}
+        scratch_(b_.builtin(instruction::Builtin::Kind::scratch)),
+        order_(winograd.summed.outer) {
+    order_.insert(order_.end(), p_.summed.inner.begin(), p_.summed.inner.end());
+  }
 
   void write() {
     pack_weights();
     b_.kernel().scratch_bytes = product_offset(p_.points(), 0, 0).constant();
-    const auto number = [&](const Index& block) { return b_.convert(b_.value(block), DType::i32); };
-    b_.store(scratch_, number(-1));
-    const int64_t work = p_.points() * block_patches_ * p_.channels() * tile_.vectors / 2;
-    for_each_point(w_, {p_.blocks(), p_.panels()}, work, [&](const Indices& task) {
-      first_patch_ = task[0] * block_patches_;
-      const Index tiles = min(p_.tiles_per_block, p_.tiles() - task[0] * p_.tiles_per_block);
-      const Value is_ready =
-          b_.compute(Op::equal, {b_.load({DType::i32}, scratch_), number(task[0])});
-      b_.when(b_.compute(Op::bit_not, {is_ready}), [&] {
-        b_.loop(0, tiles * tile_.rows, [&](const Index& patch) { prepare(patch); });
-        b_.store(scratch_, number(task[0]));
+    const int64_t per_block = p_.tiles_per_block;
+    const int64_t work = p_.points() * tile_.rows * p_.depth() * tile_.vectors / 2;
+    const auto tasks = [&](const Index& begin, const Index& end) {
+      b_.when(starts_afresh(w_), [&] {
+        b_.loop(0, per_block, [&](const Index& tile) { b_.store(source_of(tile), number(-1)); });
       });
-      b_.loop(0, p_.points(), [&](const Index& point) {
-        b_.loop(0, tiles, [&](const Index& tile) { multiply(task[1], point, tile); });
+      b_.loop(begin / per_block, ceil_div(end, per_block), [&](const Index& pass) {
+        const Index block = pass / p_.panels();
+        const Index last = min(end - pass * per_block, p_.tiles() - block * per_block);
+        write_pass(block, pass % p_.panels(), max(begin - pass * per_block, 0),
+                   min(last, per_block));
       });
-      b_.loop(0, min(block_patches_, patches_ - first_patch_),
-              [&](const Index& patch) { finish(task[1], patch); });
-    });
+    };
+    for_this_range(w_, p_.blocks() * p_.panels() * per_block, work, tasks);
   }
 
  private:
-  /// As [panel][point][channel][column].
+  void write_pass(const Index& block, const Index& panel, const Index& begin, const Index& end) {
+    const Index first_patch = block * block_patches_;
+    b_.loop(begin, end, [&](const Index& tile) {
+      const Value source = b_.load({DType::i32}, source_of(tile));
+      b_.when(b_.compute(Op::bit_not, {b_.compute(Op::equal, {source, number(block)})}), [&] {
+        b_.loop(tile * tile_.rows, (tile + 1) * tile_.rows, [&](const Index& patch) {
+          prepare(patch, corner_of(min(first_patch + patch, patches_ - 1)));
+        });
+        b_.store(source_of(tile), number(block));
+      });
+    });
+    b_.loop(0, p_.stored_points(), [&](const Index& stored) {
+      b_.loop(0, p_.depth() / p_.chunk, [&](const Index& chunk) {
+        for (int late = 0; late < p_.late_points(); ++late) {
+          b_.loop(begin, end,
+                  [&](const Index& tile) { multiply(panel, stored, late, chunk, tile); });
+        }
+      });
+    });
+    b_.loop(begin * tile_.rows, min(end * tile_.rows, patches_ - first_patch),
+            [&](const Index& patch) { finish(panel, patch, corner_of(first_patch + patch)); });
+  }
+
+  /// As [panel][stored point][depth][late tap][column].
   void pack_weights() {
-    const Dims shape{3, 3, p_.panels(), p_.channels(), tile_.width()};
-    const Indices at = axes(to_shape(shape));
-    Indices point(c_.domain.size());
-    point[p_.taps[0]] = at[0];
-    point[p_.taps[1]] = at[1];
-    point[p_.channel] = at[3];
-    point[c_.n[0]] = at[2] * tile_.width() + at[4];
-    PackedConstant packed = pack(w_.problem.graph, c_.columns, shape, point,
-                                 {p_.columns() - 1 - point[c_.n[0]]}, DType::f32);
-    packed.transform = {
-        element_count(shape) / 9 * p_.points(),
-        [size = p_.size](const Tensor& taps) { return transform_weights(taps, size); }};
+    Dims shape;
+    const auto next_axis = [&](int64_t extent) {
+      shape.push_back(extent);
+      return axis(static_cast<int>(shape.size()) - 1, extent);
+    };
+    Indices point(domain_.size());
+    const auto add_taps = [&](const Winograd::Axis& a) {
+      point[a.tap] = point[a.tap] + next_axis(a.filter.taps) * a.stride;
+    };
+    std::vector<MinimalFilter> early;
+    for (size_t i = 0; i < p_.axes.size() - (p_.is_late ? 1 : 0); ++i) {
+      add_taps(p_.axes[i]);
+      early.push_back(p_.axes[i].filter);
+    }
+    const Index panel = next_axis(p_.panels());
+    for (const int i : order_) point[i] = point[i] + next_axis(domain_[i].constant());
+    if (p_.is_late) add_taps(p_.axes.back());
+    point[c_.n[0]] = panel * tile_.width() + next_axis(tile_.width());
+
+    Indices guards = inside(point, c_.domain, c_.k);
+    add_guard(guards, p_.columns() - 1 - point[c_.n[0]]);
+    PackedConstant packed = pack(w_.problem.graph, c_.columns, shape, point, guards, DType::f32);
+    if (!early.empty()) {
+      packed.transform = {p_.weights(),
+                          [early](const Tensor& taps) { return transform_weights(taps, early); }};
+    }
     weights_ = w_.constant(std::move(packed));
   }
 
-  /// Points lie an odd number of cache lines apart, since a transform touches all of them at once.
-  int64_t point_bytes(int64_t length) const {
-    return (ceil_div(block_patches_ * length * element_bytes, cache_line) | 1) * cache_line;
-  }
+  Value number(const Index& block) { return b_.convert(b_.value(block), DType::i32); }
+  Value source_of(const Index& tile) { return b_.advance(scratch_, scratch_header + tile * 4); }
 
-  Index input_offset(const Index& point, const Index& patch, const Index& channel) const {
-    return cache_line + point * point_bytes(p_.channels()) +
-           (patch * p_.channels() + channel) * element_bytes;
+  Index input_offset(const Index& point, const Index& patch, const Index& depth) const {
+    const int64_t row_bytes = spaced(p_.depth() * element_bytes);
+    return round_up(scratch_header + (p_.tiles_per_block * 4), cache_line) +
+           point * spaced(block_patches_ * row_bytes) + patch * row_bytes + depth * element_bytes;
   }
 
   Index product_offset(const Index& point, const Index& patch, const Index& column) const {
-    return input_offset(p_.points(), 0, 0) + point * point_bytes(tile_.width()) +
+    return input_offset(p_.points(), 0, 0) +
+           point * spaced(block_patches_ * tile_.width() * element_bytes) +
            (patch * tile_.width() + column) * element_bytes;
   }
 
   /// The domain's point for the first result of a patch.
   Indices corner_of(const Index& patch) const {
-    const Indices square = unflatten(patch, p_.squares());
-    Indices point(c_.domain.size());
-    for (size_t i = 0; i < square.size(); ++i) point[c_.m[i]] = square[i];
-    for (const int i : p_.spatial) point[i] = point[i] * p_.size;
+    const Indices place = unflatten(patch, p_.patches());
+    Indices point(domain_.size());
+    for (size_t i = 0; i < place.size(); ++i) point[c_.m[i]] = place[i];
+    for (const auto& a : p_.axes) point[a.position] = point[a.position] * a.filter.results();
     return point;
   }
 
-  /// Applies a transform along both axes of a square whose elements are `at`, and hands on each
-  /// column of the result as soon as it is known.
-  void transform(Values (*along)(KernelWriter&, const Values&),
-                 const std::function<Value(int, int)>& at,
-                 const std::function<void(int x, const Values&)>& take) {
+  Index point_number(const Dims& steps) const {
+    int64_t number = 0;
+    for (size_t i = 0; i < steps.size(); ++i)
+      number = (number * p_.axes[i].filter.points) + steps[i];
+    return number;
+  }
+
+  /// Applies a transform along each axis of a patch whose elements are `at`, and hands on each line
+  /// of the result as soon as it is known.
+  void transform(Values (MinimalFilter::*along)(KernelWriter&, const Values&) const,
+                 const std::function<Value(const Dims&)>& at,
+                 const std::function<void(const Dims&, Value)>& take) {
+    const MinimalFilter& outer = p_.axes.front().filter;
+    const MinimalFilter& inner = p_.axes.back().filter;
+    const bool is_square = p_.axes.size() == 2;
+    const auto steps = [&](int64_t y, int64_t x) { return is_square ? Dims{y, x} : Dims{x}; };
     std::vector<Values> rows;
-    for (int y = 0; y < side_; ++y) {
+    for (int y = 0; y < (is_square ? outer.points : 1); ++y) {
       Values line;
-      for (int x = 0; x < side_; ++x) line.push_back(at(y, x));
-      rows.push_back(along(w_, line));
+      for (int x = 0; x < inner.points; ++x) line.push_back(at(steps(y, x)));
+      rows.push_back((inner.*along)(w_, line));
     }
     for (int x = 0; x < std::ssize(rows[0]); ++x) {
       Values line;
       for (const Values& row : rows) line.push_back(row[x]);
-      take(x, along(w_, line));
+      if (is_square) line = (outer.*along)(w_, line);
+      for (int y = 0; y < std::ssize(line); ++y) take(steps(y, x), line[y]);
     }
   }
 
-  /// What overhangs the input is read from its edge instead. It reaches only results that overhang.
-  void prepare(const Index& patch) {
-    const Indices corner = corner_of(min(first_patch_ + patch, patches_ - 1));
-    const auto body = [&](const Index& channel, int lanes, const Indices&, const Values&) {
-      const auto read = [&](int y, int x) {
-        Indices point = corner;
-        point[p_.channel] = channel;
-        for (const auto& [i, offset] : {std::pair(p_.spatial[0], y), std::pair(p_.spatial[1], x)}) {
-          point[i] = min(corner[i] + offset, c_.domain[i] + 1);
-        }
-        return w_.convert(w_.read(c_.rows.node, c_.rows.access.at(point), lanes), DType::f32);
+  void prepare(const Index& patch, const Indices& corner) {
+    const auto body = [&](const Indices& point, int lanes, const Indices&) {
+      const Indices first = at_lane(point, 0);
+      Index depth;
+      for (const int i : order_) depth = depth * domain_[i].constant() + first[i];
+      const auto read = [&](const Dims& steps) {
+        const Access access = c_.rows.access.at(p_.input_point(point, steps));
+        return w_.convert(w_.read(c_.rows.node, access, lanes), DType::f32);
       };
-      transform(transform_inputs, read, [&](int x, const Values& line) {
-        for (int y = 0; y < side_; ++y) {
-          b_.store(
-              b_.advance(scratch_, input_offset((y * side_) + x, patch, at_lane({channel}, 0)[0])),
-              line[y]);
-        }
+      transform(&MinimalFilter::transform_inputs, read, [&](const Dims& steps, Value value) {
+        b_.store(b_.advance(scratch_, input_offset(point_number(steps), patch, depth)), value);
       });
-      return Values{};
     };
-    for_whole_vectors(b_, 0, p_.channels() / tile_.lanes, tile_.lanes, {}, body);
-    for_last_vector(b_, p_.channels(), tile_.lanes, {}, body);
+    for_each_vector(b_, domain_, corner, p_.summed, tile_.lanes, body);
   }
 
-  void multiply(const Index& panel, const Index& point, const Index& tile) {
-    const int64_t step_bytes = tile_.width() * element_bytes;
-    const int64_t matrix_bytes = p_.channels() * step_bytes;
-    const Index matrix = (panel * p_.points() + point) * matrix_bytes;
+  void multiply(const Index& panel, const Index& stored, int late, const Index& chunk,
+                const Index& tile) {
+    const Index point = stored * p_.late_points() + late;
+    const int64_t step_bytes = p_.late_taps() * tile_.width() * element_bytes;
+    const Index start =
+        ((panel * p_.stored_points() + stored) * p_.depth() + chunk * p_.chunk) * step_bytes;
     constexpr int64_t lookahead_bytes = 8192;
-    const Lookahead ahead{b_.advance(weights_, matrix + round_up(lookahead_bytes, matrix_bytes)),
-                          tile, p_.tiles_per_block, p_.channels(), step_bytes};
+    const Lookahead ahead{
+        b_.advance(weights_, start + round_up(lookahead_bytes, p_.chunk * step_bytes)),
+        late * p_.tiles_per_block + tile, p_.late_points() * p_.tiles_per_block, p_.chunk,
+        step_bytes};
     const Type vector{DType::f32, tile_.lanes};
     const int alignment = tile_.lanes * element_bytes;
+    const MinimalFilter& filter = p_.axes.back().filter;
     const TileOperands operands{
         [&](int row, const Indices& k) {
-          return b_.load({DType::f32},
-                         b_.advance(scratch_, input_offset(point, tile * tile_.rows + row, k[0])));
+          const Index at = input_offset(point, tile * tile_.rows + row, chunk * p_.chunk + k[0]);
+          return b_.load({DType::f32}, b_.advance(scratch_, at));
         },
         [&](int v, const Indices& k) {
-          return b_.load(vector,
-                         b_.advance(weights_, matrix + k[0] * step_bytes + int64_t{v} * alignment),
-                         alignment);
+          const auto tap = [&](int i) {
+            const Index at =
+                start + k[0] * step_bytes + int64_t{(i * tile_.vectors) + v} * alignment;
+            return b_.load(vector, b_.advance(weights_, at), alignment);
+          };
+          return p_.is_late ? filter.weight(w_, late, tap) : tap(0);
         },
         [&](const Indices& k, int64_t steps) { ahead.fetch(b_, k[0], steps); }};
-    const Values sums = multiply_tile(w_, tile_, DType::f32, {p_.channels()}, operands);
-    for (int i = 0; i < std::ssize(sums); ++i) {
-      const Index offset = product_offset(point, tile * tile_.rows + i / tile_.vectors,
-                                          int64_t{i % tile_.vectors} * tile_.lanes);
-      b_.store(b_.advance(scratch_, offset), sums[i], alignment);
-    }
+
+    const Values sums = multiply_tile(w_, tile_, DType::f32, {p_.chunk}, operands);
+    const double scale = p_.is_late ? filter.scale(late) : 1;
+    const auto store = [&](bool adds) {
+      for (int i = 0; i < std::ssize(sums); ++i) {
+        const Value place =
+            b_.advance(scratch_, product_offset(point, tile * tile_.rows + i / tile_.vectors,
+                                                int64_t{i % tile_.vectors} * tile_.lanes));
+        Value sum = sums[i];
+        if (adds) {
+          sum = w_.apply(Op::fma, {sum, b_.like(sum, scale), b_.load(vector, place, alignment)});
+        } else if (scale != 1) {
+          sum = w_.apply(Op::multiply, {sum, b_.like(sum, scale)});
+        }
+        b_.store(place, sum, alignment);
+      }
+      return Values{};
+    };
+    b_.branch(b_.holds(Indices{-chunk}), [&] { return store(false); }, [&] { return store(true); });
   }
 
-  void finish(const Index& panel, const Index& patch) {
-    const Indices corner = corner_of(first_patch_ + patch);
+  void finish(const Index& panel, const Index& patch, const Indices& corner) {
     const Index first = panel * tile_.vectors;
     const auto body = [&](const Index& column, int lanes, const Indices&, const Values&) {
       const Index within = at_lane({column}, 0)[0] - panel * tile_.width();
-      const auto read = [&](int y, int x) {
+      const auto read = [&](const Dims& steps) {
         return b_.load({DType::f32, lanes},
-                       b_.advance(scratch_, product_offset((y * side_) + x, patch, within)));
+                       b_.advance(scratch_, product_offset(point_number(steps), patch, within)));
       };
-      transform(transform_products, read, [&](int x, const Values& line) {
-        for (int y = 0; y < p_.size; ++y) {
-          Indices point = corner;
-          point[p_.spatial[0]] = corner[p_.spatial[0]] + y;
-          point[p_.spatial[1]] = corner[p_.spatial[1]] + x;
-          point[c_.n[0]] = column;
-          b_.when(b_.holds(inside(point, c_.domain, {p_.spatial[0], p_.spatial[1]})), [&] {
-            w_.define(w_.problem.group.reductions[0].node, line[y]);
-            w_.store(point, lanes);
-          });
+      transform(&MinimalFilter::transform_products, read, [&](const Dims& steps, Value value) {
+        Indices point = corner;
+        std::vector<int> positions;
+        for (size_t i = 0; i < steps.size(); ++i) {
+          positions.push_back(p_.axes[i].position);
+          point[positions[i]] = corner[positions[i]] + steps[i];
         }
+        point[c_.n[0]] = column;
+        b_.when(b_.holds(inside(point, c_.domain, positions)), [&] {
+          w_.define(w_.problem.group.reductions[0].node, value);
+          w_.store(point, lanes);
+        });
       });
       return Values{};
     };
@@ -196,24 +257,15 @@ class WinogradWriter {
   const Winograd& p_;
   const Contraction& c_;
   const TileShape& tile_;
-  int side_;
+  Shape domain_;
   int64_t patches_;
   int64_t block_patches_;
   Value scratch_;
   Value weights_;
-  Index first_patch_;  // of the current task
+  std::vector<int> order_;  // of the axes that make up the depth
 };
 
 }  // namespace
-
-Dims Winograd::squares() const {
-  Dims dims;
-  for (const int i : contraction.m) {
-    const int64_t extent = contraction.domain[i].constant();
-    dims.push_back(i == spatial[0] || i == spatial[1] ? ceil_div(extent, size) : extent);
-  }
-  return dims;
-}
 
 void write_winograd(KernelWriter& writer, const Winograd& winograd) {
   WinogradWriter(writer, winograd).write();

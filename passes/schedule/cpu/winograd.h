@@ -1,42 +1,74 @@
-// 3 × 3 convolution of stride 1 by Winograd's minimal filtering. A square of `size` × `size`
-// results comes from a patch of (`size` + 2)² inputs with as many multiplications, not 9 a result.
-// Patches and weights are transformed, each position of a patch is one matrix product over the
-// channels, and the products are transformed back.
+// Convolution by Winograd's minimal filtering, along one axis or two. Along each, n results of a
+// filter of r taps come from a patch of n + r - 1 inputs with as many multiplications, not n × r.
+// Patches and weights are transformed, each point of a patch is one matrix product over all else
+// that the convolution sums, and the products are transformed back.
 #pragma once
 
-#include <array>
+#include <vector>
 
 #include "passes/schedule/contraction.h"
+#include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/cpu/tile.h"
 
 namespace ingot::cpu {
 
-struct Winograd {
-  Contraction contraction;
-  std::array<int, 2> spatial{};  // axes of the domain
-  std::array<int, 2> taps{};
-  int channel = 0;
+/// The algorithm for one axis. It interpolates at 0, at ±1, ±2 and ±1/2 as needed, and at infinity.
+struct MinimalFilter {
+  int taps = 0;
+  int points = 0;  // 4, 6 or 8
 
-  int size = 0;  // 2 or 4
+  int results() const { return points - taps + 1; }
+
+  Values transform_inputs(KernelWriter& writer, const Values& inputs) const;
+  Values transform_products(KernelWriter& writer, const Values& products) const;
+  /// A transformed weight is the filter's polynomial at a point, times that point's scale.
+  Value weight(KernelWriter& writer, int point, const std::function<Value(int)>& tap) const;
+  double scale(int point) const;
+};
+
+/// Transforms [taps of each filter..., panel, n] weights into [panel, point, n].
+Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>& filters);
+
+struct Winograd {
+  /// With a stride, each phase of the input has a shorter filter of its own, and they are summed.
+  struct Axis {
+    int position;  // axes of the domain
+    int tap;
+    int64_t stride;
+    MinimalFilter filter;
+  };
+
+  Contraction contraction;
+  std::vector<Axis> axes;
+  /// Weights are transformed along the last axis in registers, so the stored ones grow less.
+  bool is_late = false;
+  Sweep summed;  // the reduced axes, of which a transformed one keeps only its phases
+
   TileShape tile;
   int64_t tiles_per_block = 0;  // a block's patches are transformed together, and stay in cache
+  int64_t chunk = 0;            // of the depth; its weights stay in cache for all late points
 
-  int points() const { return (size + 2) * (size + 2); }
-  int64_t channels() const { return contraction.domain[channel].constant(); }
+  /// The contraction's domain, with phases in place of taps.
+  Shape domain() const;
+  /// The point of the contraction's domain whose input lies `steps` into a patch along each axis.
+  Indices input_point(Indices corner, const Dims& steps) const;
+  /// The extents of the M axes, counted in patches.
+  Dims patches() const;
+
+  int points() const;
+  int late_points() const { return is_late ? axes.back().filter.points : 1; }
+  int late_taps() const { return is_late ? axes.back().filter.taps : 1; }
+  int stored_points() const { return points() / late_points(); }
+  int64_t depth() const { return element_count(extents_of(domain(), contraction.k)); }
   int64_t columns() const { return contraction.size(contraction.n); }
   int64_t panels() const { return ceil_div(columns(), tile.width()); }
-  /// The extents of the M axes, counted in squares.
-  Dims squares() const;
-  int64_t tiles() const { return ceil_div(element_count(squares()), tile.rows); }
+  int64_t tiles() const { return ceil_div(element_count(patches()), tile.rows); }
   int64_t blocks() const { return ceil_div(tiles(), tiles_per_block); }
+  int64_t weights() const {
+    return panels() * stored_points() * depth() * late_taps() * tile.width();
+  }
 };
 
 void write_winograd(KernelWriter& writer, const Winograd& winograd);
-
-/// The three transforms, along one axis of a patch, and of [3, 3, panel, n] weights into
-/// [panel, point, n].
-Values transform_inputs(KernelWriter& writer, const Values& line);
-Values transform_products(KernelWriter& writer, const Values& line);
-Tensor transform_weights(const Tensor& weights, int size);
 
 }  // namespace ingot::cpu

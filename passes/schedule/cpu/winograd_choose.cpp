@@ -1,90 +1,195 @@
-// Recognises 3 × 3 convolutions of stride 1, and estimates what Winograd's method would cost.
+// Recognises convolutions, and estimates what each form of Winograd's method would cost.
 #include <algorithm>
+#include <cmath>
 
 #include "ir/error.h"
 #include "passes/schedule/cpu/generators.h"
-#include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/cpu/winograd.h"
 
 namespace ingot::cpu {
 namespace {
 
-/// Whether the rows depend on a result axis and a reduced one only through their sum.
-bool slides(const Contraction& c, int position, int tap) {
-  Indices point = axes(c.domain);
-  point[position] = point[position] + point[tap];
-  point[tap] = 0;
-  return c.domain[tap] == 3 && c.rows.access.uses({Variable::Kind::axis, tap}) &&
-         c.rows.access.at(point) == c.rows.access;
+using Axes = std::vector<Winograd::Axis>;
+
+/// Rounding errors grow quickly with the number of points, and multiply across axes.
+constexpr int most_points_in_a_line = 8;
+constexpr int most_points_in_a_square = 6;
+constexpr int fewest_taps = 3;
+constexpr int64_t largest_stride = 4;
+
+/// Whether the rows depend on a result axis and a reduced one only through stride × one + other.
+bool slides(const Contraction& c, int position, int tap, int64_t stride) {
+  Indices folded = axes(c.domain);
+  folded[position] = folded[position] + folded[tap] / stride;
+  folded[tap] = folded[tap] % stride;
+  return c.rows.access.uses({Variable::Kind::axis, tap}) &&
+         c.rows.access.at(folded) == c.rows.access;
 }
 
-std::optional<Winograd> recognise(const Problem& problem) {
-  if (!problem.contraction()) return {};
-  Winograd p{Contraction(problem.graph, *problem.contraction())};
-  const Contraction& c = p.contraction;
-  if (c.accumulator != DType::f32 || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
-      c.k.size() != 3 || !is_packable(problem.graph, c.columns)) {
-    return {};
-  }
-  int found = 0;
-  for (const int k : c.k) {
-    const auto position = std::ranges::find_if(c.m, [&](int i) { return slides(c, i, k); });
-    if (position == c.m.end() || found == 2) {
-      p.channel = k;
-    } else {
-      p.spatial[found] = *position;
-      p.taps[found++] = k;
+/// Each axis that could be transformed, with each number of points that suits its filter.
+Axes sliding_axes(const Contraction& c) {
+  Axes found;
+  for (const int tap : c.k) {
+    for (int64_t stride = 1; stride <= largest_stride; ++stride) {
+      const int64_t taps = ceil_div(c.domain[tap].constant(), stride);
+      if (taps < fewest_taps || taps >= most_points_in_a_line) continue;
+      const auto position =
+          std::ranges::find_if(c.m, [&](int i) { return slides(c, i, tap, stride); });
+      for (int points = 4; position != c.m.end() && points <= most_points_in_a_line; points += 2) {
+        if (points > taps)
+          found.push_back({*position, tap, stride, {static_cast<int>(taps), points}});
+      }
     }
   }
-  if (found < 2 || p.spatial[0] == p.spatial[1]) return {};
-  return p;
+  return found;
+}
+
+std::vector<Axes> forms_of(const Contraction& c) {
+  const Axes all = sliding_axes(c);
+  std::vector<Axes> forms;
+  for (const Winograd::Axis& a : all) {
+    forms.push_back({a});
+    for (const Winograd::Axis& b : all) {
+      if (a.position < b.position && a.tap != b.tap &&
+          std::max(a.filter.points, b.filter.points) <= most_points_in_a_square) {
+        forms.push_back({a, b});
+      }
+    }
+  }
+  return forms;
+}
+
+Sweep sweep_of_inputs(const Problem& problem, const Winograd& p) {
+  const Contraction& c = p.contraction;
+  const Shape domain = p.domain();
+  Dims last;
+  for (const Winograd::Axis& a : p.axes) last.push_back(a.filter.points - 1);
+  const Access access = c.rows.access.at(p.input_point(axes(domain), last));
+  const Index offset = problem.placements[c.rows.node.number].layout.offset(access.coordinates);
+  // The offset is given twice, since the last counts as a store.
+  return best_sweep(domain, c.k, {offset, offset}, lanes_of(problem.target, DType::f32));
+}
+
+void choose_blocks(const CpuTraits& cpu, Winograd& p) {
+  constexpr int64_t fewest_patches = 16;  // to share each weight that is fetched
+  constexpr int64_t enough_patches = 64;
+  const int64_t patches =
+      std::clamp(cpu.l2_bytes / 2 / (p.points() * p.depth() * 4), fewest_patches, enough_patches);
+  p.tiles_per_block = ceil_div(p.tiles(), ceil_div(p.tiles(), ceil_div(patches, p.tile.rows)));
+
+  p.chunk = p.depth();
+  const int64_t longest = cpu.l2_bytes / 8 / (p.late_taps() * p.tile.width() * 4);
+  for (int64_t parts = 2; p.chunk > longest && parts <= 4 * p.depth() / longest; ++parts) {
+    if (p.depth() % parts == 0) p.chunk = p.depth() / parts;
+  }
+}
+
+double transform_cycles(const Problem& problem, const Winograd& p) {
+  const Contraction& c = p.contraction;
+  double point_cycles = 2;  // for its trip through scratch memory
+  double results = 1;
+  for (const Winograd::Axis& a : p.axes) {
+    point_cycles += a.filter.points / 6.0;
+    results *= a.filter.results();
+  }
+  const double store = step_along(problem.offsets({}).back(), c.n[0]) == 1 ? 1 : 1.5 * p.tile.lanes;
+  const auto inputs = static_cast<double>(p.summed.vectors(p.domain(), p.tile.lanes));
+  const auto outputs = static_cast<double>(ceil_div(p.columns(), p.tile.lanes));
+  return static_cast<double>(element_count(p.patches())) *
+         ((inputs * p.points() * (point_cycles + (p.summed.cycles / 2))) +
+          (outputs *
+           ((p.points() * point_cycles) + (results * (store + operation_cycles(problem))))));
 }
 
 double total_cycles(const Problem& problem, const Winograd& p) {
-  const Contraction& c = p.contraction;
-  const auto lanes = p.tile.lanes;
-  const auto rows = problem.locate(c.rows.node, c.rows.access);
-  const double load = rows && step_along(rows->offset, p.channel) == 1 ? 0 : 1.5 * lanes;
-  const double store = step_along(problem.offsets({}).back(), c.n[0]) == 1 ? 1 : 1.5 * lanes;
-  constexpr double transform_cycles = 4;  // for a point, with its trip through scratch memory
-  const double per_patch =
-      (static_cast<double>(ceil_div(p.channels(), lanes) * p.points()) *
-       (transform_cycles + load)) +
-      (static_cast<double>(ceil_div(p.columns(), lanes)) *
-       ((p.points() * transform_cycles) + (p.size * p.size * (store + operation_cycles(problem)))));
-
+  // A late weight takes a load for each tap and an operation between them, at all points but two.
+  const double late_rows = (p.late_taps() - 1) * (1 - (2.0 / p.late_points()));
+  const double step = step_cycles(problem.target, DType::f32, p.tile.rows + late_rows,
+                                  p.tile.vectors, p.is_late ? 3 * p.late_taps() : 4);
   constexpr double start_cycles = 24;
-  const double per_tile =
-      start_cycles + (static_cast<double>(p.channels()) *
-                      step_cycles(problem.target, DType::f32, p.tile.rows, p.tile.vectors, 4));
-  const double multiplying = per_tile * static_cast<double>(p.tiles() * p.panels() * p.points());
+  const int64_t chunks = p.depth() / p.chunk;
+  const double multiplying = (start_cycles + (static_cast<double>(p.chunk) * step)) *
+                             static_cast<double>(p.tiles() * p.panels() * p.points() * chunks);
   // The weights come from memory once, and then from the last cache for each further block.
-  const auto weight_bytes =
-      static_cast<double>(p.panels() * p.points() * p.channels() * p.tile.width() * 4);
+  const auto weight_bytes = static_cast<double>(p.weights() * 4);
   const double streaming =
       weight_bytes * ((1 / memory_bytes_per_cycle) + (static_cast<double>(p.blocks() - 1) / 16));
-  return (per_patch * static_cast<double>(element_count(p.squares()))) +
-         std::max(multiplying, streaming) + (0.2 * std::min(multiplying, streaming));
+  // Larger weights also cost space, and time to load, so they must be clearly faster.
+  constexpr double cycles_per_added_byte = 0.08;
+  const auto plain_bytes =
+      static_cast<double>(p.columns() * p.contraction.size(p.contraction.k) * 4);
+  return transform_cycles(problem, p) + std::max(multiplying, streaming) +
+         (0.2 * std::min(multiplying, streaming)) +
+         (cycles_per_added_byte * (weight_bytes - plain_bytes));
+}
+
+Candidate best_tile(const Problem& problem, Winograd p) {
+  // The inputs lie at fixed distances, so a tall tile needs no more address registers.
+  constexpr int most_rows = 14;
+  Candidate best{.cost = INFINITY};
+  for (const TileShape& tile : tile_shapes(problem.target, DType::f32, element_count(p.patches()),
+                                           p.columns(), most_rows)) {
+    p.tile = tile;
+    choose_blocks(problem.target.cpu, p);
+    const double cost = total_cycles(problem, p) * nanoseconds_per_cycle;
+    if (cost >= best.cost) continue;
+    std::string form;
+    for (const Winograd::Axis& a : p.axes) form += std::to_string(a.filter.results());
+    best = {
+        fmt::format("winograd{}{}_{}x{}", form, p.is_late ? "_late" : "", tile.rows, tile.width()),
+        cost, [p](KernelWriter& writer) { write_winograd(writer, p); }};
+  }
+  return best;
 }
 
 }  // namespace
 
+Shape Winograd::domain() const {
+  Shape extents = contraction.domain;
+  for (const Axis& a : axes) extents[a.tap] = a.stride;
+  return extents;
+}
+
+// What overhangs the input is read from its edge. It meets only zero weights, or reaches only
+// results that overhang.
+Indices Winograd::input_point(Indices corner, const Dims& steps) const {
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto& [position, tap, stride, filter] = axes[i];
+    const Index last = (contraction.domain[position] - 1) * stride + contraction.domain[tap] - 1;
+    const Index place = min((corner[position] + steps[i]) * stride + corner[tap], last);
+    corner[position] = place / stride;
+    corner[tap] = place % stride;
+  }
+  return corner;
+}
+
+Dims Winograd::patches() const {
+  Shape extents = contraction.domain;
+  for (const Axis& a : axes)
+    extents[a.position] = ceil_div(extents[a.position], a.filter.results());
+  return bounds(extents_of(extents, contraction.m));
+}
+
+int Winograd::points() const {
+  int product = 1;
+  for (const Axis& a : axes) product *= a.filter.points;
+  return product;
+}
+
 void add_winograd(const Problem& problem, Candidates& candidates) {
-  std::optional<Winograd> found = recognise(problem);
-  if (!found) return;
-  Winograd& p = *found;
-  for (const int size : {2, 4}) {
-    p.size = size;
-    for (const TileShape& tile :
-         tile_shapes(problem.target, DType::f32, element_count(p.squares()), p.columns())) {
-      p.tile = tile;
-      constexpr int64_t fewest_patches = 16;  // to share each weight that is fetched
-      const int64_t patches = std::max(
-          fewest_patches, problem.target.cpu.l2_bytes / 2 / (p.points() * p.channels() * 4));
-      p.tiles_per_block = ceil_div(p.tiles(), ceil_div(p.tiles(), ceil_div(patches, tile.rows)));
-      candidates.push_back({fmt::format("winograd{}_{}x{}", size, tile.rows, tile.width()),
-                            total_cycles(problem, p) * nanoseconds_per_cycle,
-                            [p](KernelWriter& writer) { write_winograd(writer, p); }});
+  if (!problem.contraction()) return;
+  Winograd p{Contraction(problem.graph, *problem.contraction())};
+  const Contraction& c = p.contraction;
+  if (c.accumulator != DType::f32 || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
+      !is_packable(problem.graph, c.columns)) {
+    return;
+  }
+  for (const Axes& form : forms_of(c)) {
+    p.axes = form;
+    p.summed = sweep_of_inputs(problem, p);
+    for (const bool is_late : {false, true}) {
+      p.is_late = is_late;
+      candidates.push_back(best_tile(problem, p));
     }
   }
 }

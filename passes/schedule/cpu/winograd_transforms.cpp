@@ -1,85 +1,137 @@
-// The transforms for the interpolation points 0, ±1 and ∞, and for squares of 4 also ±2.
+// The Toom-Cook construction. Points come in the order 0, p, -p, q, -q, ..., infinity, and each
+// pair shares its work as an even and an odd part.
+#include <array>
+#include <cmath>
+
 #include "passes/schedule/cpu/winograd.h"
 
 namespace ingot::cpu {
 namespace {
 
-struct Arithmetic {
-  KernelWriter& w;
+constexpr std::array pair_roots{1.0, 2.0, 0.5};
+constexpr int no_pair = -1;
 
-  Value sum(Value x, Value y) const { return w.apply(Op::add, {x, y}); }
-  Value difference(Value x, Value y) const { return w.apply(Op::subtract, {x, y}); }
-  /// x + factor × y
-  Value plus(Value x, double factor, Value y) const {
-    return w.apply(Op::fma, {w.b.like(y, factor), y, x});
+int pairs_in(const MinimalFilter& filter) { return (filter.points / 2) - 1; }
+bool is_infinity(const MinimalFilter& filter, int point) { return point == filter.points - 1; }
+int pair_of(int point) { return ((point + 1) / 2) - 1; }
+double root_of(int point) {
+  return point == 0 ? 0 : pair_roots.at(pair_of(point)) * (point % 2 == 1 ? 1 : -1);
+}
+
+/// The product of y - p² over all pairs but one, lowest coefficient first.
+std::vector<double> vanishing(const MinimalFilter& filter, int omitted) {
+  std::vector<double> product{1};
+  for (int pair = 0; pair < pairs_in(filter); ++pair) {
+    if (pair == omitted) continue;
+    const double square = pair_roots.at(pair) * pair_roots.at(pair);
+    product.insert(product.begin(), 0);
+    for (size_t i = 0; i + 1 < product.size(); ++i) product[i] -= square * product[i + 1];
   }
-};
+  return product;
+}
 
-std::array<double, 6> transform_taps(double a, double b, double c, int size) {
-  if (size == 2) return {a, (a + b + c) / 2, (a - b + c) / 2, c};
-  constexpr double sixth = 1.0 / 6;
-  const double outer = ((a / 4) + c) * sixth;
-  return {a / 4,
-          -(a + b + c) * sixth,
-          -(a - b + c) * sixth,
-          outer + (b * sixth / 2),
-          outer - (b * sixth / 2),
-          c};
+/// x + factor × y
+Value plus(KernelWriter& w, Value x, double factor, Value y) {
+  if (std::abs(factor) == 1) return w.apply(factor > 0 ? Op::add : Op::subtract, {x, y});
+  return w.apply(Op::fma, {w.b.like(y, factor), y, x});
+}
+
+/// Every second value from `first` on, weighted by coefficients of which the last is 1.
+Value combine(KernelWriter& w, const Values& line, size_t first,
+              const std::vector<double>& coefficients) {
+  size_t i = coefficients.size() - 1;
+  Value sum = line[first + (2 * i)];
+  while (i-- > 0) sum = plus(w, sum, coefficients[i], line[first + (2 * i)]);
+  return sum;
+}
+
+double tap_factor(const MinimalFilter& filter, int point, int tap) {
+  if (is_infinity(filter, point)) return tap == filter.taps - 1 ? 1 : 0;
+  return std::pow(root_of(point), tap) * filter.scale(point);
 }
 
 }  // namespace
 
-Values transform_inputs(KernelWriter& writer, const Values& line) {
-  const Arithmetic f{writer};
-  const Values& d = line;
-  if (d.size() == 4) {
-    return {f.difference(d[0], d[2]), f.sum(d[1], d[2]), f.difference(d[2], d[1]),
-            f.difference(d[1], d[3])};
+Values MinimalFilter::transform_inputs(KernelWriter& writer, const Values& inputs) const {
+  Values line{combine(writer, inputs, 0, vanishing(*this, no_pair))};
+  for (int pair = 0; pair < pairs_in(*this); ++pair) {
+    const Value even = combine(writer, inputs, 2, vanishing(*this, pair));
+    const Value odd = combine(writer, inputs, 1, vanishing(*this, pair));
+    line.push_back(plus(writer, even, pair_roots.at(pair), odd));
+    line.push_back(plus(writer, even, -pair_roots.at(pair), odd));
   }
-  const Value even = f.plus(d[4], -4, d[2]);
-  const Value odd = f.plus(d[3], -4, d[1]);
-  const Value far_even = f.difference(d[4], d[2]);
-  const Value far_odd = f.difference(d[3], d[1]);
-  return {f.plus(f.plus(d[4], -5, d[2]), 4, d[0]),
-          f.sum(even, odd),
-          f.difference(even, odd),
-          f.plus(far_even, 2, far_odd),
-          f.plus(far_even, -2, far_odd),
-          f.plus(f.plus(d[5], -5, d[3]), 4, d[1])};
+  line.push_back(combine(writer, inputs, 1, vanishing(*this, no_pair)));
+  return line;
 }
 
-Values transform_products(KernelWriter& writer, const Values& line) {
-  const Arithmetic f{writer};
-  const Values& m = line;
-  const Value even = f.sum(m[1], m[2]);
-  const Value odd = f.difference(m[1], m[2]);
-  if (m.size() == 4) return {f.sum(m[0], even), f.difference(odd, m[3])};
-  const Value far_even = f.sum(m[3], m[4]);
-  const Value far_odd = f.difference(m[3], m[4]);
-  return {f.sum(f.sum(m[0], even), far_even), f.plus(odd, 2, far_odd), f.plus(even, 4, far_even),
-          f.sum(f.plus(odd, 8, far_odd), m[5])};
+Values MinimalFilter::transform_products(KernelWriter& writer, const Values& products) const {
+  Values line;
+  for (int power = 0; power < results(); ++power) {
+    const auto part = [&](size_t pair) {
+      const double sign = power % 2 == 0 ? 1 : -1;
+      return plus(writer, products[(2 * pair) + 1], sign, products[(2 * pair) + 2]);
+    };
+    Value sum = part(0);
+    for (int pair = 1; pair < pairs_in(*this); ++pair)
+      sum = plus(writer, sum, std::pow(pair_roots.at(pair), power), part(pair));
+    if (power == 0) sum = plus(writer, sum, 1, products.front());
+    if (power == results() - 1) sum = plus(writer, sum, 1, products.back());
+    line.push_back(sum);
+  }
+  return line;
 }
 
-Tensor transform_weights(const Tensor& weights, int size) {
-  const int64_t side = size + 2;
-  const int64_t panels = weights.shape[2];
-  const int64_t each = weights.size() / (9 * panels);
-  const auto* taps = reinterpret_cast<const float*>(weights.data);
-  TensorBuffer result(DType::f32, {panels, side * side, each});
+Value MinimalFilter::weight(KernelWriter& writer, int point,
+                            const std::function<Value(int)>& tap) const {
+  if (point == 0) return tap(0);
+  Value sum = tap(taps - 1);
+  if (is_infinity(*this, point)) return sum;
+  for (int i = taps - 1; i-- > 0;) sum = plus(writer, tap(i), root_of(point), sum);
+  return sum;
+}
+
+double MinimalFilter::scale(int point) const {
+  if (is_infinity(*this, point)) return 1;
+  double product = 1;
+  for (int other = 0; !is_infinity(*this, other); ++other) {
+    if (other != point) product *= root_of(point) - root_of(other);
+  }
+  return 1 / product;
+}
+
+Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>& filters) {
+  Dims sides;
+  Dims lengths;
+  for (const MinimalFilter& filter : filters) {
+    sides.push_back(filter.points);
+    lengths.push_back(filter.taps);
+  }
+  const int64_t points = element_count(sides);
+  const int64_t taps = element_count(lengths);
+  const int64_t panels = weights.shape[filters.size()];
+  const int64_t each = weights.size() / (taps * panels);
+  const auto factor = [&](int64_t point, int64_t tap) {
+    double product = 1;
+    for (size_t i = filters.size(); i-- > 0; point /= sides[i], tap /= lengths[i]) {
+      product *= tap_factor(filters[i], static_cast<int>(point % sides[i]),
+                            static_cast<int>(tap % lengths[i]));
+    }
+    return product;
+  };
+
+  TensorBuffer result(DType::f32, {panels, points, each});
+  auto next = result.as<float>().begin();
+  std::vector<double> sums(each);
   for (int64_t panel = 0; panel < panels; ++panel) {
-    float* points = result.as<float>().data() + (panel * side * side * each);
-    for (int64_t i = 0; i < each; ++i) {
-      const auto tap = [&](int64_t y, int64_t x) {
-        return taps[(((((y * 3) + x) * panels) + panel) * each) + i];
-      };
-      std::array<std::array<double, 6>, 3> rows{};
-      for (int y = 0; y < 3; ++y) rows[y] = transform_taps(tap(y, 0), tap(y, 1), tap(y, 2), size);
-      for (int64_t x = 0; x < side; ++x) {
-        const std::array<double, 6> column =
-            transform_taps(rows[0][x], rows[1][x], rows[2][x], size);
-        for (int64_t y = 0; y < side; ++y)
-          points[(((y * side) + x) * each) + i] = static_cast<float>(column[y]);
+    for (int64_t point = 0; point < points; ++point) {
+      std::ranges::fill(sums, 0);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const double scale = factor(point, tap);
+        const float* from =
+            reinterpret_cast<const float*>(weights.data) + (((tap * panels) + panel) * each);
+        for (int64_t i = 0; scale != 0 && i < each; ++i) sums[i] += scale * from[i];
       }
+      for (const double sum : sums) *next++ = static_cast<float>(sum);
     }
   }
   return result.tensor();
