@@ -20,6 +20,7 @@ ir_library = static_library('ingot_ir',
   'kernel_prune.cpp',
   'layout.cpp',
   'plan.cpp',
+  'splice.cpp',
   'target.cpp',
   include_directories: root_include,
   dependencies: fmt_dep)

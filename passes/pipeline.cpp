@@ -11,10 +11,12 @@
 #include "passes/graph/precision.h"
 #include "passes/graph/simplify.h"
 #include "passes/plan/assign.h"
+#include "passes/plan/chains.h"
 #include "passes/plan/finish.h"
 #include "passes/plan/interface.h"
 #include "passes/plan/layouts.h"
 #include "passes/schedule/choose.h"
+#include "passes/schedule/cpu/row_pipeline.h"
 
 namespace ingot {
 namespace {
@@ -39,7 +41,7 @@ class Lowering {
     buffers_ = {{{Space::dims, 0, 0, 4 * std::ssize(program.symbols)}}};
     steps_.clear();
     const PortPlacements ports = place_ports(graph, program.states, buffers_);
-    add_region(graph, ports.inputs, ports.outputs, {});
+    add_region(graph, ports.inputs, ports.outputs, {}, false);
     variant_.plans.push_back(finish_plan(steps_, buffers_, variant_, program.state_bytes));
     verify(variant_.plans.back(), variant_);
     if (options_.dump) options_.dump(name + ".plan", to_string(variant_.plans.back(), variant_));
@@ -47,18 +49,80 @@ class Lowering {
 
  private:
   void add_region(const Graph& graph, const std::vector<Placement>& inputs,
-                  const std::vector<Placement>& outputs, const Predicate& predicate) {
+                  const std::vector<Placement>& outputs, const Predicate& predicate,
+                  bool is_in_loop) {
     std::vector<Group> groups = fuse(graph);
     std::vector<Layout> layouts = choose_layouts(graph, groups, variant_.target);
-    const auto [placements, tasks] =
+    const Assignment assignment =
         assign_buffers(graph, std::move(groups), std::move(layouts), inputs, outputs, buffers_);
-    for (const Task& task : tasks) {
-      if (task.kind == Task::Kind::loop) {
-        add_loop(graph, placements, task, predicate);
+    const auto& [placements, tasks] = assignment;
+    const Pipelines pipelines = is_in_loop ? Pipelines{} : find_pipelines(graph, assignment);
+    for (int i = 0; i < std::ssize(tasks); ++i) {
+      if (pipelines.streamed.contains(tasks[i].destination.buffer)) continue;
+      if (const auto found = pipelines.by_last_task.find(i);
+          found != pipelines.by_last_task.end()) {
+        add_pipeline(found->second);
+      } else if (tasks[i].kind == Task::Kind::loop) {
+        add_loop(graph, placements, tasks[i], predicate);
       } else {
-        add_launch(graph, placements, task, predicate);
+        add_launch(graph, placements, tasks[i], predicate);
       }
     }
+  }
+
+  struct Pipeline {
+    std::vector<Problem> problems;
+    cpu::RowPipeline stages;
+  };
+  struct Pipelines {
+    std::map<int, Pipeline> by_last_task;
+    std::set<int> streamed;  // buffers that are no longer needed
+  };
+
+  Pipelines find_pipelines(const Graph& graph, const Assignment& assignment) const {
+    const Target& target = variant_.target;
+    if (target.is_gpu() || target.cpu.microcontroller || options_.generic_only) return {};
+    const std::vector<int> feeders = find_feeders(assignment, buffers_);
+    Pipelines found;
+    for (int last = static_cast<int>(feeders.size()); last-- > 0;) {
+      if (found.streamed.contains(assignment.tasks[last].destination.buffer)) continue;
+      std::vector<int> chain;
+      for (int i = last; i >= 0 && chain.size() < cpu::most_stages; i = feeders[i])
+        chain.insert(chain.begin(), i);
+      const auto problems_of = [&](size_t count) {
+        std::vector<Problem> problems;
+        for (const int i : std::span(chain).last(count)) {
+          const Task& task = assignment.tasks[i];
+          problems.push_back(
+              {target, graph, assignment.placements, task.group, task.destination, always_});
+        }
+        return problems;
+      };
+      cpu::RowPipeline stages = cpu::plan_row_pipeline(
+          problems_of(chain.size()), [this](const Problem& problem) { return choose_for(problem); },
+          options_.configuration_rank % 2 == 1);
+      if (stages.empty()) continue;
+      for (const cpu::Stage& stage : stages) {
+        if (stage.slice->input) found.streamed.insert(stage.slice->input->placement.buffer);
+      }
+      found.by_last_task.emplace(last, Pipeline{problems_of(stages.size()), std::move(stages)});
+    }
+    return found;
+  }
+
+  void add_pipeline(const Pipeline& pipeline) {
+    KernelWriter writer(pipeline.problems.back(), buffers_);
+    cpu::write_row_pipeline(writer, pipeline.stages, buffers_);
+    std::string name = "rows";
+    for (const cpu::Stage& stage : pipeline.stages) name += "_" + stage.generator.name;
+    Launch launch = describe_work(pipeline.problems);
+    launch.kernel = add_kernel(writer.b.finish(), name);
+    steps_.push_back({std::move(launch), writer.arguments(), true});
+  }
+
+  Candidate choose_for(const Problem& problem) const {
+    if (options_.generic_only) return generic_candidate(problem);
+    return choose(problem, options_.configuration_rank, options_.winograd);
   }
 
   void add_loop(const Graph& graph, const std::vector<Placement>& placements, const Task& task,
@@ -85,7 +149,7 @@ class Lowering {
       predicate.flags.push_back(copy.buffer);
       if (inputs[0].layout.byte_size() == 1) steps_[start].buffers = {inputs[0].buffer};
     }
-    add_region(*loop.body, inputs, task.carried, predicate);
+    add_region(*loop.body, inputs, task.carried, predicate, true);
     const int length = static_cast<int>(steps_.size() - start) - 1;
     std::get<Repeat>(steps_[start].step).length = length;
     if (length == 0) steps_.pop_back();
@@ -95,10 +159,7 @@ class Lowering {
                   const Predicate& predicate) {
     const Problem problem{variant_.target,  graph,    placements, task.group,
                           task.destination, predicate};
-    const Candidate chosen = task.kind == Task::Kind::halo ? halo_candidate()
-                             : options_.generic_only
-                                 ? generic_candidate(problem)
-                                 : choose(problem, options_.configuration_rank, options_.winograd);
+    const Candidate chosen = task.kind == Task::Kind::halo ? halo_candidate() : choose_for(problem);
     KernelWriter writer(problem, buffers_);
     chosen.write(writer);
     Launch launch = task.kind == Task::Kind::halo ? Launch{.sources = {problem.root().source}}
@@ -121,6 +182,7 @@ class Lowering {
   Variant& variant_;
   const PassOptions& options_;
   std::map<std::string, int> kernel_numbers_;  // by text
+  Predicate always_;
   std::vector<Buffer> buffers_;
   std::vector<DraftStep> steps_;
 };

@@ -38,7 +38,10 @@ class Chooser {
       const Node& root = graph_[group.root];
       if (root.is<node::Loop>() || root.is<node::Scatter>()) continue;
       Layout layout = Layout::dense(stored_dtype(group.root), root.shape, innermost_axis(group));
-      if (!target_.is_gpu()) add_halo(group.root, layout);
+      if (!target_.is_gpu()) {
+        join_channel_groups(group, layout);
+        add_halo(group.root, layout);
+      }
       layouts_[group.root.number] = std::move(layout);
       turn_constants(group);
     }
@@ -58,6 +61,17 @@ class Chooser {
     // A transposing store costs once an element, but a contraction reads each many times.
     const int wanted = wanted_axis(group.root);
     return wanted >= 0 ? wanted : inherited_axis(group);
+  }
+
+  /// A grouped convolution has two channel axes. They lie together, as they do for its readers.
+  void join_channel_groups(const Group& group, Layout& layout) const {
+    if (group.reductions.empty() || !graph_[group.reductions[0].node].is<node::Contract>()) return;
+    const Contraction c(graph_, graph_[group.reductions[0].node]);
+    if (c.batch.empty() || c.n.empty() || !is_packable(graph_, c.columns)) return;
+    const int groups = carrier_of(group.place, c.batch.back());
+    if (groups < 0 || groups == layout.order.back()) return;
+    std::erase(layout.order, groups);
+    layout.order.insert(layout.order.end() - 1, groups);
   }
 
   /// An output is row-major, so a transpose comes somewhere before it: best while the data is

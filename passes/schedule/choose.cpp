@@ -61,4 +61,20 @@ Launch describe_work(const Problem& problem) {
   return launch;
 }
 
+Launch describe_work(std::span<const Problem> chain) {
+  Launch all;
+  for (const Problem& problem : chain) {
+    const Launch part = describe_work(problem);
+    for (const std::string& source : part.sources) {
+      if (std::ranges::count(all.sources, source) == 0) all.sources.push_back(source);
+    }
+    all.flops += part.flops;
+    all.bytes_moved += part.bytes_moved;
+    const int64_t passed = element_count(problem.root().shape) * bytes(problem.root().dtype);
+    if (&problem != &chain.back()) all.bytes_moved -= 2 * passed;
+  }
+  all.bytes_moved = std::max<int64_t>(all.bytes_moved, 0);
+  return all;
+}
+
 }  // namespace ingot

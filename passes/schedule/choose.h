@@ -1,6 +1,8 @@
 // Picks a generator and its configuration for a problem.
 #pragma once
 
+#include <span>
+
 #include "passes/schedule/generator.h"
 
 namespace ingot {
@@ -14,5 +16,7 @@ Candidate halo_candidate();
 
 /// A launch with its sources and its amount of work filled in.
 Launch describe_work(const Problem& problem);
+/// The same for problems in one kernel, each of whose results passes straight to the next.
+Launch describe_work(std::span<const Problem> chain);
 
 }  // namespace ingot

@@ -17,7 +17,44 @@ struct Configuration {
   std::vector<Sweep> reductions;
   Sweep columns;
   double row_cycles;
+  NodeId kept;  // the last reduction's operand, if a row of it waits in scratch memory
 };
+
+/// Whether a member is needed by `reduction`, and otherwise only at the root's own coordinates.
+bool is_beside_root(const Problem& problem, NodeId member, NodeId reduction) {
+  return std::ranges::all_of(problem.group.members, [&](NodeId id) {
+    const Node& user = problem.graph[id];
+    if (id == reduction || std::ranges::count(user.operands, member) == 0) return true;
+    return user.is<node::Map>() && is_beside_root(problem, id, {});
+  });
+}
+
+/// A costly operand that the columns would compute again, as softmax does its powers.
+NodeId worth_keeping(const Problem& problem) {
+  const Group& group = problem.group;
+  const Element& last = group.reductions.back();
+  const Node& node = problem.graph[last.node];
+  const auto* reduce = node.as<node::Reduce>();
+  if (!reduce || group.column_axes.size() != 1 || problem.target.cpu.microcontroller ||
+      reduce->extents != extents_of(group.domain, group.column_axes) ||
+      problem.root().shape != group.domain || !group.computes(node.operands[0])) {
+    return {};
+  }
+  constexpr int costly = 4;
+  const auto* map = problem.graph[node.operands[0]].as<node::Map>();
+  Indices where = last.coordinates;
+  where.push_back(axes(group.domain)[group.column_axes[0]]);
+  const bool is_same =
+      reduce->access.at(where).is_identity(group.domain, problem.graph[node.operands[0]].shape);
+  return map && info(map->op).cost >= costly && is_same && node.dtype == DType::f32 &&
+                 is_beside_root(problem, node.operands[0], last.node)
+             ? node.operands[0]
+             : NodeId{};
+}
+
+Value kept_place(Builder& b, const Index& column) {
+  return b.advance(b.builtin(instruction::Builtin::Kind::scratch), at_lane({column}, 0)[0] * 4);
+}
 
 Value across_lanes(KernelWriter& w, Op op, Value value) {
   for (int half = w.b.type(value).lanes / 2; half > 0; half /= 2) {
@@ -27,7 +64,7 @@ Value across_lanes(KernelWriter& w, Op op, Value value) {
 }
 
 Value reduce(KernelWriter& w, const Reduction& reduction, const Indices& point, const Sweep& sweep,
-             int lanes, int registers) {
+             int lanes, int registers, NodeId kept) {
   Builder& b = w.b;
   const Shape& extents = reduction.extents();
   const Index length = sweep.length(extents);
@@ -35,6 +72,11 @@ Value reduce(KernelWriter& w, const Reduction& reduction, const Indices& point, 
   Indices reduced(extents.size());
   const auto step = [&](const Index& position, int, const Indices& guards, const Values& partial) {
     set_position(reduced, extents, sweep.inner, position);
+    if (kept) {
+      Access element{point, guards, {DType::f32, 0}};
+      element.coordinates[w.problem.group.column_axes[0]] = position;
+      b.store(kept_place(b, position), w.read(kept, element, lanes));
+    }
     return reduction.step(partial, point, reduced, lanes, guards);
   };
   const Values nothing(registers, reduction.initial(lanes)[0]);
@@ -59,21 +101,29 @@ Value reduce(KernelWriter& w, const Reduction& reduction, const Indices& point, 
 void write(KernelWriter& w, const Configuration& config) {
   const Group& group = w.problem.group;
   const std::vector<int> rows = w.problem.row_axes();
-  for_each_point(w, extents_of(group.domain, rows), static_cast<int64_t>(config.row_cycles),
-                 [&](const Indices& row) {
-                   Indices point(group.domain.size());
-                   for (size_t i = 0; i < rows.size(); ++i) point[rows[i]] = row[i];
-                   for (size_t i = 0; i < group.reductions.size(); ++i) {
-                     const Reduction reduction(w, group.reductions[i]);
-                     w.define(group.reductions[i].node,
-                              reduce(w, reduction, point, config.reductions[i], config.lanes,
-                                     config.registers));
-                   }
-                   for_each_vector(w.b, group.domain, point, config.columns, config.lanes,
-                                   [&](const Indices& column, int lanes, const Indices& guards) {
-                                     w.store(column, lanes, guards);
-                                   });
-                 });
+  if (config.kept)
+    w.b.kernel().scratch_bytes =
+        4 * round_up(group.domain[group.column_axes[0]].high(), config.lanes);
+  for_each_point(
+      w, extents_of(group.domain, rows), static_cast<int64_t>(config.row_cycles),
+      [&](const Indices& row) {
+        Indices point(group.domain.size());
+        for (size_t i = 0; i < rows.size(); ++i) point[rows[i]] = row[i];
+        for (size_t i = 0; i < group.reductions.size(); ++i) {
+          const Reduction reduction(w, group.reductions[i]);
+          w.define(group.reductions[i].node,
+                   reduce(w, reduction, point, config.reductions[i], config.lanes, config.registers,
+                          i + 1 == group.reductions.size() ? config.kept : NodeId{}));
+        }
+        for_each_vector(w.b, group.domain, point, config.columns, config.lanes,
+                        [&](const Indices& column, int lanes, const Indices& guards) {
+                          if (config.kept) {
+                            const Value place = kept_place(w.b, column[group.column_axes[0]]);
+                            w.define(config.kept, w.b.load({DType::f32, lanes}, place));
+                          }
+                          w.store(column, lanes, guards);
+                        });
+      });
 }
 
 bool wants_position(const Node& node) {
@@ -96,6 +146,7 @@ void add_along(const Problem& problem, Candidates& candidates) {
                                            config.lanes, first_reduced_axis));
     if (config.reductions.back().inner.empty()) return;
   }
+  config.kept = worth_keeping(problem);
   config.columns = best_sweep(group.domain, group.column_axes, problem.offsets({}), config.lanes);
 
   for (const int registers : {1, 2, 4}) {

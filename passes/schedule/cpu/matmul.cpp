@@ -1,6 +1,7 @@
 #include "passes/schedule/cpu/matmul.h"
 
 #include <algorithm>
+#include <array>
 
 #include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/reduction.h"
@@ -48,7 +49,7 @@ class MatmulWriter {
     Indices guards;             // one for each row, if some may not exist
   };
 
-  /// As [batch..., strip, k..., lane].
+  /// As [batch..., strip, k..., lane, step of a pair].
   void pack_panels() {
     Dims shape;
     Indices point(c_.domain.size());
@@ -58,8 +59,9 @@ class MatmulWriter {
     };
     for (const int i : p_.column_batch()) point[i] = next_axis(c_.domain[i].high());
     const Index strip = next_axis(p_.strips());
-    for (const int i : p_.k) point[i] = next_axis(c_.domain[i].high());
+    for (size_t i = 0; i < p_.k.size(); ++i) point[p_.k[i]] = next_axis(steps()[i].high());
     point[p_.n] = strip * p_.tile.lanes + next_axis(p_.tile.lanes);
+    if (p_.is_paired) point[p_.k.back()] = point[p_.k.back()] * 2 + next_axis(2);
     const Indices guards{columns_.high() - 1 - point[p_.n]};
     panels_ = w_.constant(pack(w_.problem.graph, c_.columns, shape, point, guards, p_.panel_dtype));
   }
@@ -69,15 +71,23 @@ class MatmulWriter {
     if (p_.columns == Matmul::Columns::copied) return (panel - first_panel_) * p_.panel_bytes();
     Index batch;
     for (const int i : p_.column_batch()) batch = batch * c_.domain[i].high() + point_[i];
-    return (batch * p_.strips() + panel * p_.tile.vectors) * (p_.panel_bytes() / p_.tile.vectors);
+    return (batch * p_.strips() + panel * p_.panel_strips()) *
+           (p_.panel_bytes() / p_.panel_strips());
   }
 
-  Index step_number(const Indices& k) const {
-    return flatten(k, bounds(extents_of(c_.domain, p_.k)));
+  /// The extents of the tile's loops.
+  Shape steps() const {
+    Shape extents = extents_of(c_.domain, p_.k);
+    if (p_.is_paired) extents.back() = extents.back() / 2;
+    return extents;
   }
+
+  Index step_number(const Indices& k) const { return flatten(k, bounds(steps())); }
 
   Value address_of(const Panel& panel, const Indices& k, int vector) {
-    const Index element = (vector * p_.depth() + step_number(k)) * p_.tile.lanes;
+    const int each = p_.steps_at_once();
+    const Index element =
+        (vector / each * p_.depth() + step_number(k) * each + vector % each) * p_.tile.lanes;
     return b_.advance(panels_, start_of(panel.number) + element * bytes(p_.panel_dtype));
   }
 
@@ -156,11 +166,30 @@ class MatmulWriter {
     for_each_panel([&](const Panel& panel) { store(tile, panel, multiply(tile, panel)); });
   }
 
+  Value read_row(const Indices& row, Indices k) {
+    if (!p_.is_paired) return w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)));
+    k.back() = k.back() * 2 + Builder::lane(2);
+    const Value pair = w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)), 2);
+    return b_.bitcast(b_.broadcast(b_.bitcast(pair, DType::f64), p_.tile.lanes / 2), DType::f32);
+  }
+
+  /// Adds neighbouring lanes, which turns two vectors of pairs into one of columns.
+  Values join_pairs(const Values& sums, int vectors) {
+    std::array<std::vector<int>, 2> picks;
+    for (int i = 0; i < 2 * p_.tile.lanes; ++i) picks[i % 2].push_back(i);
+    Values joined;
+    for (auto row = sums.begin(); row != sums.end(); row += vectors) {
+      for (int v = 0; v < vectors; v += 2) {
+        const Values both{row[v], row[std::min(v + 1, vectors - 1)]};
+        joined.push_back(
+            w_.apply(Op::add, {b_.swizzle(both, picks[0]), b_.swizzle(both, picks[1])}));
+      }
+    }
+    return joined;
+  }
+
   Values multiply(const Tile& tile, const Panel& panel) {
-    TileOperands operands{[&](int row, const Indices& k) {
-                            return w_.read(c_.rows.node,
-                                           c_.rows.access.at(with_k(tile.rows[row], k)));
-                          },
+    TileOperands operands{[&](int row, const Indices& k) { return read_row(tile.rows[row], k); },
                           [&](int vector, const Indices& k) {
                             if (p_.columns == Matmul::Columns::in_place)
                               return read_columns(panel, k, vector);
@@ -174,14 +203,17 @@ class MatmulWriter {
       const int64_t shares =
           p_.length(p_.m).is_constant() ? p_.tiles() : std::min<int64_t>(p_.tiles(), 4);
       const Lookahead ahead{b_.advance(panels_, start_of(panel.number + p_.panels_per_block)),
-                            min(tile.number, shares - 1), shares, p_.depth(),
-                            p_.width() * bytes(p_.panel_dtype)};
+                            min(tile.number, shares - 1), shares, element_count(steps()),
+                            p_.steps_at_once() * p_.width() * bytes(p_.panel_dtype)};
       operands.prefetch = [this, ahead](const Indices& k, int64_t steps) {
         ahead.fetch(b_, step_number(k), steps);
       };
     }
-    const TileShape shape{static_cast<int>(tile.rows.size()), vectors_in(panel), p_.tile.lanes};
-    return multiply_tile(w_, shape, c_.accumulator, extents_of(c_.domain, p_.k), operands);
+    const auto vectors =
+        static_cast<int>(ceil_div(panel.width * p_.steps_at_once(), p_.tile.lanes));
+    const TileShape shape{static_cast<int>(tile.rows.size()), vectors, p_.tile.lanes};
+    const Values sums = multiply_tile(w_, shape, c_.accumulator, steps(), operands);
+    return p_.is_paired ? join_pairs(sums, vectors) : sums;
   }
 
   void store(const Tile& tile, const Panel& panel, const Values& sums) {
