@@ -93,6 +93,8 @@ void add_bench(CLI::App& app) {
       ->check(CLI::Range(1, 1'000'000'000).description(""))
       ->capture_default_str();
   command.add_flag("--profile", options->run.session.profile, "Also time each kernel launch");
+  command.add_option("--trace", options->trace, "Write that profile as a trace for Perfetto")
+      ->type_name("FILE");
   command.add_flag("--json", options->json, "Report as JSON");
   command.callback([options] { bench_bundle(*options); });
 }

@@ -28,6 +28,7 @@ struct BenchOptions {
   double seconds = 1;  // how long to time, without `run.steps`
   int64_t warmup = 3;  // calls before that
   bool json = false;
+  std::string trace;  // a file to write the profile to, as a trace
 };
 
 /// Times calls, and reports on standard output. With `run.session.profile`, a second set of calls
