@@ -9,6 +9,7 @@
 #include "passes/graph/isolate.h"
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
+#include "passes/graph/reciprocals.h"
 #include "passes/graph/simplify.h"
 #include "passes/plan/assign.h"
 #include "passes/plan/chains.h"
@@ -194,7 +195,8 @@ Program lower(Model model, const std::vector<Target>& targets, const PassOptions
     dump(options, name + ".imported", graph);
     graph = simplify(graph);
     dump(options, name + ".simplified", graph);
-    graph = simplify(hoist_operand_scales(settle_precision(graph, options.precision)));
+    graph = multiply_by_reciprocals(settle_precision(graph, options.precision));
+    graph = simplify(hoist_operand_scales(graph));
     dump(options, name + ".precision", graph);
   }
   Program program = describe_interface(model);

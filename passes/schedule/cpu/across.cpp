@@ -15,6 +15,7 @@ struct Configuration {
   int lanes;
   int neighbours;        // along the last of the outer axes
   double vector_cycles;  // for one vector and its neighbours
+  int64_t band = 1;  // along the outer axis before that: rows whose windows overlap in the cache
 };
 
 class AcrossWriter {
@@ -29,15 +30,16 @@ class AcrossWriter {
   void write() {
     constexpr double chunk_cycles = 8192;
     const int64_t vectors = ceil_div(length_.high(), config_.lanes);
+    const double band_cycles = config_.vector_cycles * static_cast<double>(config_.band);
     const int64_t per_chunk =
-        std::clamp<int64_t>(static_cast<int64_t>(chunk_cycles / config_.vector_cycles), 1, vectors);
+        std::clamp<int64_t>(static_cast<int64_t>(chunk_cycles / band_cycles), 1, vectors);
     const std::vector<int>& outer = config_.rows.outer;
     Shape work = extents_of(domain_, outer);
     if (config_.neighbours > 1) work.back() = ceil_div(work.back(), config_.neighbours);
+    if (config_.band > 1) work.end()[-2] = ceil_div(work.end()[-2], config_.band);
     work.push_back(ceil_div(length_, per_chunk * config_.lanes));
 
-    const auto cycles =
-        static_cast<int64_t>(config_.vector_cycles * static_cast<double>(per_chunk));
+    const auto cycles = static_cast<int64_t>(band_cycles * static_cast<double>(per_chunk));
     for_each_point(w_, work, cycles, [&](const Indices& task) {
       Indices point(domain_.size());
       for (size_t i = 0; i < outer.size(); ++i) point[outer[i]] = task[i];
@@ -67,13 +69,24 @@ class AcrossWriter {
     const auto body = [&](const Index& position, int lanes, const Indices& guards, const Values&) {
       Indices vector = point;
       set_position(vector, domain_, config_.rows.inner, position);
-      write_vectors(vector, neighbours, lanes, guards);
+      for_each_row_of_band(
+          vector, [&](const Indices& row) { write_vectors(row, neighbours, lanes, guards); });
       return Values{};
     };
     for_whole_vectors(b_, first, min(first + count, length_ / config_.lanes), config_.lanes, {},
                       body);
     b_.when(b_.holds(Indices{is_last}),
             [&] { for_last_vector(b_, length_, config_.lanes, {}, body); });
+  }
+
+  void for_each_row_of_band(Indices point, const PointBody& body) {
+    if (config_.band == 1) return body(point);
+    const int axis = config_.rows.outer.end()[-2];
+    const Index first = point[axis] * config_.band;
+    b_.loop(first, min(first + config_.band, domain_[axis]), [&](const Index& row) {
+      point[axis] = row;
+      body(point);
+    });
   }
 
   void write_vectors(const Indices& point, int neighbours, int lanes, const Indices& guards) {
@@ -131,6 +144,25 @@ bool outruns_prefetching(const Problem& problem, int axis) {
          });
 }
 
+/// Several rows of one vector come before the next vector if their windows overlap, since a row of
+/// all vectors would push them out of the first cache.
+int64_t band_for(const Problem& problem, const Sweep& rows) {
+  if (rows.outer.size() < 2) return 1;
+  const int axis = rows.outer.end()[-2];
+  const auto overlaps = [&](const Element& read) {
+    return read.within && std::ranges::any_of(read.coordinates, [&](const Index& coordinate) {
+             const Index window = coordinate.substitute({Variable::Kind::axis, axis}, 0);
+             const int64_t stride = step_along(coordinate, axis);
+             return stride > 0 && window.high() - window.low() >= stride;
+           });
+  };
+  constexpr int64_t most_rows = 7;
+  const int64_t extent = problem.group.domain[axis].high();
+  return std::ranges::any_of(problem.group.reads, overlaps)
+             ? ceil_div(extent, ceil_div(extent, most_rows))
+             : 1;
+}
+
 }  // namespace
 
 void add_across(const Problem& problem, Candidates& candidates) {
@@ -156,7 +188,8 @@ void add_across(const Problem& problem, Candidates& candidates) {
     if (neighbours > 1 && group.domain[rows.outer.back()].constant() % neighbours != 0)
       total *= 1.05;
     if (neighbours > 1 && outruns_prefetching(problem, rows.outer.back())) total *= 2;
-    const Configuration config{rows, width, neighbours, cycles * neighbours};
+    const Configuration config{rows, width, neighbours, cycles * neighbours,
+                               neighbours > 1 ? band_for(problem, rows) : 1};
     candidates.push_back(
         {fmt::format("across_{}x{}", neighbours, width), total * nanoseconds_per_cycle,
          [config](KernelWriter& writer) { AcrossWriter(writer, config).write(); }});

@@ -28,6 +28,13 @@ Matmul analyse(const Problem& problem) {
   p.k = c.k;
   const Index rows = offset_of(problem, c.rows);
   std::ranges::sort(p.k, {}, [&](int i) { return std::pair(-std::abs(step_along(rows, i)), i); });
+  // Unrolled taps would share inputs between a tile's rows, and keep them in registers that it
+  // lacks.
+  constexpr int64_t unrolled = 9;
+  if (p.m.size() == 1 && p.k.size() > 1 && c.domain[p.k.back()].high() <= unrolled &&
+      step_along(rows, p.m[0]) < step_along(rows, p.k.back()) * c.domain[p.k.back()].high()) {
+    std::ranges::rotate(p.k, p.k.end() - 1);
+  }
 
   p.panel_dtype = c.accumulator;
 

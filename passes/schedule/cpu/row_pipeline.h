@@ -21,7 +21,7 @@ struct Stage {
 /// First stage first. All but that one read a ring.
 using RowPipeline = std::vector<Stage>;
 
-inline constexpr size_t most_stages = 5;
+inline constexpr size_t most_stages = 8;
 
 using Chooser = std::function<Candidate(const Problem&)>;
 
