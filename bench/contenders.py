@@ -125,9 +125,18 @@ def open_vino(model: Path, inputs: Tensors, threads: int) -> Contender:
 
 def lite_rt(model: Path, inputs: Tensors, threads: int) -> Contender:
     """With its default delegate, XNNPACK."""
+    import flatbuffers
     from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_litert.schema_py_generated import ModelT
 
-    interpreter = Interpreter(model_path=str(model), num_threads=threads)
+    # Some published files give their biases an axis that they lack, which LiteRT refuses.
+    parsed = ModelT.InitFromPackedBuf(model.read_bytes())
+    for tensor in (tensor for graph in parsed.subgraphs for tensor in graph.tensors):
+        if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
+            tensor.quantization.quantizedDimension = 0
+    builder = flatbuffers.Builder()
+    builder.Finish(parsed.Pack(builder), file_identifier=b"TFL3")
+    interpreter = Interpreter(model_content=bytes(builder.Output()), num_threads=threads)
     interpreter.allocate_tensors()
     for port, array in zip(interpreter.get_input_details(), inputs.values(), strict=True):
         interpreter.set_tensor(port["index"], array)
@@ -137,12 +146,13 @@ def lite_rt(model: Path, inputs: Tensors, threads: int) -> Contender:
 
 
 def cpu_peers(model: Path, inputs: Tensors, threads: int) -> list[Contender]:
-    peers = [(lite_rt if model.suffix == ".tflite" else onnx_runtime)(model, inputs, threads)]
-    if find_spec("openvino"):
+    loaders = [lite_rt if model.suffix == ".tflite" else onnx_runtime]
+    peers = []
+    for load in loaders + ([open_vino] if find_spec("openvino") else []):
         try:
-            peers.append(open_vino(model, inputs, threads))
-        except RuntimeError as refusal:
-            print(f"OpenVINO refuses {model}: {str(refusal).strip()}", file=sys.stderr)
+            peers.append(load(model, inputs, threads))
+        except (RuntimeError, ValueError) as refusal:
+            print(f"{load.__name__} refuses {model}: {str(refusal)[:200]}", file=sys.stderr)
     return peers
 
 
