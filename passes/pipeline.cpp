@@ -10,7 +10,9 @@
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
 #include "passes/graph/reciprocals.h"
+#include "passes/graph/requantize.h"
 #include "passes/graph/simplify.h"
+#include "passes/graph/weights.h"
 #include "passes/plan/assign.h"
 #include "passes/plan/chains.h"
 #include "passes/plan/finish.h"
@@ -35,7 +37,8 @@ class Lowering {
   void add_entry(const Entry& entry, Program& program) {
     const Target& target = variant_.target;
     const std::string name = entry.name + "." + target.name;
-    const Graph graph = isolate_windows(isolate_outputs(entry.graph), target);
+    Graph graph = lighten_requantization(unpack_weights(entry.graph, target), target);
+    graph = isolate_windows(isolate_outputs(graph), target);
     dump(options_, name + ".isolated", graph);
 
     // The first buffer of every plan holds the run-time lengths.
@@ -193,7 +196,7 @@ class Lowering {
 Program lower(Model model, const std::vector<Target>& targets, const PassOptions& options) {
   for (auto& [name, graph] : model.entries) {
     dump(options, name + ".imported", graph);
-    graph = simplify(graph);
+    graph = simplify(pack_weights(graph));
     dump(options, name + ".simplified", graph);
     graph = multiply_by_reciprocals(settle_precision(graph, options.precision));
     graph = simplify(hoist_operand_scales(graph));

@@ -203,14 +203,32 @@ class CpuLowering final : public Lowering {
     const intrinsic::ID multiply = shape.lanes == 4   ? intrinsic::x86_sse2_pmadd_wd
                                    : shape.lanes == 8 ? intrinsic::x86_avx2_pmadd_wd
                                                       : intrinsic::x86_avx512_pmaddw_d_512;
-    return ir_.CreateAdd(sums, ir_.CreateIntrinsic(multiply, {a, b}));
+    return accumulate(sums, ir_.CreateIntrinsic(multiply, {a, b}));
+  }
+
+  /// LLVM would regroup a chain of these additions into a tree, and run out of registers. It cannot
+  /// see through an empty `asm`.
+  llvm::Value* accumulate(llvm::Value* sums, llvm::Value* products) {
+    llvm::Type* type = sums->getType();
+    auto* hide =
+        llvm::InlineAsm::get(llvm::FunctionType::get(type, {type}, false), "", "=v,0", false);
+    llvm::CallInst* result = ir_.CreateCall(hide, ir_.CreateAdd(sums, products));
+    result->setDoesNotAccessMemory();
+    return result;
   }
 
   llvm::Value* mixed_dot(const Results& operands) {
-    const int lanes = lane_count(operands[0]->getType());
+    const int lanes = lane_count(operands[1]->getType());
     const auto as_bytes = [&](llvm::Value* words) {
       return ir_.CreateBitCast(words, with_lanes(ir_.getInt8Ty(), 4 * lanes));
     };
+    if (operands[0]->getType()->isIntOrIntVectorTy(16)) {
+      const intrinsic::ID multiply = lanes == 4   ? intrinsic::x86_ssse3_pmadd_ub_sw_128
+                                     : lanes == 8 ? intrinsic::x86_avx2_pmadd_ub_sw
+                                                  : intrinsic::x86_avx512_pmaddubs_w_512;
+      return accumulate(operands[0], ir_.CreateIntrinsic(
+                                         multiply, {as_bytes(operands[2]), as_bytes(operands[1])}));
+    }
     return ir_.CreateIntrinsic(
         lanes == 8 ? intrinsic::x86_avx512_vpdpbusd_256 : intrinsic::x86_avx512_vpdpbusd_512,
         {operands[0], as_bytes(operands[2]), as_bytes(operands[1])});

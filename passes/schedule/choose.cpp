@@ -56,7 +56,10 @@ Launch describe_work(const Problem& problem) {
     const int64_t size =
         std::min({element_count(graph[read.node].shape), element_count(layout.extents),
                   element_count(group.domain) * reduced});
-    launch.bytes_moved += size * bytes(layout.dtype);
+    const auto* weights = graph[read.node].as<node::Weights>();
+    launch.bytes_moved += weights ? weights->packed->storage.size() / layout.extents[1].high() *
+                                        size / layout.extents[0].high()
+                                  : size * bytes(layout.dtype);
   }
   return launch;
 }

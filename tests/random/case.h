@@ -28,7 +28,8 @@ struct Case {
 struct Recipe {
   uint64_t seed = 0;
   std::vector<int> steps;
-  bool half = false;  // f16 for certain, where otherwise one seed in three has it
+  bool half = false;    // f16 for certain, where otherwise one seed in three has it
+  bool narrow = false;  // only the steps with narrow integers and weights
 };
 
 Recipe random_recipe(uint64_t seed);

@@ -5,23 +5,19 @@
 #include "aot/import/ops/functions.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
-#include "aot/import/ops/quantize.h"
 #include "aot/import/ops/reduction.h"
 #include "aot/import/ops/resize.h"
 #include "aot/import/ops/window.h"
 #include "tests/random/steps.h"
 
 namespace ingot::testing {
-namespace {
 
 using namespace ops;
 
-/// [N, C, spatial...] with a known number of channels, few enough for a quick reference.
 bool is_image(Value x) {
   return x.rank() >= 3 && x.rank() <= 5 && x.extent(1).is_constant() && x.size(1) <= 160;
 }
 
-/// Every window holds at least one element of `x`, even at its least length.
 Window random_window(Dice& dice, Value x) {
   const int rank = x.rank() - 2;
   const int64_t usual = dice.among({1, 1, 3, 3, 3, 2, rank < 3 ? 5 : 1, 0});
@@ -40,12 +36,6 @@ Window random_window(Dice& dice, Value x) {
   return window;
 }
 
-struct Filters {
-  int64_t groups;
-  Dims shape;
-  int64_t fan_in;
-};
-
 Filters random_filters(Dice& dice, Value x, const Window& window) {
   const int64_t channels = x.size(1);
   int64_t groups = dice.among<int64_t>({1, 1, 1, 1, channels, channels, 2, 4});
@@ -57,6 +47,8 @@ Filters random_filters(Dice& dice, Value x, const Window& window) {
   shape.insert(shape.end(), window.kernel.begin(), window.kernel.end());
   return {groups, shape, element_count(shape) / shape[0]};
 }
+
+namespace {
 
 /// What usually follows a contraction. `axis` is that of its channels.
 Tracked epilogue(Sketch& sketch, Value sums, int axis) {
@@ -141,39 +133,6 @@ Tracked attention(Sketch& sketch, const Tracked& x, const Tracked& other) {
   return {convert(matmul(weights, other.value), sketch.dtype())};
 }
 
-/// Quantizes, contracts in integers and requantizes, all of which is exact.
-Tracked integer_contraction(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
-  if (!x.exact) return {};
-  Graph& graph = sketch.graph();
-  Dice& dice = sketch.dice;
-  const DType dtype = dice.among({DType::i8, DType::u8});
-  const int64_t middle = dtype == DType::u8 ? 128 : 0;
-  const Value zero = sketch.integers(dtype, {}, middle - 9, middle + 9);
-  const Value data = quantize(x.value, full(graph, sketch.dtype(), 1.0 / 64), zero, dtype);
-  const Value weights_zero = dice.one_in(4) ? sketch.integers(DType::i8, {}, -5, 5) : Value();
-  Value sums;
-  int axis = 1;
-  if (is_image(x.value)) {
-    const Window window = random_window(dice, x.value);
-    const Filters filters = random_filters(dice, x.value, window);
-    const Value weights = sketch.integers(DType::i8, filters.shape, -128, 127);
-    sums = integer_convolve(data, zero, weights, weights_zero, window, filters.groups);
-  } else {
-    const Dims shape{x.value.size(-1), dice.extent(std::min(room_along(x.value, -1), 96L))};
-    sums = integer_matmul(data, zero, sketch.integers(DType::i8, shape, -128, 127), weights_zero);
-    axis = sums.rank() - 1;
-  }
-  const auto per_channel = [&](int64_t low, int64_t high) {
-    return align(sketch.integers(DType::i32, {sums.size(axis)}, low, high), axis, sums.rank());
-  };
-  const Op rounding = dice.among({Op::requantize_double_rounding, Op::requantize_single_rounding});
-  const Value scaled =
-      apply(rounding, {sums, per_channel(1 << 30, INT32_MAX), per_channel(-11, -8)});
-  const Value result = convert(clip(scaled, -128, 127), DType::i8);
-  if (dice.one_in(2)) sketch.output({dice.one_in(2) ? sums : result, true});
-  return {convert(result, sketch.dtype()) * (1.0 / 64), true};
-}
-
 Tracked pooling(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
   if (!is_image(x.value)) return {};
   const Window window = random_window(sketch.dice, x.value);
@@ -233,7 +192,6 @@ constexpr std::array steps{
     Step{"dense", 9, dense},
     Step{"batched_product", 4, batched_product},
     Step{"attention", 3, attention},
-    Step{"integer_contraction", 8, integer_contraction},
     Step{"pooling", 6, pooling},
     Step{"resizing", 2, resizing},
     Step{"reduction", 6, reduction},

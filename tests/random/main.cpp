@@ -17,6 +17,7 @@ constexpr const char* usage = R"(Runs seeded random graphs on one target against
   --device N|NAME       as for `ingot run`
   --seed N --count N    seeds N, N + 1, ...; default 0 and 100
   --half                f16 in every graph, for tensor cores
+  --narrow              only quantized layers and narrow weights
   --tiny                the four fixed graphs instead
   --configurations N    besides the generic and the best one, force N others; default 2
   --rank N              force only the N-th best configuration; -1 is the generic generator
@@ -31,6 +32,7 @@ struct Options {
   uint64_t seed = 0;
   int count = 100;
   bool half = false;
+  bool narrow = false;
   bool tiny = false;
   int configurations = 2;
   std::optional<int> rank;
@@ -46,12 +48,13 @@ std::vector<int> parse_list(const std::string& text) {
 }
 
 Options parse_options(int count, char** arguments) {
-  static constexpr std::array<option, 13> known{
+  static constexpr std::array<option, 14> known{
       {{"target", required_argument, nullptr, 't'},
        {"device", required_argument, nullptr, 'd'},
        {"seed", required_argument, nullptr, 's'},
        {"count", required_argument, nullptr, 'n'},
        {"half", no_argument, nullptr, 'f'},
+       {"narrow", no_argument, nullptr, 'w'},
        {"tiny", no_argument, nullptr, 'y'},
        {"configurations", required_argument, nullptr, 'c'},
        {"rank", required_argument, nullptr, 'r'},
@@ -67,6 +70,7 @@ Options parse_options(int count, char** arguments) {
       case 's': options.seed = std::stoull(optarg); break;
       case 'n': options.count = std::stoi(optarg); break;
       case 'f': options.half = true; break;
+      case 'w': options.narrow = true; break;
       case 'y': options.tiny = true; break;
       case 'c': options.configurations = std::stoi(optarg); break;
       case 'r': options.rank = std::stoi(optarg); break;
@@ -122,16 +126,17 @@ void report(const Case& subject, const Failure& failure, const std::string& sele
 bool passes_seed(uint64_t seed, const Options& options) {
   Recipe recipe = random_recipe(seed);
   recipe.half = options.half;
+  recipe.narrow = options.narrow;
   if (options.steps) recipe.steps = *options.steps;
   std::optional<Failure> failure = attempt(random_case(recipe), seed, options);
   if (!failure) return true;
   if (options.shrink && !options.steps) shrink(recipe, *failure, options.setup);
   std::string steps;
   for (const int step : recipe.steps) steps += fmt::format("{}{}", steps.empty() ? "" : ",", step);
-  report(
-      random_case(recipe), *failure,
-      fmt::format("--seed {} --count 1 --steps={}{}", seed, steps, options.half ? " --half" : ""),
-      options);
+  report(random_case(recipe), *failure,
+         fmt::format("--seed {} --count 1 --steps={}{}{}", seed, steps,
+                     options.half ? " --half" : "", options.narrow ? " --narrow" : ""),
+         options);
   return false;
 }
 

@@ -21,10 +21,11 @@ Dims first_shape(Dice& dice) {
   return shape;
 }
 
-const Step& random_step(Dice& dice) {
+const Step& random_step(Dice& dice, bool narrow) {
   std::vector<const Step*> tickets;
-  for (const std::span<const Step> steps : {heavy_steps(), light_steps()}) {
+  for (const std::span<const Step> steps : {narrow_steps(), heavy_steps(), light_steps()}) {
     for (const Step& step : steps) tickets.insert(tickets.end(), step.weight, &step);
+    if (narrow) break;
   }
   return *tickets[dice.next() % tickets.size()];
 }
@@ -32,9 +33,9 @@ const Step& random_step(Dice& dice) {
 const Tracked& any_of(Dice& dice, const Pool& pool) { return pool[dice.next() % pool.size()]; }
 
 /// Draws steps until one suits. Returns the operand that it extended.
-ops::Value grow(Sketch& sketch, Pool& pool) {
+ops::Value grow(Sketch& sketch, Pool& pool, bool narrow) {
   while (true) {
-    const Step& step = random_step(sketch.dice);
+    const Step& step = random_step(sketch.dice, narrow);
     const Tracked earlier = any_of(sketch.dice, pool);
     const Tracked x = sketch.dice.one_in(5) ? earlier : pool.back();
     Pool alike = pool;
@@ -82,7 +83,7 @@ Case random_case(const Recipe& recipe) {
   const uint64_t step_seeds = dice.next();
   for (const int step : recipe.steps) {
     sketch.dice = Dice(step_seeds + step);
-    extended.push_back(grow(sketch, pool));
+    extended.push_back(grow(sketch, pool, recipe.narrow));
   }
 
   for (const Tracked& value : pool) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "aot/import/ops/window.h"
 #include "tests/random/sketch.h"
 
 namespace ingot::testing {
@@ -24,6 +25,20 @@ struct Step {
 std::span<const Step> heavy_steps();
 /// Element-wise functions, views, indexing, sorting, loops and state.
 std::span<const Step> light_steps();
+/// Layers of narrow integers, and products with narrow weights.
+std::span<const Step> narrow_steps();
+
+/// [N, C, spatial...] with a known number of channels, few enough for a quick reference.
+bool is_image(ops::Value x);
+/// Every window holds at least one element of `x`, even at its least length.
+ops::Window random_window(Dice& dice, ops::Value x);
+
+struct Filters {
+  int64_t groups;
+  Dims shape;
+  int64_t fan_in;
+};
+Filters random_filters(Dice& dice, ops::Value x, const ops::Window& window);
 
 inline int random_axis(Sketch& sketch, ops::Value x) {
   return static_cast<int>(sketch.dice.between(0, x.rank() - 1));

@@ -144,19 +144,14 @@ Results gather_block_quantized(Call& call) {
   if (gathered == blocked) fail("gathering along the quantized axis is not supported");
   const bool is_packed = steps.dtype() == DType::u8;
   const int64_t width = call.integer("bits", 4);
-  // Gathering first keeps the table small.
-  const auto chosen = [&](Value table) { return take(table, indices, gathered); };
-  steps = chosen(steps);
-  if (zero_points) zero_points = chosen(zero_points);
   if (is_packed) {
     steps = unpack_bits(steps, width, steps.size(-1) * 8 / std::max<int64_t>(width, 1));
     zero_points = zero_points ? unpack_bits(zero_points, width, scales.size(-1))
                               : middle_of_range(call, width);
   }
-  const int along = blocked < gathered ? blocked : blocked + indices.rank() - 1;
-  const Value real =
-      dequantized(steps, chosen(scales), zero_points, along, call.integer("block_size", 128))
-          .tensor;
+  const Value table =
+      dequantized(steps, scales, zero_points, blocked, call.integer("block_size", 128)).tensor;
+  const Value real = take(table, indices, gathered);
   const Value size = iota(call.graph(), indices.dtype(), {}, call.input(0).extent(gathered));
   const Value is_inside =
       align(less_equal(-size, indices) & less(indices, size), gathered, real.rank());
@@ -250,7 +245,7 @@ constexpr auto table = std::to_array<Operator>({
      "bits block_size gather_axis quantize_axis"},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.MatMulNBits", matmul_n_bits,
-     "K N accuracy_level bits block_size weight_prepacked", "The weights are expanded to floats"},
+     "K N accuracy_level bits block_size weight_prepacked"},
     {"com.microsoft.QGemm", quantized_gemm, "alpha transA transB"},
     {"com.microsoft.QLinearAdd", quantized_binary<Op::add>},
     {"com.microsoft.QLinearAveragePool", quantized_unary<real_average>,

@@ -134,9 +134,21 @@ Value flat_positions(Value x, const Values& coordinates, bool column_major) {
   return position;
 }
 
+/// Whether a tensor is dequantized so that its largest integer is its largest number.
+bool keeps_order(const Call& call, const Item& item) {
+  if (!is_quantized_along(item, std::nullopt)) return false;
+  const Value scale = call.folded(item.quantized->scale);
+  const auto* known = scale.graph()[scale.id()].as<node::Constant>();
+  return known && known->value.at(0).as_double() > 0;
+}
+
 Results max_pool(Call& call) {
   const Value x = call.input(0);
   const Window window = pool_window(call);
+  if (!call.wants(1) && keeps_order(call, call.item(0))) {
+    const auto [steps, scale, zero_point] = *call.item(0).quantized;
+    return convert(dequantize(pool(Op::max, steps, window), scale, zero_point), x.dtype());
+  }
   const Value largest = pool(Op::max, x, window);
   if (!call.wants(1)) return largest;
   return {largest, flat_positions(x, max_pool_coordinates(x, window), call.flag("storage_order"))};

@@ -4,6 +4,7 @@
 
 #include "aot/import/onnx/layers.h"
 #include "aot/import/onnx/operators.h"
+#include "aot/import/ops/cast.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/quantize.h"
 #include "aot/import/ops/reduction.h"
@@ -106,6 +107,9 @@ constexpr auto table = std::to_array<Operator>({
 }  // namespace
 
 Item dequantized(Value steps, Value scale, Value zero_point, int64_t axis, int64_t block) {
+  // Decoded before it is spread, a zero point is still seen to be one for each block.
+  if (zero_point && (zero_point.dtype() == DType::i4 || zero_point.dtype() == DType::u4))
+    zero_point = cast(zero_point, DType::i8);
   const Quantized parts{steps, spread(scale, steps, axis, block),
                         spread(zero_point, steps, axis, block)};
   Item real(broadcast(dequantize(steps, parts.scale, parts.zero_point), steps.shape()));

@@ -93,14 +93,14 @@ Value encode_exponent_only(Value x, const CastOptions& options) {
                 minimum(code, exponent_only_nan - (options.saturate ? 1 : 0)));
 }
 
-/// To i32 or f32.
+/// To a byte or f32.
 Value decode(Value x) {
-  const Value code = convert(bitcast(x, DType::u8), DType::i32);
+  const Value byte = bitcast(x, DType::u8);
   switch (x.dtype()) {
-    case DType::i4: return (code << 28) >> 28;
-    case DType::u4: return code & 0xf;
-    case DType::f8e8m0: return decode_exponent_only(code);
-    default: return decode_float(code, format_of(x.dtype()));
+    case DType::i4: return bitcast(byte << 4, DType::i8) >> 4;
+    case DType::u4: return byte & 0xf;
+    case DType::f8e8m0: return decode_exponent_only(convert(byte, DType::i32));
+    default: return decode_float(convert(byte, DType::i32), format_of(x.dtype()));
   }
 }
 

@@ -9,6 +9,11 @@ namespace ingot::cpu {
 void add_matmul(const Problem& problem, Candidates& candidates);
 /// Convolutions, with fewer multiplications.
 void add_winograd(const Problem& problem, Candidates& candidates);
+/// Contractions of narrow integers with constant weights, by the vector unit's dot product.
+void add_integer_matmul(const Problem& problem, Candidates& candidates);
+void add_integer_depthwise(const Problem& problem, Candidates& candidates);
+/// A few rows times packed weights.
+void add_matvec(const Problem& problem, Candidates& candidates);
 /// Vectors of neighbouring results: elementwise work, pooling, and depthwise convolution.
 void add_across(const Problem& problem, Candidates& candidates);
 /// Vectors along each reduction: softmax, norms, and matrix × vector.

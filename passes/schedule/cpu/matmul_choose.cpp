@@ -44,10 +44,12 @@ Matmul analyse(const Problem& problem) {
     const DType stored = problem.graph[c.columns.node].dtype;
     const bool is_half = c.precision == Precision::f16 && problem.target.cpu.converts_half;
     if (is_half) p.panel_dtype = DType::f16;
-    if (is_integer(stored) && bytes(stored) < bytes(c.accumulator)) p.panel_dtype = stored;
+    const bool widens_cheaply = stored != DType::f16 || problem.target.cpu.converts_half;
+    if (widens_cheaply && bytes(stored) < bytes(c.accumulator)) p.panel_dtype = stored;
   } else {
     const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
-    const bool is_plain = contiguous && c.columns.access.guards.empty();
+    const bool is_plain = contiguous && c.columns.access.guards.empty() &&
+                          !problem.graph[c.columns.node].is<node::Weights>();
     constexpr int64_t few_rows = 64;
     p.columns =
         is_plain && c.size(p.m) <= few_rows ? Matmul::Columns::in_place : Matmul::Columns::copied;

@@ -1,0 +1,110 @@
+#include "passes/schedule/cpu/dot_form.h"
+
+#include <algorithm>
+
+#include "ir/elements.h"
+
+namespace ingot::cpu {
+namespace {
+
+constexpr int half_range = 128;
+
+bool fits(DType dtype, int width) {
+  return is_integer(dtype) && !is_storage_only(dtype) &&
+         bits(dtype) + (is_signed(dtype) ? 0 : 1) <= width;
+}
+
+/// `factor` times the sum of each column of packed i32 weights, wrapping as the kernel's sums do.
+Tensor column_sums(const Tensor& packed, int64_t steps, const DotForm& form, int factor) {
+  const int64_t strips = packed.size() / (steps * form.lanes * form.depth());
+  TensorBuffer result(DType::i32, {strips * form.lanes});
+  const std::span<uint32_t> sums = result.as<uint32_t>();
+  int64_t position = 0;
+  for (int64_t row = 0; row < strips * steps; ++row) {
+    for (uint32_t& sum : sums.subspan(row / steps * form.lanes, form.lanes)) {
+      for (int i = 0; i < form.depth(); ++i)
+        sum += factor * load_element<uint32_t>(packed.data, position++);
+    }
+  }
+  return result.tensor();
+}
+
+}  // namespace
+
+std::optional<DotForm> DotForm::of(const Problem& problem, const Contraction& c) {
+  const CpuTraits& cpu = problem.target.cpu;
+  if (cpu.dot.lanes <= 1 || c.accumulator != DType::i32 || c.k.empty() ||
+      !is_static(extents_of(c.domain, c.k)) || !is_packable(problem.graph, c.columns)) {
+    return {};
+  }
+  const DType data = problem.graph[c.rows.node].dtype;
+  const DType weights = problem.graph[c.columns.node].dtype;
+  if ((data == DType::i8 || data == DType::u8) && weights == DType::i8 &&
+      (cpu.mixed_dot || cpu.dot.bits == 8)) {
+    const DType wanted = cpu.mixed_dot ? DType::u8 : DType::i8;
+    const int offset = data == wanted ? 0 : cpu.mixed_dot ? half_range : -half_range;
+    return DotForm{wanted, DType::i8, offset, cpu.dot.lanes};
+  }
+  if (cpu.dot.bits != 16 || !fits(data, 16) || !fits(weights, 16)) return {};
+  return DotForm{DType::i16, DType::i16, 0, cpu.dot.lanes};
+}
+
+Value DotForm::to_data(KernelWriter& writer, Value elements) const {
+  if (offset == 0) return writer.convert(elements, data);
+  Builder& b = writer.b;
+  const Value same_bits = b.bitcast(elements, data);
+  return b.compute(Op::bit_xor, {same_bits, b.literal({data, half_range})});
+}
+
+Value DotForm::multiply_add(Builder& b, Value sums, Value weight_words, Value data_words) const {
+  return b.emit(instruction::Dot{is_mixed()}, {sums, weight_words, data_words}, {b.type(sums)})[0];
+}
+
+DotWeights::DotWeights(KernelWriter& writer, const DotForm& form,
+                       const Contraction::Operand& columns, const Dims& shape, const Indices& point,
+                       const Indices& guards)
+    : b_(writer.b),
+      form_(form),
+      stored_(writer.problem.graph[columns.node].dtype),
+      steps_(shape.end()[-3]) {
+  PackedConstant packed = pack(writer.problem.graph, columns, shape, point, guards, stored_);
+  words_ = writer.constant(packed);
+  if (form.offset == 0) return;
+  packed.dtype = DType::i32;
+  packed.transform = {element_count(shape) / steps_ / form.depth(),
+                      [form, steps = steps_](const Tensor& weights) {
+                        return column_sums(weights, steps, form, -form.offset);
+                      }};
+  initial_ = writer.constant(std::move(packed));
+}
+
+Value DotWeights::initial(const Index& strip) const {
+  if (!initial_) return b_.literal({DType::i32, 0}, form_.lanes);
+  const int size = form_.lanes * DotForm::word_bytes;
+  return b_.load({DType::i32, form_.lanes}, b_.advance(initial_, strip * size), size);
+}
+
+Value DotWeights::address(const Index& strip, const Index& step) const {
+  return b_.advance(words_, (strip * steps_ + step) * step_bytes());
+}
+
+Value DotWeights::words(const Index& strip, const Index& step) const {
+  const Value stored =
+      b_.load({stored_, form_.lanes * form_.depth()}, address(strip, step), step_bytes());
+  return b_.bitcast(b_.convert(stored, form_.weights), DType::i32);
+}
+
+void load_invariants(KernelWriter& writer, const Indices& point, int lanes,
+                     const std::vector<int>& axes) {
+  const Problem& problem = writer.problem;
+  for (const Element& read : problem.group.reads) {
+    if (read.within || !problem.graph[read.node].is<node::Constant>()) continue;
+    const Access access{problem.placements[read.node.number].layout.distinct(read.coordinates)};
+    const auto varies = [&](int i) { return access.uses({Variable::Kind::axis, i}); };
+    const auto is_gathered = [](const Index& i) { return i.uses(Variable::Kind::loaded); };
+    if (std::ranges::none_of(axes, varies) && std::ranges::none_of(access.coordinates, is_gathered))
+      writer.read(read.node, access.at(point), lanes);
+  }
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,204 @@
+#include "passes/schedule/cpu/matvec.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/error.h"
+#include "passes/schedule/cpu/generators.h"
+#include "passes/schedule/cpu/loops.h"
+#include "passes/schedule/reduction.h"
+
+namespace ingot::cpu {
+namespace {
+
+constexpr int strip_width = WeightFormat::strip_width;
+constexpr int float_bytes = 4;
+
+class MatvecWriter {
+ public:
+  MatvecWriter(KernelWriter& writer, const Matvec& matvec)
+      : w_(writer),
+        b_(writer.b),
+        p_(matvec),
+        c_(matvec.contraction),
+        format_(matvec.format),
+        method_(matvec.by_digits ? by_digits : by_floats),
+        weights_(w_.pointer(writer.problem.placements[c_.columns.node.number].buffer)),
+        scratch_(b_.builtin(instruction::Builtin::Kind::scratch)) {}
+
+  void write() {
+    b_.kernel().scratch_bytes = p_.rows * p_.blocks() * (p_.block() + 2) * float_bytes;
+    for (int row = 0; row < p_.rows; ++row)
+      b_.loop(0, p_.blocks(), [&](const Index& block) { prepare(row, block); });
+    const int64_t width = int64_t{p_.strips} * strip_width;
+    const int64_t whole = format_.columns / width;
+    const int64_t work = format_.depth * p_.rows * p_.vectors();
+    for_each_point(w_, {ceil_div(format_.columns, width)}, work, [&](const Indices& task) {
+      b_.branch(
+          b_.holds(Indices{whole - 1 - task[0]}), [&] { return write_panel(task[0], width); },
+          [&] { return write_panel(whole, format_.columns % width); });
+    });
+  }
+
+ private:
+  Indices point_of(int row) const {
+    Indices point(c_.domain.size());
+    set_position(point, c_.domain, c_.m, row);
+    return point;
+  }
+
+  /// Scratch memory holds every block's elements, and then two floats for each: the method's, and
+  /// the sum of the elements.
+  BlockMethod::Row scratch_of(int row, const Index& block) {
+    const Index number = block + row * p_.blocks();
+    const Index extra = number * 2 + p_.rows * p_.blocks() * p_.block();
+    return {b_.advance(scratch_, number * p_.block() * float_bytes),
+            b_.advance(scratch_, extra * float_bytes)};
+  }
+  Value total_of(const BlockMethod::Row& row) { return b_.advance(row.extra, float_bytes); }
+
+  void prepare(int row, const Index& block) {
+    const auto elements = [&](const Index& number) {
+      const Index k = block * p_.block() + number * p_.run() + Builder::lane(p_.run());
+      Indices point = point_of(row);
+      set_position(point, c_.domain, c_.k, k);
+      Access access = c_.rows.access.at(point);
+      access.fill = {w_.problem.graph[c_.rows.node].dtype, 0};
+      add_guard(access.guards, format_.depth - 1 - k);
+      return w_.convert(w_.read(c_.rows.node, access, p_.run()), DType::f32);
+    };
+    const BlockMethod::Row place = scratch_of(row, block);
+    method_.prepare(w_, p_, elements, place);
+    if (!format_.is_quantized()) return;
+    const Values sum = b_.loop(0, p_.block() / p_.run(), {b_.literal({DType::f32, 0}, p_.run())},
+                               [&](const Index& i, const Values& so_far) {
+                                 return Values{b_.compute(Op::add, {so_far[0], elements(i)})};
+                               });
+    b_.store(total_of(place), across_lanes(b_, Op::add, sum[0]));
+  }
+
+  /// Also fetches the same place in the next panel, which keeps the memory busy.
+  Value load(DType dtype, const Index& position, const Index& column) {
+    const Value place = b_.advance(weights_, position * bytes(dtype));
+    if (column % strip_width == 0)
+      b_.emit(instruction::Prefetch{1}, {b_.advance(place, p_.strips * format_.strip_bytes())});
+    return b_.load({dtype, p_.lanes}, place, p_.lanes * bytes(dtype));
+  }
+
+  Values take_block(const Index& block, const Indices& columns, Values totals) {
+    const Index k = block * p_.block();
+    const auto lines = [&](const Index& number) {
+      Values words;
+      for (const Index& column : columns) {
+        const Index position = format_.element_at(k + number * format_.rows_per_element(), column);
+        words.push_back(load(format_.element, position, column));
+      }
+      return words;
+    };
+    std::vector<BlockMethod::Row> rows;
+    for (int row = 0; row < p_.rows; ++row) rows.push_back(scratch_of(row, block));
+    Values sums = method_.multiply(w_, p_, lines, static_cast<int>(columns.size()), rows);
+    if (!format_.is_quantized()) return sums;
+
+    for (size_t v = 0; v < columns.size(); ++v) {
+      const auto parameter = [&](DType dtype, const Index& position) {
+        return w_.convert(load(dtype, position, columns[v]), DType::f32);
+      };
+      const Value scale = parameter(format_.scale, format_.scale_at(k, columns[v]));
+      const Value zero = format_.common_zero_point
+                             ? b_.literal(Scalar::of(DType::f32, *format_.common_zero_point))
+                             : parameter(format_.zero_point, format_.zero_point_at(k, columns[v]));
+      for (size_t row = 0; row < rows.size(); ++row) {
+        const size_t i = (row * columns.size()) + v;
+        const Value total = b_.load({DType::f32}, total_of(rows[row]));
+        const Value sum = multiply_add(w_, total, b_.compute(Op::negate, {zero}), sums[i]);
+        totals[i] = multiply_add(w_, sum, scale, totals[i]);
+      }
+    }
+    return totals;
+  }
+
+  Values write_panel(const Index& panel, int64_t width) {
+    Indices columns;
+    for (int64_t first = 0; first < width; first += p_.lanes)
+      columns.push_back(panel * (int64_t{p_.strips} * strip_width) + first);
+    Values sums(p_.rows * columns.size(), b_.literal({DType::f32, 0}, p_.lanes));
+    sums = b_.loop(0, p_.blocks(), sums, [&](const Index& block, const Values& totals) {
+      return take_block(block, columns, totals);
+    });
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const auto v = static_cast<int64_t>(i % columns.size());
+      const auto lanes = static_cast<int>(std::min<int64_t>(p_.lanes, width - (v * p_.lanes)));
+      Indices point = point_of(static_cast<int>(i / columns.size()));
+      point[c_.n[0]] = columns[v] + Builder::lane(lanes);
+      w_.define(w_.problem.group.reductions[0].node, b_.extract(sums[i], 0, lanes));
+      w_.store(point, lanes);
+    }
+    return {};
+  }
+
+  KernelWriter& w_;
+  Builder& b_;
+  const Matvec& p_;
+  const Contraction& c_;
+  const WeightFormat& format_;
+  const BlockMethod& method_;
+  Value weights_;
+  Value scratch_;
+};
+
+std::optional<Matvec> analyse(const Problem& problem) {
+  if (!problem.contraction()) return {};
+  const Contraction c(problem.graph, *problem.contraction());
+  const auto* weights = problem.graph[c.columns.node].as<node::Weights>();
+  constexpr int64_t most_rows = 4;
+  if (!weights || problem.target.cpu.vector_bytes == 0 || problem.target.cpu.microcontroller ||
+      c.accumulator != DType::f32 || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
+      c.size(c.m) > most_rows || !c.rows.access.guards.empty()) {
+    return {};
+  }
+  const WeightFormat& format = weights->packed->format;
+  Indices k;
+  for (const int i : c.k) k.push_back(axis(i, c.domain[i]));
+  const Access whole{{flatten(k, bounds(extents_of(c.domain, c.k))), axis(c.n[0], format.columns)}};
+  if (c.columns.access != whole || c.size(c.k) != format.depth || c.size(c.n) != format.columns)
+    return {};
+  return Matvec{c, format, static_cast<int>(c.size(c.m)), lanes_of(problem.target, DType::f32)};
+}
+
+/// The operations for one weight of one vector, with more where the sums outgrow the registers.
+double operations(const CpuTraits& cpu, const Matvec& p) {
+  const bool has_byte_dot = cpu.mixed_dot || cpu.dot.bits == 8;
+  const double decoding = p.by_digits ? 0.5 : p.format.is_quantized() ? 2 : 1;
+  const double product = !p.by_digits ? 1 : has_byte_dot ? 0.75 : 1.5;
+  const double loads = (p.by_digits ? 0.75 : 1) / p.vectors();
+  const int sums = p.rows * p.vectors() * (p.by_digits ? 4 : 2);
+  const double spilling = sums + p.vectors() + 2 > cpu.vector_registers ? 2 : 1;
+  return (decoding + (p.rows * (product + (loads / 4)))) * spilling;
+}
+
+}  // namespace
+
+int Matvec::run() const { return static_cast<int>(std::gcd(block(), strip_width)); }
+
+void add_matvec(const Problem& problem, Candidates& candidates) {
+  std::optional<Matvec> p = analyse(problem);
+  if (!p) return;
+  const CpuTraits& cpu = problem.target.cpu;
+  for (const bool digits : {false, true}) {
+    if (digits && (p->format.bits >= 8 || cpu.dot.lanes != p->lanes)) continue;
+    p->by_digits = digits;
+    for (p->strips = 1; p->strips <= 2; p->strips *= 2) {
+      const auto vectors = static_cast<double>(p->format.depth * p->format.columns) / p->lanes;
+      const auto size = static_cast<double>(p->format.strips() * p->format.strip_bytes());
+      const double cycles = (vectors * operations(cpu, *p) * cycles_per_operation / 2) +
+                            (size / memory_bytes_per_cycle);
+      candidates.push_back(
+          {fmt::format("matvec_{}{}x{}", digits ? "digits_" : "", p->rows, p->strips * strip_width),
+           cycles * nanoseconds_per_cycle,
+           [chosen = *p](KernelWriter& writer) { MatvecWriter(writer, chosen).write(); }});
+    }
+  }
+}
+
+}  // namespace ingot::cpu

@@ -1,0 +1,112 @@
+"""Weights stay in the bundle as narrow as the model has them, and are there once."""
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+from tool import (
+    TARGETS,
+    assert_close,
+    compile_model,
+    inspect,
+    make_model,
+    random,
+    reference,
+    require_driver,
+    run_bundle,
+)
+
+DEPTH, WORDS = 160, 203
+TOKENS = np.array([7, 202, 0, 16, 7, 99, 150])
+
+
+def integers(dtype, low, high, *shape):
+    return np.random.default_rng(shape).integers(low, high + 1, shape).astype(dtype)
+
+
+def packed_nibbles(values):
+    return values[..., ::2] | values[..., 1::2] << 4
+
+
+# How `table` is made, from what, and the most bits that a weight may take with its scale's share.
+TABLES = {
+    "f32": ("table = Identity(w)", {"w": random(WORDS, DEPTH)}, 32),
+    "f16": ("table = Cast<to = 1>(w)", {"w": random(WORDS, DEPTH).astype(np.float16)}, 16),
+    "bf16": ("table = Cast<to = 1>(w)", {"w": random(WORDS, DEPTH).astype(ml_dtypes.bfloat16)}, 16),
+    "int8 by channel": (
+        "table = DequantizeLinear<axis = 0>(w, scales)",
+        {"w": integers(np.int8, -128, 127, WORDS, DEPTH), "scales": random(WORDS)},
+        8.2,
+    ),
+    "uint8 by arithmetic": (
+        "a = Cast<to = 1>(w) b = Sub(a, zero) table = Mul(scale, b)",
+        {
+            "w": integers(np.uint8, 0, 255, WORDS, DEPTH),
+            "zero": np.float32(100.5),
+            "scale": np.float32(0.01),
+        },
+        8.2,
+    ),
+    "int4 by block": (
+        "table = DequantizeLinear<axis = 1, block_size = 64>(w, scales, zeros)",
+        {
+            "w": integers(ml_dtypes.int4, -8, 7, WORDS, DEPTH),
+            "scales": random(WORDS, 3),
+            "zeros": integers(ml_dtypes.int4, -8, 7, WORDS, 3),
+        },
+        5.8,
+    ),
+}
+
+
+def check(model, bits, backend, folder):
+    """One entry point for each way to multiply, both over one copy of the weights."""
+    require_driver(backend)
+    entries = ["--entry", "prefill", "--dim", "n=1..9", "--entry", "decode", "--dim", "n=1"]
+    bundle = compile_model(model, folder, "--target", TARGETS[backend], *entries)
+    for entry, tokens in (("prefill", TOKENS), ("decode", TOKENS[1:2])):
+        outputs = run_bundle(bundle, {"tokens": tokens}, "--entry", entry)
+        assert_close(outputs, reference(model, {"tokens": tokens}), 1e-5)
+    if backend == "cpu":
+        padded_words = 208
+        assert inspect(bundle)["variants"][0]["weight_bytes"] <= padded_words * DEPTH * bits / 8
+
+
+@pytest.mark.parametrize(
+    ("kind", "backend"), [*((kind, "cpu") for kind in TABLES), ("int4 by block", "opencl")]
+)
+def test_a_tied_embedding_is_stored_once_and_narrow(kind, backend, tmp_path):
+    nodes, weights, bits = TABLES[kind]
+    graph = f"""(int64[n] tokens) => (float[n, {WORDS}] y) {{ {nodes}
+        x = Gather(table, tokens) turned = Transpose(table) y = MatMul(x, turned) }}"""
+    check(make_model(graph, 21, **weights), bits, backend, tmp_path)
+
+
+def test_an_embedding_that_the_exporter_stored_twice_is_stored_once(tmp_path):
+    table = random(WORDS, DEPTH)
+    graph = f"""(int64[n] tokens) => (float[n, {WORDS}] y) {{
+        x = Gather(table, tokens) y = MatMul(x, turned) }}"""
+    check(make_model(graph, table=table, turned=table.T.copy()), 32, "cpu", tmp_path)
+
+
+def test_halves_that_are_only_multiplied_by_stay_halves(tmp_path):
+    graph = f"""(int64[n] tokens) => (float[n, {WORDS}] y) {{
+        x = OneHot(tokens, depth, values) matrix = Cast<to = 1>(w) y = MatMul(x, matrix) }}"""
+    model = make_model(
+        graph, w=random(DEPTH, WORDS).astype(np.float16), depth=DEPTH, values=np.float32([0.25, 1])
+    )
+    check(model, 16.5, "cpu", tmp_path)  # OneHot has a small table too
+
+
+def test_onnx_runtimes_four_bit_operators_keep_their_weights_narrow(tmp_path):
+    graph = f"""(int64[n] tokens) => (float[n, {WORDS}] y) {{
+        x = com.microsoft.GatherBlockQuantized<block_size = 32>(table, tokens, scales, zeros)
+        y = com.microsoft.MatMulNBits<K = {DEPTH}, N = {WORDS}, bits = 4, block_size = 32>(
+            x, w, scales, zeros) }}"""
+    table = packed_nibbles(integers(np.uint8, 0, 15, WORDS, DEPTH))
+    zeros = packed_nibbles(integers(np.uint8, 0, 15, WORDS, 6))
+    weights = {"table": table, "w": table.reshape(WORDS, -1, 16), "zeros": zeros}
+    model = make_model(graph, 21, scales=random(WORDS, 5), **weights)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    check(model, 5.4, "cpu", tmp_path)
