@@ -1,6 +1,7 @@
 subdir('bundle')
 subdir('run')
 subdir('explain')
+subdir('report')
 subdir('import')
 subdir('cli')
 

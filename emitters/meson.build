@@ -48,6 +48,7 @@ embedded_library = static_library('ingot_embedded', embedded_source,
   include_directories: root_include)
 
 emitters_library = static_library('ingot_emitters',
+  'disassemble.cpp',
   'emit.cpp',
   'host.cpp',
   'llvm/compile.cpp',

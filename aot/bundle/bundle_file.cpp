@@ -40,6 +40,20 @@ std::string BundleFile::read_code(const ingot_format_variant& variant) const {
   return variant.backend == INGOT_BACKEND_CPU ? code : code.substr(0, code.find('\0'));
 }
 
+std::vector<LaunchPlace> BundleFile::launches(const ingot_format_variant& variant) const {
+  const auto commands = table<ingot_format_command>(INGOT_TABLE_COMMANDS);
+  const auto plans = table<ingot_format_plan>(INGOT_TABLE_PLANS, variant.plans);
+  std::vector<LaunchPlace> places;
+  for (uint32_t entry = 0; entry < plans.size(); ++entry) {
+    const ingot_format_range& range = plans[entry].commands;
+    for (uint32_t i = range.first; i < range.first + range.count; ++i) {
+      if (commands[i].kind == INGOT_COMMAND_LAUNCH)
+        places.push_back({entry, i, commands[i].operand});
+    }
+  }
+  return places;
+}
+
 const ingot_format_section* BundleFile::cubin(const ingot_format_variant& variant) const {
   if (variant.backend != INGOT_BACKEND_CUDA || variant.cubin == 0) return nullptr;
   if (variant.cubin >= sections().size() || sections()[variant.cubin].kind != INGOT_SECTION_CUBIN) {

@@ -3,12 +3,19 @@
 
 #include <span>
 #include <string>
+#include <vector>
 
 #include "aot/bundle/files.h"
 #include "ingot.h"
 #include "ingot_format.h"
 
 namespace ingot {
+
+struct LaunchPlace {
+  uint32_t entry;
+  uint32_t command;  // in the manifest
+  uint32_t kernel;   // in the variant
+};
 
 class BundleFile {
  public:
@@ -28,6 +35,8 @@ class BundleFile {
   std::string read(const ingot_format_section& section) const;
   /// A CPU image, or the text of a GPU program.
   std::string read_code(const ingot_format_variant& variant) const;
+  /// In the order of the plans, which is how `inspect` numbers them.
+  std::vector<LaunchPlace> launches(const ingot_format_variant& variant) const;
   /// Null if the variant has none.
   const ingot_format_section* cubin(const ingot_format_variant& variant) const;
 

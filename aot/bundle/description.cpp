@@ -87,32 +87,26 @@ void describe_interface(const BundleFile& file, Json& json) {
 Json describe_launches(const BundleFile& file, const ingot_format_variant& variant,
                        const Notes& notes) {
   const auto kernels = file.table<ingot_format_kernel>(INGOT_TABLE_KERNELS, variant.kernels);
-  const auto commands = file.table<ingot_format_command>(INGOT_TABLE_COMMANDS);
-  const auto plans = file.table<ingot_format_plan>(INGOT_TABLE_PLANS, variant.plans);
   const std::vector<int64_t> trips = trip_counts(file);
   Json list = Json::array();
-  for (size_t entry = 0; entry < plans.size(); ++entry) {
-    const ingot_format_range& range = plans[entry].commands;
-    for (uint32_t i = range.first; i < range.first + range.count; ++i) {
-      if (commands[i].kind != INGOT_COMMAND_LAUNCH) continue;
-      const ingot_format_kernel& kernel = kernels[commands[i].operand];
-      Json& json = list.emplace_back();
-      json["name"] = notes.commands[i].kernel;
-      json["entry"] = entry;
-      json["trips"] = trips[i];
-      if (variant.backend == INGOT_BACKEND_CPU) {
-        json["tiles"] = kernel.grid[0];
-        json["code_offset"] = kernel.offset;
-      } else {
-        json["grid"] = kernel.grid;
-        json["block"] = kernel.block;
-        json["shared_bytes"] = kernel.shared_bytes;
-      }
-      json["flops"] = notes.commands[i].flops;
-      json["bytes_moved"] = notes.commands[i].bytes_moved;
-      for (const auto& [key, share] : notes.commands[i].shares) json[key] = share;
-      json["sources"] = notes.commands[i].sources;
+  for (const auto& [entry, i, number] : file.launches(variant)) {
+    const ingot_format_kernel& kernel = kernels[number];
+    Json& json = list.emplace_back();
+    json["name"] = notes.commands[i].kernel;
+    json["entry"] = entry;
+    json["trips"] = trips[i];
+    if (variant.backend == INGOT_BACKEND_CPU) {
+      json["tiles"] = kernel.grid[0];
+      json["code_offset"] = kernel.offset;
+    } else {
+      json["grid"] = kernel.grid;
+      json["block"] = kernel.block;
+      json["shared_bytes"] = kernel.shared_bytes;
     }
+    json["flops"] = notes.commands[i].flops;
+    json["bytes_moved"] = notes.commands[i].bytes_moved;
+    for (const auto& [key, share] : notes.commands[i].shares) json[key] = share;
+    json["sources"] = notes.commands[i].sources;
   }
   return list;
 }
@@ -180,6 +174,22 @@ std::string join(const Json& list, std::string_view separator) {
   std::string text;
   for (const Json& item : list) text += std::string(text.empty() ? "" : separator) + text_of(item);
   return text;
+}
+
+std::string size_of(const Json& count) {
+  const auto size = count.get<double>();
+  if (size < 10'000) return fmt::format("{} B", count.dump());
+  if (size < 1 << 20) return fmt::format("{:.1f} KiB", size / (1 << 10));
+  return fmt::format("{:.1f} MiB", size / (1 << 20));
+}
+
+std::string launch_size_of(const Json& launch) {
+  std::string size =
+      launch.contains("tiles")
+          ? fmt::format("{} tile{}", text_of(launch["tiles"]), launch["tiles"] == 1 ? "" : "s")
+          : fmt::format("grid {}, block {}", join(launch["grid"], "x"), join(launch["block"], "x"));
+  if (launch["trips"] != 1) size += fmt::format(", {} trips", text_of(launch["trips"]));
+  return size;
 }
 
 std::string sources_of(const Json& launch) {

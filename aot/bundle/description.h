@@ -17,6 +17,10 @@ Description describe(const BundleFile& file, const Notes& notes);
 /// A string or a number of a description, safe to show on a terminal.
 std::string text_of(const Description& value);
 std::string join(const Description& list, std::string_view separator);
+/// A count of bytes, in a unit that suits it.
+std::string size_of(const Description& count);
+/// The tiles, or the grid and block, of an element of "kernels".
+std::string launch_size_of(const Description& launch);
 /// The first few source nodes of an element of "kernels".
 std::string sources_of(const Description& launch);
 

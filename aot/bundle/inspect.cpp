@@ -12,13 +12,6 @@ namespace {
 
 using Json = Description;
 
-std::string size_of(const Json& count) {
-  const auto size = count.get<double>();
-  if (size < 10'000) return fmt::format("{} B", count.dump());
-  if (size < 1 << 20) return fmt::format("{:.1f} KiB", size / (1 << 10));
-  return fmt::format("{:.1f} MiB", size / (1 << 20));
-}
-
 using Rows = std::vector<std::vector<std::string>>;
 
 void add_tensor_rows(Rows& rows, const char* role, const Json& tensors) {
@@ -84,17 +77,11 @@ std::string show_variant(const Json& variant, const Json& entries) {
 
   Rows rows{{"#", "kernel", "launch", "MFLOP", "source nodes"}};
   for (const Json& launch : variant["kernels"]) {
-    std::string size =
-        launch.contains("tiles")
-            ? fmt::format("{} tile{}", text_of(launch["tiles"]), launch["tiles"] == 1 ? "" : "s")
-            : fmt::format("grid {}, block {}", join(launch["grid"], "x"),
-                          join(launch["block"], "x"));
-    if (launch["trips"] != 1) size += fmt::format(", {} trips", text_of(launch["trips"]));
     const std::string entry =
         entries.size() > 1 ? text_of(entries[launch["entry"].get<size_t>()]["name"]) + ": " : "";
-    rows.push_back({std::to_string(rows.size() - 1), entry + text_of(launch["name"]), size,
-                    fmt::format("{:.2f}", launch["flops"].get<double>() / 1e6),
-                    sources_of(launch)});
+    rows.push_back(
+        {std::to_string(rows.size() - 1), entry + text_of(launch["name"]), launch_size_of(launch),
+         fmt::format("{:.2f}", launch["flops"].get<double>() / 1e6), sources_of(launch)});
   }
   return text + "\n" + tabulate(rows);
 }

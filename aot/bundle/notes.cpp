@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "aot/bundle/lifetimes.h"
 #include "ir/error.h"
 #include "ir/program.h"
 
@@ -10,46 +11,6 @@ namespace ingot {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-/// Bytes that several regions share count once.
-int64_t covered_bytes(std::vector<Region> regions) {
-  std::ranges::sort(regions, {}, &Region::offset);
-  int64_t total = 0;
-  int64_t end = 0;
-  for (const Region& region : regions) {
-    total += std::max<int64_t>(region.offset + region.bytes - std::max(end, region.offset), 0);
-    end = std::max(end, region.offset + region.bytes);
-  }
-  return total;
-}
-
-/// For each step, the arena that its launch uses or that holds a value for a later one. Walks
-/// backwards: a region waits from its last reader back to its first writer.
-std::vector<int64_t> arena_in_use(const Plan& plan, const Variant& variant) {
-  std::vector<int64_t> in_use(plan.steps.size());
-  std::vector<Region> waiting;
-  for (size_t step = plan.steps.size(); step-- > 0;) {
-    const auto* launch = std::get_if<Launch>(&plan.steps[step]);
-    if (launch == nullptr) continue;
-    std::vector<Region> present = waiting;
-    std::vector<Region> read;
-    for (size_t i = 0; i < launch->arguments.size(); ++i) {
-      const Region& own = launch->arguments[i];
-      if (own.space != Space::arena) continue;
-      present.push_back(own);
-      if (variant.kernels.at(launch->kernel).parameters.at(i).reads) {
-        read.push_back(own);
-        continue;
-      }
-      std::erase_if(waiting, [&](const Region& other) {
-        return other.offset < own.offset + own.bytes && own.offset < other.offset + other.bytes;
-      });
-    }
-    waiting.insert(waiting.end(), read.begin(), read.end());
-    in_use[step] = covered_bytes(std::move(present));
-  }
-  return in_use;
-}
 
 std::map<std::string, int64_t> shares_of(const Launch& launch, const Variant& variant) {
   std::map<std::string, int64_t> shares;
@@ -81,14 +42,19 @@ Notes notes_of(const Program& program) {
   Notes notes{program.provenance};
   for (const Variant& variant : program.variants) {
     for (const Plan& plan : variant.plans) {
-      const std::vector<int64_t> arena = arena_in_use(plan, variant);
-      for (size_t i = 0; i < plan.steps.size(); ++i) {
+      const std::vector<Lifetime> lifetimes = arena_lifetimes(plan, variant);
+      int number = 0;
+      for (const Step& step : plan.steps) {
         LaunchNote& note = notes.commands.emplace_back();
-        const auto* launch = std::get_if<Launch>(&plan.steps[i]);
+        const auto* launch = std::get_if<Launch>(&step);
         if (launch == nullptr) continue;
         note = {variant.kernels.at(launch->kernel).name, launch->sources, launch->flops,
                 launch->bytes_moved, shares_of(*launch, variant)};
-        note.shares["arena_bytes"] = arena[i];
+        note.shares["arena_bytes"] = bytes_in_use(lifetimes, number);
+        for (const auto& [offset, bytes, first, last] : lifetimes) {
+          if (first == number) note.buffers.push_back({offset, bytes, last - first + 1});
+        }
+        ++number;
       }
     }
   }
@@ -103,7 +69,8 @@ std::string encode_notes(const Notes& notes) {
                                                   {"sources", note.sources},
                                                   {"flops", note.flops},
                                                   {"bytes_moved", note.bytes_moved},
-                                                  {"shares", note.shares}});
+                                                  {"shares", note.shares},
+                                                  {"buffers", note.buffers}});
   }
   const Json json{{"provenance", notes.provenance}, {"commands", commands}};
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
@@ -123,8 +90,10 @@ Notes read_notes(const BundleFile& file) {
         const Json& note = json.at("commands").at(i);
         notes.commands[i] = {note.value("kernel", ""),
                              note.value("sources", std::vector<std::string>()),
-                             note.value("flops", int64_t{0}), note.value("bytes_moved", int64_t{0}),
-                             note.value("shares", std::map<std::string, int64_t>())};
+                             note.value("flops", int64_t{0}),
+                             note.value("bytes_moved", int64_t{0}),
+                             note.value("shares", std::map<std::string, int64_t>()),
+                             note.value("buffers", std::vector<std::array<int64_t, 3>>())};
       }
     } catch (const Json::exception& problem) {
       fail("{}: damaged bundle: bad notes: {}", file.name(), problem.what());

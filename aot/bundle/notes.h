@@ -1,6 +1,7 @@
 // What a bundle records for people and tools, and the loader never reads.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -19,6 +20,8 @@ struct LaunchNote {
   int64_t bytes_moved = 0;
   /// What it uses of its variant's counts, by their names in `inspect --json`.
   std::map<std::string, int64_t> shares;
+  /// The arena's buffers that begin here: an offset, a size, and for how many launches they last.
+  std::vector<std::array<int64_t, 3>> buffers;
 };
 
 struct Notes {

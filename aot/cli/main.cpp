@@ -10,6 +10,7 @@
 #include "aot/explain/explain.h"
 #include "aot/import/onnx/importer.h"
 #include "aot/verify/verify.h"
+#include "emitters/disassemble.h"
 
 namespace ingot {
 namespace {
@@ -148,7 +149,7 @@ void add_explain(CLI::App& app) {
 
 void add_commands(CLI::App& app) {
   add_compile(app);
-  add_bundle_commands(app);
+  add_bundle_commands(app, disassemble);
   add_verify(app);
   add_explain(app);
   app.add_subcommand("targets", "List what --target takes")->callback(list_targets);

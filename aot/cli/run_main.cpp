@@ -2,6 +2,7 @@
 #include "aot/cli/tool.h"
 
 int main(int argc, char** argv) {
-  return ingot::run_tool("ingot-run", "Runs, times and inspects bundles that Ingot has compiled",
-                         ingot::add_bundle_commands, argc, argv);
+  return ingot::run_tool(
+      "ingot-run", "Runs, times and inspects bundles that Ingot has compiled",
+      [](CLI::App& app) { ingot::add_bundle_commands(app, nullptr); }, argc, argv);
 }

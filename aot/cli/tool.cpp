@@ -13,6 +13,7 @@
 #include "aot/bundle/embed.h"
 #include "aot/bundle/inspect.h"
 #include "aot/bundle/object.h"
+#include "aot/report/report.h"
 #include "aot/run/run.h"
 #include "ir/error.h"
 
@@ -99,11 +100,25 @@ void add_bench(CLI::App& app) {
   command.callback([options] { bench_bundle(*options); });
 }
 
-void add_inspect(CLI::App& app) {
+/// To standard output, unless there is a path.
+void write_page(const std::string& page, const std::string& path,
+                const std::vector<std::string>& inputs) {
+  if (path.empty()) return fmt::print("{}", page);
+  for (const std::string& input : inputs) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(path, input, ignored))
+      fail("{}: the page would replace an input", path);
+  }
+  write_file(path, page);
+}
+
+void add_inspect(CLI::App& app, Disassembler disassembler) {
   struct Options {
     std::string bundle;
     std::string folder;
     std::string other;
+    std::string page;
+    std::vector<std::string> timings;
     bool json = false;
   };
   const auto options = std::make_shared<Options>();
@@ -116,8 +131,24 @@ void add_inspect(CLI::App& app) {
   command.add_option("--diff", options->other, "Show what changed from the bundle to this one")
       ->type_name("FILE")
       ->excludes("--extract");
-  command.callback([options] {
+  CLI::Option* html =
+      command
+          .add_option("--html", options->page, "Write a web page; by default, to standard output")
+          ->type_name("[FILE]")
+          ->expected(0, 1)
+          ->excludes("--json", "--extract", "--diff");
+  command.add_option("--timings", options->timings, "Add the output of `bench --profile --json`")
+      ->type_name("FILE")
+      ->allow_extra_args(false)
+      ->needs(html);
+  command.callback([options, html, disassembler] {
     const BundleFile file(options->bundle);
+    if (*html) {
+      std::vector<std::string> inputs = options->timings;
+      inputs.push_back(options->bundle);
+      return write_page(inspect_as_html(file, options->timings, disassembler), options->page,
+                        inputs);
+    }
     if (!options->other.empty()) {
       const BundleFile other(options->other);
       return fmt::print("{}", (options->json ? diff_as_json : diff_as_text)(file, other));
@@ -213,10 +244,10 @@ void add_session_options(CLI::App& command, SessionOptions& options) {
       ->check(CLI::Range(0, 4096).description(""));
 }
 
-void add_bundle_commands(CLI::App& app) {
+void add_bundle_commands(CLI::App& app, Disassembler disassembler) {
   add_run(app);
   add_bench(app);
-  add_inspect(app);
+  add_inspect(app, disassembler);
   add_embed(app);
   add_object(app);
   add_sign(app);

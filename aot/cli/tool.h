@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "aot/report/disassembler.h"
+
 namespace CLI {
 class App;
 }
@@ -18,7 +20,7 @@ int run_tool(const std::string& name, const std::string& description,
              void (*add_commands)(CLI::App& app), int argc, char** argv);
 
 /// Adds `run`, `bench`, `inspect`, `embed`, `object` and `sign`.
-void add_bundle_commands(CLI::App& app);
+void add_bundle_commands(CLI::App& app, Disassembler disassembler);
 
 /// Adds --backend, --device and --threads. The options must outlive the parsing.
 void add_session_options(CLI::App& command, SessionOptions& options);

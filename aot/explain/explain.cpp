@@ -48,18 +48,12 @@ std::vector<LaunchSummary> summarize_launches(const BundleFile& file,
   const Notes notes = read_notes(file);
   const auto kernels = file.table<ingot_format_kernel>(INGOT_TABLE_KERNELS, variant.kernels);
   const auto commands = file.table<ingot_format_command>(INGOT_TABLE_COMMANDS);
-  const auto plans = file.table<ingot_format_plan>(INGOT_TABLE_PLANS, variant.plans);
   std::vector<LaunchSummary> launches;
-  for (uint32_t entry = 0; entry < plans.size(); ++entry) {
-    const ingot_format_range& range = plans[entry].commands;
-    for (uint32_t i = range.first; i < range.first + range.count; ++i) {
-      if (commands[i].kind != INGOT_COMMAND_LAUNCH) continue;
-      launches.push_back(
-          {file.string(kernels[commands[i].operand].name), notes.commands[i].sources});
-      for (const auto& argument :
-           file.table<ingot_format_argument>(INGOT_TABLE_ARGUMENTS, commands[i].arguments)) {
-        launches.back().arguments.push_back(describe_argument(file, entry, argument));
-      }
+  for (const auto& [entry, command, kernel] : file.launches(variant)) {
+    launches.push_back({file.string(kernels[kernel].name), notes.commands[command].sources});
+    for (const auto& argument :
+         file.table<ingot_format_argument>(INGOT_TABLE_ARGUMENTS, commands[command].arguments)) {
+      launches.back().arguments.push_back(describe_argument(file, entry, argument));
     }
   }
   return launches;
