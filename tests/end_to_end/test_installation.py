@@ -3,13 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import onnx
 import pytest
 
 from test_loader import output_of
-from tool import BUILD, ROOT, SHAPES, assert_close, inspect, reference, save
+from tool import BUILD, ROOT, SHAPES, assert_close, inspect, reference, require_driver, save
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +75,36 @@ def test_cmake_rebuilds_a_bundle_when_it_must_and_only_then(prefix, project, gen
     assert [variant["target"] for variant in inspect(out / "model.bundle")["variants"]] == [
         "opencl"
     ]
+
+
+@pytest.fixture(scope="module")
+def driving(prefix, tmp_path_factory):
+    """The build folder of a copy of that example, which lies beside it."""
+    if not shutil.which("cmake"):
+        pytest.skip("no cmake")
+    folder = tmp_path_factory.mktemp("driving")
+    shutil.copytree(ROOT / "examples/driving", folder / "source")
+    defines = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DPython3_EXECUTABLE={sys.executable}"]
+    output_of("cmake", "-S", folder / "source", "-B", folder / "out", "-G", "Ninja", *defines)
+    output_of("cmake", "--build", folder / "out")
+    return folder / "out"
+
+
+@pytest.mark.parametrize("backend", ["cpu", "opencl"])
+def test_the_driving_example_matches_numpy(driving, backend):
+    require_driver(backend)
+    check = ROOT / "examples/driving/check.py"
+    assert output_of(sys.executable, check, driving, backend).startswith("ok: 8 frames")
+
+
+def test_a_longer_history_breaks_the_driving_example_s_budget(driving):
+    graph = driving.parent / "source/driving.json"
+    graph.write_text(graph.read_text().replace("[5, 6, 64, 128]", "[6, 6, 64, 128]"))
+    before = (driving / "driving.bundle").read_bytes()
+    result = subprocess.run(["cmake", "--build", driving], capture_output=True, text=True)
+    assert result.returncode != 0
+    assert "opencl: state_bytes is" in result.stdout
+    assert (driving / "driving.bundle").read_bytes() == before
 
 
 FIRMWARE = """
