@@ -38,27 +38,42 @@ ingot_bundle = rule(
     },
 )
 
-def _embed(ctx):
+def _convert(ctx):
     bundle = ctx.file.bundle
     ctx.actions.run(
         executable = ctx.file._compiler,
-        arguments = ["embed", bundle.path, "--name", ctx.attr.symbol, "-o", ctx.outputs.source.path],
+        arguments = ctx.attr.command + [bundle.path, "-o", ctx.outputs.source.path],
         inputs = [bundle],
         outputs = [ctx.outputs.source, ctx.outputs.header],
         mnemonic = "IngotEmbed",
         progress_message = "Embedding the model %{label}",
     )
 
-_ingot_embed = rule(
-    implementation = _embed,
+_ingot_convert = rule(
+    implementation = _convert,
     attrs = {
         "bundle": attr.label(allow_single_file = True, mandatory = True),
-        "symbol": attr.string(mandatory = True),
+        "command": attr.string_list(mandatory = True),
         "source": attr.output(mandatory = True),
         "header": attr.output(mandatory = True),
         "_compiler": _COMPILER,
     },
 )
+
+def _library(name, bundle, command, source, **kwargs):
+    _ingot_convert(
+        name = name + "_embed",
+        bundle = bundle,
+        command = command,
+        source = source,
+        header = name + ".h",
+        testonly = kwargs.get("testonly"),
+        tags = kwargs.get("tags"),
+    )
+    cc_library(name = name, srcs = [source], hdrs = [name + ".h"], **kwargs)
+
+def _identifier(name):
+    return "".join([c if c.isalnum() else "_" for c in name.elems()])
 
 def ingot_cc_library(name, bundle, loader = Label("//:loader"), **kwargs):
     """A library that holds a bundle. Its header NAME.h declares NAME_bundle and NAME_bundle_size.
@@ -69,18 +84,18 @@ def ingot_cc_library(name, bundle, loader = Label("//:loader"), **kwargs):
       loader: "@ingot//:core" for firmware.
       **kwargs: Passed to `cc_library`.
     """
-    _ingot_embed(
-        name = name + "_embed",
-        bundle = bundle,
-        symbol = "".join([c if c.isalnum() else "_" for c in name.elems()]) + "_bundle",
-        source = name + ".c",
-        header = name + ".h",
-        testonly = kwargs.get("testonly"),
-    )
-    cc_library(
-        name = name,
-        srcs = [name + ".c"],
-        hdrs = [name + ".h"],
-        deps = [loader] + kwargs.pop("deps", []),
-        **kwargs
-    )
+    command = ["embed", "--name", _identifier(name) + "_bundle"]
+    deps = [loader] + kwargs.pop("deps", [])
+    _library(name, bundle, command, name + ".c", deps = deps, **kwargs)
+
+def ingot_object_library(name, bundle, target = None, **kwargs):
+    """A library of plain object code, which needs no loader. Its header NAME.h declares NAME_run.
+
+    Args:
+      name: Of the library, its header and its symbols.
+      bundle: An `ingot_bundle`, or a .bundle file.
+      target: Which CPU variant, if the bundle has several.
+      **kwargs: Passed to `cc_library`.
+    """
+    command = ["object", "--name", _identifier(name)] + (["--target", target] if target else [])
+    _library(name, bundle, command, name + ".o", **kwargs)

@@ -1,21 +1,21 @@
-"""The Bazel module, under whichever `bazel` is on the PATH, with no network.
+"""The Bazel module, with no network, under the Bazels of `scripts/install bazel` or that on PATH.
 
 Bazel's own dependencies are replaced by empty ones. Version 7 has its C++ rules built in, so there
 the example is linked and run. Later versions take them from rules_cc, so there the test resolves
 the module and stops at the generated source.
 """
 
+import os
 import shutil
-import subprocess
 import zipfile
 from pathlib import Path
 
-import numpy as np
 import pytest
 
-from test_installation import prefix, project, save_shapes  # noqa: F401
-from test_loader import output_of
-from tool import assert_close, ingot
+from test_installation import assert_prints, prefix, project, save_shapes  # noqa: F401
+from tool import ROOT, call, ingot
+
+BAZELS = sorted(ROOT.glob(".cache/bazel-*/bin/bazel")) or [shutil.which("bazel")]
 
 
 def cc_rules(body):
@@ -65,34 +65,74 @@ def flags_for_modules(module, stubs, archive):
     ]
 
 
-def test_bazel_builds_the_example(prefix, project, tmp_path_factory):  # noqa: F811
-    if not (bazel := shutil.which("bazel")):
-        pytest.skip("no bazel")
+MORE_RULES = """
+ingot_bundle(
+    name = "tight",
+    budgets = ["kernel_count==1"],
+    data = glob(["shapes/*"]) + ["small.json"],
+    model = "shapes/model.onnx",
+    targets = ["$(location small.json)"],
+)
+"""
+
+
+class Workspace:
+    """A copy of the example, with a Bazel of its own."""
+
+    def __init__(self, bazel, module, sources, folder):
+        example, ignored = sources / "examples/bazel", shutil.ignore_patterns("shapes")
+        self.folder = shutil.copytree(example, folder / "workspace", ignore=ignored)
+        self.out = self.folder / "bazel-bin"
+        shutil.copytree(sources / "testdata/shapes", self.folder / "shapes")
+        rules = (self.folder / "BUILD.bazel").read_text() + MORE_RULES
+        profile = '{"base": "opencl", "max_threads": 64}'
+        write(self.folder, {"WORKSPACE": "", "BUILD.bazel": rules, "small.json": profile})
+
+        self.start = [bazel, f"--output_base={folder / 'base'}", "--batch", "--nohome_rc"]
+        self.start.append("--host_jvm_args=-XX:TieredStopAtLevel=1")  # quicker for a short run
+        # conda-forge's `bazel` is a script beside the real one, which is also a zip file.
+        archive = zipfile.ZipFile(next(Path(bazel).parent.glob("bazel-real"), bazel))
+        self.can_link = archive.read("build-label.txt").startswith(b"7.")
+        if self.can_link:
+            self.flags = flags_for_version_7(module, folder / "stubs")
+        else:
+            self.flags = flags_for_modules(module, folder / "stubs", archive)
+
+    def build(self, *arguments, **variables):
+        bazel, *start = self.start
+        # Its Java is beside it.
+        path = {"PATH": f"{Path(bazel).parent}{os.pathsep}{os.environ['PATH']}"}
+        command = [*start, "build", "--repository_disable_download", *self.flags, *arguments]
+        return call(*command, tool=bazel, cwd=self.folder, env=os.environ | path | variables)
+
+
+@pytest.mark.parametrize("bazel", BAZELS, ids=lambda path: path and Path(path).parts[-3])
+def test_bazel_builds_the_example(bazel, prefix, project, tmp_path_factory):  # noqa: F811
+    if not bazel:
+        pytest.skip("no bazel; `scripts/install bazel` installs it")
     scratch = tmp_path_factory.mktemp("bazel")
     expected = save_shapes(project, 1)
-    workspace = shutil.copytree(
-        project / "examples/bazel", scratch / "workspace", ignore=shutil.ignore_patterns("shapes")
-    )
-    shutil.copytree(project / "testdata/shapes", workspace / "shapes")
-    write(workspace, {"WORKSPACE": ""})
+    cache = f"--disk_cache={scratch / 'cache'}"
+    generated = ["//:shapes.c", "//:classifier.o"]
 
-    start = [bazel, f"--output_base={scratch / 'base'}", "--batch", "--nohome_rc"]
-    start.append("--host_jvm_args=-XX:TieredStopAtLevel=1")  # a short run is not worth optimising
-    # conda-forge's `bazel` is a script beside the real one, which is also a zip file.
-    archive = zipfile.ZipFile(next(Path(bazel).parent.glob("bazel-real"), bazel))
-    is_version_7 = archive.read("build-label.txt").startswith(b"7.")
-    if is_version_7:
-        flags = flags_for_version_7(prefix / "share/ingot", scratch / "stubs")
-    else:
-        flags = flags_for_modules(prefix / "share/ingot", scratch / "stubs", archive)
-    goal = "//:embedded" if is_version_7 else "//:shapes.c"
-    output_of(*start, "build", "--repository_disable_download", *flags, goal, cwd=workspace)
-
-    out = workspace / "bazel-bin"
+    first = Workspace(bazel, prefix / "share/ingot", project, scratch / "first")
+    goals = ["//:embedded", "//:linked"] if first.can_link else generated
+    log = first.build(cache, "--keep_going", "//:tight", *goals).stderr
+    assert "opencl:small: kernel_count is" in log
+    assert not (first.out / "tight.bundle").exists()
+    assert "sandbox" in log.split("processes:")[1], "so only declared inputs were there"
     targets = ["--target=cpu:x86-64-v2", "--target=cpu:x86-64-v3"]
     ingot("compile", project / "testdata/shapes/model.onnx", *targets, "-o", project / "direct")
-    assert (out / "model.bundle").read_bytes() == (project / "direct").read_bytes()
-    assert "shapes_bundle_size" in (out / "shapes.c").read_text()
-    if is_version_7:
-        printed = subprocess.check_output(out / "embedded", text=True).rsplit(":", 1)[1]
-        assert_close([np.float32([printed.split()])], expected)
+    assert (first.out / "model.bundle").read_bytes() == (project / "direct").read_bytes()
+    assert "shapes_bundle_size" in (first.out / "shapes.c").read_text()
+    assert "classifier_run" in (first.out / "classifier.h").read_text()
+    if not first.can_link:
+        return
+    assert_prints(expected, first.out / "embedded")
+    assert_prints(expected, first.out / "linked")
+
+    # As on another machine of a team that shares a cache.
+    second = Workspace(bazel, prefix / "share/ingot", project, scratch / "second")
+    result = second.build(cache, *generated, TZ="Asia/Tokyo")
+    assert result.returncode == 0, result.stderr
+    assert "3 disk cache hit" in result.stderr

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tool import TARGETS, call, require_driver
+from tool import BUILD, TARGETS, call, ingot, require_driver
 
 # Refusals are allowed among ONNX's cases, down to these counts. Raise them as support grows.
 STATIC_FLOOR = 1617
@@ -22,6 +22,8 @@ OPENCL_MODELS = [
     "mlperf_ic_float",
 ]
 OPENCL_CASE_STRIDE = 25
+# Each is compiled for every processor that QEMU stands in for.
+EMULATED_MODELS = ["mnist", "mlperf_kws_int8"]
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +72,18 @@ def test_trained_models(corpus, backend):
     if backend == "opencl":
         folders = [corpus / "models" / name for name in OPENCL_MODELS]
     assert verify_all(folders, backend) == {}
+
+
+def test_trained_models_on_other_processors(corpus):
+    folders = ":".join(str(corpus / "models" / name) for name in EMULATED_MODELS)
+    printed = ingot(
+        "--test-case=models run on every other processor",
+        tool=BUILD / "tests/emitters/emitters_test",
+        env=os.environ | {"INGOT_CROSS_MODELS": folders},
+    )
+    if "skipped:" in printed:
+        pytest.skip("QEMU is missing")
+    assert "| 1 passed" in " ".join(printed.split())
 
 
 def test_graphs_that_compilers_get_wrong(corpus, backend):

@@ -10,7 +10,18 @@ import onnx
 import pytest
 
 from test_loader import output_of
-from tool import BUILD, ROOT, SHAPES, assert_close, inspect, reference, require_driver, save
+from tool import (
+    BUILD,
+    INGOT,
+    ROOT,
+    SHAPES,
+    assert_close,
+    call,
+    inspect,
+    reference,
+    require_driver,
+    save,
+)
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +55,13 @@ def save_shapes(project, factor):
     return expected
 
 
+def assert_prints(expected, *command):
+    assert_close([np.float32([output_of(*command).rsplit(":", 1)[1].split()])], expected)
+
+
 def assert_examples_print(expected, out, bundle):
     for command in ([out / "run_bundle", out / bundle], [out / "embedded"], [out / "linked"]):
-        assert_close([np.float32([output_of(*command).rsplit(":", 1)[1].split()])], expected)
+        assert_prints(expected, *command)
 
 
 @pytest.mark.parametrize(("generator", "builder"), [("Ninja", "ninja"), ("Unix Makefiles", "make")])
@@ -70,11 +85,22 @@ def test_cmake_rebuilds_a_bundle_when_it_must_and_only_then(prefix, project, gen
     expected = save_shapes(project, 0.5)
     assert compiles()
     assert_examples_print(expected, out, "model.bundle")
-    output_of(*configure, "-DTARGETS=opencl")
-    output_of("cmake", "--build", out, "--target", "model")
-    assert [variant["target"] for variant in inspect(out / "model.bundle")["variants"]] == [
-        "opencl"
-    ]
+
+    def build_for_profile(name):
+        (project / "examples/cmake/gpu.json").write_text(f'{{"base": "opencl", "name": "{name}"}}')
+        return call("--build", out, "--target", "model", tool="cmake")
+
+    def target():
+        return inspect(out / "model.bundle")["variants"][0]["target"]
+
+    output_of(*configure, "-DTARGETS=gpu.json")
+    for name in "one", "two":
+        assert build_for_profile(name).returncode == 0
+        assert target() == f"opencl:{name}"
+    output_of(*configure, "-DBUDGETS=kernel_count==1")
+    for result in build_for_profile("three"), call("--build", out, "-t", "model", tool="cmake"):
+        assert result.returncode != 0
+        assert "above its exact budget of 1" in result.stdout + result.stderr
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +170,8 @@ target_link_libraries(firmware shapes Ingot::core -nostdlib -fuse-ld=lld-22 -Wl,
 """
 
 
-def test_cmake_cross_builds_a_program_with_no_c_library(prefix, project):
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_cmake_cross_builds_a_program_with_no_c_library(prefix, project, generator):
     if not shutil.which("cmake") or not shutil.which("qemu-aarch64"):
         pytest.skip("no cmake or qemu-aarch64")
     (project / "firmware.c").write_text(FIRMWARE)
@@ -158,7 +185,7 @@ def test_cmake_cross_builds_a_program_with_no_c_library(prefix, project):
         "Ingot_DIR": prefix / "share/cmake/Ingot",
     }
     defines = [f"-D{name}={value}" for name, value in settings.items()]
-    output_of("cmake", "-S", project, "-B", project / "out", "-G", "Ninja", *defines)
+    output_of("cmake", "-S", project, "-B", project / "out", "-G", generator, *defines)
     output_of("cmake", "--build", project / "out")
     scores = subprocess.check_output(["qemu-aarch64", project / "out/firmware"])
     assert_close([np.frombuffer(scores, np.float32)[None]], expected)
@@ -174,9 +201,42 @@ def test_meson_finds_the_loader_and_the_tool_through_pkg_config(prefix, project)
     assert_examples_print(expected, project / "out", "shapes.bundle")
 
 
-def test_the_loader_builds_alone(tmp_path):
+@pytest.fixture
+def clone(tmp_path):
+    if not shutil.which("git") or not (ROOT / ".git").exists():
+        pytest.skip("this is no Git checkout")
+    output_of("git", "clone", "--quiet", "--depth=1", ROOT.as_uri(), tmp_path / "clone")
+    return tmp_path / "clone"
+
+
+def assert_cmake_example_works(project, *settings):
+    expected, out = save_shapes(project, 1), project / "out"
+    output_of("cmake", "-S", project / "examples/cmake", "-B", out, "-G", "Ninja", *settings)
+    output_of("cmake", "--build", out)
+    assert_examples_print(expected, out, "model.bundle")
+
+
+def test_the_loader_of_a_clone_builds_alone_and_outlives_it(clone, project, tmp_path):
+    """Only the tool comes from this build, to save compiling it again."""
     only_c = {"CC": "gcc", "CXX": "false", "PKG_CONFIG_LIBDIR": str(tmp_path)}
-    options = ["-Dcompiler=false", "-Dwerror=true"]
-    output_of("meson", "setup", tmp_path, ROOT, *options, env=os.environ | only_c)
-    output_of("ninja", "-C", tmp_path)
-    assert (tmp_path / "loader/libingot.a").exists()
+    options = ["-Dcompiler=false", "-Dwerror=true", f"--prefix={tmp_path / 'prefix'}"]
+    output_of("meson", "setup", clone / "build", clone, *options, env=os.environ | only_c)
+    output_of("meson", "install", "-C", clone / "build")
+    shutil.rmtree(clone)
+    assert (tmp_path / "prefix/lib/libingot.a").exists()
+    found = f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}"
+    assert_cmake_example_works(project, found, f"-DINGOT_EXECUTABLE={INGOT}")
+
+
+def test_the_release_archive_of_a_clone_outlives_it(clone, project, tmp_path, request):
+    if not request.config.getoption("release"):
+        pytest.skip("no --release")
+    script = [clone / "scripts/release"]
+    archive = subprocess.check_output(script, text=True, env=os.environ | {"CCACHE_BASEDIR": clone})
+    (tmp_path / "prefix").mkdir()
+    output_of("tar", "-xf", archive.strip(), "-C", tmp_path / "prefix", "--strip-components=1")
+    shutil.rmtree(clone)
+    for tool in "ingot", "ingot-run":
+        needed = output_of("llvm-readelf-22", "--needed-libs", tmp_path / "prefix/bin" / tool)
+        assert all(name.startswith(("libc.", "libm.", "ld-")) for name in needed.split()[2:-1])
+    assert_cmake_example_works(project, f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
