@@ -58,6 +58,14 @@ ingot_status ingot_cuda_load(ingot_model* model, const ingot_options* options, i
 ingot_status ingot_opencl_load(ingot_model* model, const ingot_options* options, int on_gpu,
                                ingot_error* error);
 
+/* Readies the best variant on one device. After a failure the model is zeroed. */
+ingot_status ingot_load_best(ingot_model* model, const ingot_bundle* bundle,
+                             const ingot_options* options, ingot_error* error);
+/* Readies a zeroed model on each of the devices that `dimension` counts. After a failure the
+ * caller unloads it. */
+ingot_status ingot_shards_load(ingot_model* model, const ingot_bundle* bundle, uint32_t dimension,
+                               const ingot_options* options, ingot_error* error);
+
 /* Threads that share one context's runs with the calling thread. */
 typedef struct ingot_pool ingot_pool;
 uint32_t ingot_available_processors(void);

@@ -123,8 +123,8 @@ static ingot_status explain_no_candidate(const ingot_bundle* bundle, const ingot
   return INGOT_ERROR_UNSUPPORTED;
 }
 
-static ingot_status load_best(ingot_model* model, const ingot_bundle* bundle, ingot_host* host,
-                              const ingot_options* options, ingot_error* error) {
+static ingot_status try_variants(ingot_model* model, const ingot_bundle* bundle, ingot_host* host,
+                                 const ingot_options* options, ingot_error* error) {
   ingot_status result = INGOT_OK;
   for (size_t i = 0; i < sizeof preferences / sizeof *preferences; ++i) {
     const preference* wanted = preferences + i;
@@ -155,6 +155,18 @@ static ingot_status load_best(ingot_model* model, const ingot_bundle* bundle, in
   return ingot_fail(error, result, "no variant runs here:%s", host->skipped.message);
 }
 
+ingot_status ingot_load_best(ingot_model* model, const ingot_bundle* bundle,
+                             const ingot_options* options, ingot_error* error) {
+  ingot_host* host = calloc(1, sizeof *host);
+  if (!host) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
+  const ingot_status status = try_variants(model, bundle, host, options, error);
+  if (status) {
+    free(host);
+    memset(model, 0, sizeof *model);
+  }
+  return status;
+}
+
 ingot_status ingot_load_memory(ingot_model* model, const void* bytes, size_t size,
                                const ingot_options* options, ingot_error* error) {
   const ingot_options defaults = {0};
@@ -167,13 +179,10 @@ ingot_status ingot_load_memory(ingot_model* model, const void* bytes, size_t siz
   ingot_bundle bundle;
   ingot_status status = ingot_bundle_open(&bundle, bytes, size, options, error);
   if (status) return status;
-  ingot_host* host = calloc(1, sizeof *host);
-  if (!host) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
-  status = load_best(model, &bundle, host, options, error);
-  if (status) {
-    free(host);
-    memset(model, 0, sizeof *model);
-  }
+  const uint32_t dimension = ingot_find_dimension(&bundle, INGOT_DEVICE_DIMENSION);
+  if (dimension == INGOT_NOT_FOUND) return ingot_load_best(model, &bundle, options, error);
+  status = ingot_shards_load(model, &bundle, dimension, options, error);
+  if (status) ingot_unload(model);
   return status;
 }
 

@@ -11,6 +11,7 @@
 #include "passes/graph/precision.h"
 #include "passes/graph/reciprocals.h"
 #include "passes/graph/requantize.h"
+#include "passes/graph/shard.h"
 #include "passes/graph/simplify.h"
 #include "passes/graph/weights.h"
 #include "passes/plan/assign.h"
@@ -203,6 +204,13 @@ Program lower(Model model, const std::vector<Target>& targets, const PassOptions
     dump(options, name + ".precision", graph);
   }
   Program program = describe_interface(model);
+  if (options.devices > 1) {
+    shard(model, program, options.devices, options.shard_axes);
+    for (auto& [name, graph] : model.entries) {
+      graph = simplify(graph);
+      dump(options, name + ".sharded", graph);
+    }
+  }
   for (const Target& target : targets) {
     Variant variant{target};
     Lowering lowering(variant, options);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,9 @@ struct PassOptions {
   bool winograd = true;
   /// Whether a microcontroller's arena has room for the inputs and outputs, which it reuses.
   bool io_in_arena = false;
+  /// How many devices share the work, and the axis along which each named input is dealt out.
+  int devices = 1;
+  std::map<std::string, int64_t> shard_axes;
   /// For tests: use only the plain generator, or each kernel's n-th best configuration, counted
   /// round and round.
   bool generic_only = false;

@@ -33,7 +33,10 @@ bool reads_dimensions(const Plan& plan) {
 /// the caller has forgotten one.
 uint32_t hidden_symbols(const Program& program, size_t entry) {
   const auto reads = [&](const Variant& variant) { return reads_dimensions(variant.plans[entry]); };
-  if (std::ranges::none_of(program.variants, reads)) return 0;
+  // A loader that cannot deal out shards must refuse, even if every device does the same.
+  const bool is_sharded =
+      std::ranges::count(program.symbols, INGOT_DEVICE_DIMENSION, &Symbol::name) > 0;
+  if (!is_sharded && std::ranges::none_of(program.variants, reads)) return 0;
   auto hidden = static_cast<uint32_t>((uint64_t{1} << program.symbols.size()) - 1);
   const auto reveal = [&](const TensorInfo& tensor) {
     for (const Index& extent : tensor.shape) {

@@ -65,6 +65,8 @@ void write_object(const BundleFile& bundle, const std::string& target, const std
                   const std::string& object_path) {
   check_identifier(name);
   if (!object_path.ends_with(".o")) fail("{}: the output's name must end in .o", object_path);
+  if (ingot_find_dimension(&bundle.bundle(), INGOT_DEVICE_DIMENSION) != INGOT_NOT_FOUND)
+    fail("{}: an object file runs on one device; compile without --devices", bundle.name());
   const ingot_format_variant& variant = choose_variant(bundle, target);
 
   std::vector<ElfSection> sections;

@@ -52,6 +52,10 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
       ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
   command.add_flag("--no-winograd", arguments.no_winograd,
                    "Convolve directly on CPUs: slower, with smaller weights");
+  command.add_option("--devices", arguments.devices, "How many share the work, with --shard")
+      ->check(CLI::Range(2, INGOT_MAX_DEVICES).description(""));
+  add_repeated(command, "--shard", arguments.shards, "INPUT=AXIS",
+               "Deal an input out to the devices along an axis");
   const char* debugging = "Debugging";
   command.add_option("--dump", arguments.dump_folder, "Write what each pass makes into a folder")
       ->type_name("DIR")

@@ -136,6 +136,13 @@ CompileOptions ModelArguments::compile_options() const {
   if (precision == "tf32") options.precision = Precision::tf32;
   if (precision == "f16") options.precision = Precision::f16;
   if (precision == "bf16") options.precision = Precision::bf16;
+  if (shards.empty() != (devices == 1)) throw UsageError("--devices and --shard go together");
+  options.devices = devices;
+  for (const std::string& text : shards) {
+    const Assignment shard{"--shard", "INPUT=AXIS", text};
+    if (shard.numbers(",").size() != 1) shard.reject();
+    options.shard_axes[shard.name()] = shard.numbers(",")[0];
+  }
   options.winograd = !no_winograd;
   options.generic_only = generic_only;
   options.configuration_rank = configuration_rank;
@@ -171,6 +178,8 @@ std::string ModelArguments::summary() const {
     }
   }
   for (const std::string& state : states) add("--state", state);
+  if (devices > 1) add("--devices", std::to_string(devices));
+  for (const std::string& shard : shards) add("--shard", shard);
   if (!precision.empty()) add("--precision", precision);
   if (no_winograd) text += " --no-winograd";
   return text;

@@ -27,6 +27,8 @@ struct ModelArguments {
   std::vector<std::string> targets;
   std::vector<InputArguments> inputs{1};
   std::vector<std::string> states;
+  std::vector<std::string> shards;
+  int devices = 1;
   std::string precision;
   std::string dump_folder;
   bool no_winograd = false;

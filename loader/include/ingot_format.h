@@ -87,6 +87,12 @@ typedef struct ingot_format_metadata {
   uint32_t value; /* a string */
 } ingot_format_metadata;
 
+/* A bundle for several devices has this dimension, and these two names in its metadata. */
+#define INGOT_DEVICE_DIMENSION "ingot.device"
+#define INGOT_SHARD_AXES "ingot.shard_axes"
+#define INGOT_SHARD_ROWS "ingot.shard_rows"
+#define INGOT_MAX_DEVICES 64
+
 typedef struct ingot_format_dimension {
   uint32_t name;
   int32_t min;

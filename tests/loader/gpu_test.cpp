@@ -163,6 +163,26 @@ TEST_SUITE("mock CUDA") {
     CHECK(late_refusals == 5);  // one for each kernel
   }
 
+  TEST_CASE("a bundle for two devices has a context on each, and releases both") {
+    Program both = program({"ptx:sm_80"});
+    both.symbols.push_back({INGOT_DEVICE_DIMENSION, 0, 1});
+    both.metadata[INGOT_SHARD_ROWS] = "2";
+    for (const Signature& signature : both.signatures)
+      both.metadata[INGOT_SHARD_AXES].append(signature.inputs.size() + signature.outputs.size(),
+                                             '-');
+    const BundleFile file = make_bundle(both);
+    const mock_cuda& mock = fresh_mock();
+    {
+      Session session(file, {.device = "0,0"});
+      CHECK(std::string(session.model().device) == "Mock H100, Mock H100");
+      Oracle oracle;
+      for (const int n : {5, 100}) check_call(session, oracle, n);
+    }
+    CHECK_MENTIONS(error_of([&] { Session{file}; }), "device 2 of 2");
+    CHECK(mock.live_objects == 0);
+    CHECK(mock.context_depth == 0);
+  }
+
   TEST_CASE("any one failed driver call comes back as an error, and leaks nothing") {
     int errors = 0;
     for (int failing = 1;; ++failing) {
