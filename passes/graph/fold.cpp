@@ -64,7 +64,9 @@ std::optional<Tensor> fold(const Graph& graph, const Node& node) {
     // Large weights stay where they are: whatever reads them takes the view into its access.
     operand_size = 0;
   }
-  if (stored_size(node, operands) > std::max(small_size, 2 * operand_size)) return {};
+  // A gather is slow, and its indices are stored anyway: a position bias has a set for all heads.
+  const int64_t most_growth = node.is<node::Gather>() ? 16 : 2;
+  if (stored_size(node, operands) > std::max(small_size, most_growth * operand_size)) return {};
   return evaluate(node, operands);
 }
 

@@ -128,6 +128,26 @@ Values for_last_vector(Builder& b, const Index& length, int lanes, Values initia
       [&] { return initial; });
 }
 
+// Each round swaps one bit of the row number with the same bit of the lane number.
+Values transpose(Builder& b, Values square) {
+  const int size = static_cast<int>(square.size());
+  for (int bit = 1; bit < size; bit *= 2) {
+    std::vector<int> upper;
+    std::vector<int> lower;
+    for (int lane = 0; lane < size; ++lane) {
+      upper.push_back((lane & bit) == 0 ? lane : size + lane - bit);
+      lower.push_back(upper.back() + bit);
+    }
+    for (int row = 0; row < size; ++row) {
+      if ((row & bit) != 0) continue;
+      const Values both{square[row], square[row + bit]};
+      square[row] = b.swizzle(both, upper);
+      square[row + bit] = b.swizzle(both, lower);
+    }
+  }
+  return square;
+}
+
 void for_each_vector(Builder& b, const Shape& extents, Indices point, const Sweep& sweep, int lanes,
                      const std::function<void(const Indices&, int, const Indices&)>& body) {
   const Index length = sweep.length(extents);

@@ -63,6 +63,9 @@ Values for_whole_vectors(Builder& b, const Index& first, const Index& end, int l
 Values for_last_vector(Builder& b, const Index& length, int lanes, Values initial,
                        const VectorBody& body);
 
+/// Transposes n vectors of n lanes, for a power of two, by shuffles.
+Values transpose(Builder& b, Values square);
+
 /// Visits every vector of a sweep over `extents`. Along its other axes, the point stays as given.
 void for_each_vector(
     Builder& b, const Shape& extents, Indices point, const Sweep& sweep, int lanes,

@@ -16,7 +16,7 @@ class MatmulWriter {
 
   void write() {
     if (p_.columns == Matmul::Columns::packed) pack_panels();
-    if (p_.columns == Matmul::Columns::copied) {
+    if (p_.is_copied()) {
       panels_ = b_.builtin(instruction::Builtin::Kind::scratch);
       b_.kernel().scratch_bytes = p_.panels_per_block * p_.panel_bytes();
     }
@@ -29,8 +29,7 @@ class MatmulWriter {
       point_ = Indices(c_.domain.size());
       for (size_t i = 0; i < p_.batch.size(); ++i) point_[p_.batch[i]] = task[i];
       first_panel_ = task[p_.batch.size()] * p_.panels_per_block;
-      if (p_.columns == Matmul::Columns::copied)
-        for_each_panel([&](const Panel& panel) { copy(panel); });
+      if (p_.is_copied()) for_each_panel([&](const Panel& panel) { copy(panel); });
       write_tiles(task.back() * p_.tiles_per_task);
     });
   }
@@ -68,7 +67,7 @@ class MatmulWriter {
 
   /// In bytes.
   Index start_of(const Index& panel) const {
-    if (p_.columns == Matmul::Columns::copied) return (panel - first_panel_) * p_.panel_bytes();
+    if (p_.is_copied()) return (panel - first_panel_) * p_.panel_bytes();
     Index batch;
     for (const int i : p_.column_batch()) batch = batch * c_.domain[i].high() + point_[i];
     return (batch * p_.strips() + panel * p_.panel_strips()) *
@@ -117,9 +116,41 @@ class MatmulWriter {
   }
 
   void copy(const Panel& panel) {
+    if (p_.columns == Matmul::Columns::transposed) return copy_by_squares(panel);
     loop_nest(b_, extents_of(c_.domain, p_.k), {}, 1, [&](const Indices& k, const Values&) {
       for (int v = 0; v < vectors_in(panel); ++v) {
         b_.store(address_of(panel, k, v), read_columns(panel, k, v), panel_alignment());
+      }
+      return Values{};
+    });
+  }
+
+  /// A square that would overhang the depth is moved back, and columns beyond the end repeat the
+  /// last.
+  void copy_by_squares(const Panel& panel) {
+    const int lanes = p_.tile.lanes;
+    const Index depth = c_.domain[p_.k.back()];
+    Shape squares = extents_of(c_.domain, p_.k);
+    squares.back() = ceil_div(depth, lanes);
+    squares.push_back(vectors_in(panel));
+    loop_nest(b_, squares, {}, 1, [&](Indices k, const Values&) {
+      const Index vector = k.back();
+      k.pop_back();
+      const Index first = min(k.back() * lanes, depth - lanes);
+      k.back() = first + Builder::lane(lanes);
+      Indices point = with_k(point_, k);
+      Values square;
+      for (int i = 0; i < lanes; ++i) {
+        point[p_.n] = min(panel.number * p_.width() + vector * lanes + i, columns_ - 1);
+        const Value line = w_.read(c_.columns.node, c_.columns.access.at(point), lanes);
+        square.push_back(w_.convert(line, c_.accumulator));
+      }
+      square = transpose(b_, square);
+      for (int i = 0; i < lanes; ++i) {
+        k.back() = first + i;
+        const Value strip =
+            b_.advance(address_of(panel, k, 0), vector * p_.depth() * panel_alignment());
+        b_.store(strip, square[i], panel_alignment());
       }
       return Values{};
     });

@@ -12,9 +12,10 @@ namespace ingot::cpu {
 struct Matmul {
   /// How the column operand reaches the tile.
   enum class Columns : uint8_t {
-    packed,    // rearranged into strips at build time
-    copied,    // the same at run time, into scratch memory
-    in_place,  // read where it lies
+    packed,      // rearranged into strips at build time
+    copied,      // the same at run time, into scratch memory
+    transposed,  // the same from an operand that is contiguous along the depth
+    in_place,    // read where it lies
   };
 
   Contraction contraction;
@@ -32,6 +33,7 @@ struct Matmul {
   int64_t panels_per_block = 0;  // a block of panels stays in cache while all rows pass by
   int64_t tiles_per_task = 0;
 
+  bool is_copied() const { return columns == Columns::copied || columns == Columns::transposed; }
   /// The product of some extents, of which only the first may be a run-time value.
   Index length(const std::vector<int>& axes) const;
   /// The batch axes that the column operand depends on.

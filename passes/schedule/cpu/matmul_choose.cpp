@@ -14,6 +14,14 @@ Index offset_of(const Problem& problem, const Contraction::Operand& operand) {
   return problem.placements[operand.node.number].layout.offset(operand.access.coordinates);
 }
 
+bool suits_squares(const Problem& problem, const Matmul& p) {
+  const Contraction& c = p.contraction;
+  const auto columns = problem.locate(c.columns.node, c.columns.access);
+  return columns && columns->guards.empty() && !p.k.empty() && c.accumulator == DType::f32 &&
+         columns->offset.stride({Variable::Kind::axis, p.k.back()}) == 1 &&
+         c.domain[p.k.back()].low() >= lanes_of(problem.target, DType::f32);
+}
+
 Matmul analyse(const Problem& problem) {
   Matmul p{Contraction(problem.graph, *problem.contraction())};
   const Contraction& c = p.contraction;
@@ -53,6 +61,7 @@ Matmul analyse(const Problem& problem) {
     constexpr int64_t few_rows = 64;
     p.columns =
         is_plain && c.size(p.m) <= few_rows ? Matmul::Columns::in_place : Matmul::Columns::copied;
+    if (!contiguous && suits_squares(problem, p)) p.columns = Matmul::Columns::transposed;
   }
   return p;
 }
@@ -78,9 +87,11 @@ double total_cycles(const Problem& problem, const Matmul& p) {
   double cycles = static_cast<double>(whole) * tile_cycles(problem, p, p.tile.vectors);
   if (left > 0) cycles += (whole > 0 ? 1.05 : 1) * tile_cycles(problem, p, left);
   cycles *= static_cast<double>(p.tiles());
-  if (p.columns == Matmul::Columns::copied) {
+  if (p.is_copied()) {
     const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
-    cycles += static_cast<double>(columns * p.depth()) * (contiguous ? 1.0 / p.tile.lanes : 1.5);
+    double each = contiguous ? 1.0 / p.tile.lanes : 1.5;
+    if (p.columns == Matmul::Columns::transposed) each = 4.0 / p.tile.lanes;
+    cycles += static_cast<double>(columns * p.depth()) * each;
   }
   return cycles * static_cast<double>(c.size(p.batch));
 }
@@ -108,9 +119,9 @@ void choose_blocks(const Problem& problem, Matmul& p) {
   constexpr int64_t enough_tasks = 32;
   const int64_t batch = p.contraction.size(p.batch);
   int64_t panels =
-      std::clamp<int64_t>(problem.target.cpu.l2_bytes / 4 / p.panel_bytes(), 1, p.panels());
+      std::clamp<int64_t>(problem.target.cpu.l2_bytes / 8 / p.panel_bytes(), 1, p.panels());
   // With few rows, only the columns can give every worker something to do.
-  const int64_t row_tasks = p.columns == Matmul::Columns::copied ? batch : batch * p.tiles();
+  const int64_t row_tasks = p.is_copied() ? batch : batch * p.tiles();
   panels = std::min(panels, ceil_div(p.panels(), ceil_div(enough_tasks, row_tasks)));
   p.panels_per_block = ceil_div(p.panels(), ceil_div(p.panels(), panels));
 
@@ -118,7 +129,7 @@ void choose_blocks(const Problem& problem, Matmul& p) {
       tile_cycles(problem, p, p.tile.vectors) * static_cast<double>(p.panels_per_block);
   int64_t tiles = static_cast<int64_t>(task_cycles / cycles) + 1;
   // Each task copies its panels afresh, so it should have many rows to use them on.
-  if (p.columns == Matmul::Columns::copied) tiles = std::max<int64_t>(tiles, 64);
+  if (p.is_copied()) tiles = std::max<int64_t>(tiles, 64);
   p.tiles_per_task = ceil_div(p.tiles(), ceil_div(p.tiles(), tiles));
 }
 
