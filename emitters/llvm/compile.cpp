@@ -4,6 +4,7 @@
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/CommandLine.h>
@@ -88,9 +89,21 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
       triple, processor, features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
+/// Generators order a register tile so that it just fits. On x86 LLVM's scheduler would start loads
+/// early and spill sums, and the processor reorders instructions anyway.
+class KeepOrder final : public llvm::OptPassGate {
+ public:
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*unit*/) const override {
+    return pass != "machine-scheduler";
+  }
+};
+
 std::string compile(const Kernel& kernel, const std::string& symbol, const Target& target,
                     llvm::TargetMachine& machine) {
+  KeepOrder keep_order;
   llvm::LLVMContext context;
+  if (machine.getTargetTriple().isX86() || machine.getTargetTriple().isAArch64()) context.setOptPassGate(keep_order);
   context.setDiscardValueNames(true);
   llvm::Module module("ingot", context);
   module.setTargetTriple(machine.getTargetTriple());

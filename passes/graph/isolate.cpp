@@ -5,8 +5,22 @@
 #include <set>
 
 #include "passes/graph/rewrite.h"
+#include "passes/schedule/contraction.h"
 
 namespace ingot {
+namespace {
+
+/// Whether a contraction would widen each of an operand's halves alone, and for every few columns.
+bool has_half_rows(const Graph& graph, NodeId contraction, size_t operand) {
+  constexpr int64_t many_columns = 16;
+  const Contraction c(graph, graph[contraction]);
+  const Node& rows = graph[c.rows.node];
+  return c.rows.node == graph[contraction].operands[operand] && !rows.is<node::Constant>() &&
+         is_float(rows.dtype) && bits(rows.dtype) == 16 && c.accumulator == DType::f32 &&
+         c.size(c.n) >= many_columns;
+}
+
+}  // namespace
 
 Graph isolate_outputs(const Graph& graph) {
   Graph result = rewrite(graph, [](Graph& rewritten, Node node, NodeId) {
@@ -44,9 +58,18 @@ Graph isolate_windows(const Graph& graph, const Target& target) {
   }
 
   std::map<NodeId, NodeId> copies;
+  std::map<NodeId, NodeId> widened;
   return rewrite(graph, [&](Graph& result, Node node, NodeId old_id) {
     rewrite_body(node, [&](const Graph& body) { return isolate_windows(body, target); });
     for (size_t i = 0; node.is<node::Contract>() && i < 2; ++i) {
+      if (has_half_rows(graph, old_id, i)) {
+        NodeId& wide = widened[node.operands[i]];
+        if (!wide) wide = result.convert(node.operands[i], node.dtype);
+        node.operands[i] = wide;
+        Scalar& fill = accesses_of(node)[i]->fill;
+        fill = Scalar::of(node.dtype, fill.as_double());
+        continue;
+      }
       if (accesses_of(node)[i]->guards.empty() || !fixed.contains(graph[old_id].operands[i]))
         continue;
       NodeId& copy = copies[node.operands[i]];

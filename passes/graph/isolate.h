@@ -11,7 +11,8 @@ namespace ingot {
 Graph isolate_outputs(const Graph& graph);
 
 /// On a CPU, has each convolution read a tensor whose layout is ours to choose, so that padding
-/// can be a halo and channels can be contiguous.
+/// can be a halo and channels can be contiguous. Halves that a product would widen one by one
+/// are widened first.
 Graph isolate_windows(const Graph& graph, const Target& target);
 
 }  // namespace ingot
