@@ -6,6 +6,7 @@
 #include <llvm/IR/Module.h>
 #include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
@@ -89,8 +90,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
       triple, processor, features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
-/// Generators order a register tile so that it just fits. On x86 LLVM's scheduler would start loads
-/// early and spill sums, and the processor reorders instructions anyway.
+/// Generators order a register tile so that it just fits. LLVM's scheduler would start loads
+/// early and spill sums, which pays only on a processor that runs instructions in order.
 class KeepOrder final : public llvm::OptPassGate {
  public:
   bool isEnabled() const override { return true; }
@@ -99,11 +100,19 @@ class KeepOrder final : public llvm::OptPassGate {
   }
 };
 
+bool reorders_by_itself(const llvm::TargetMachine& machine, const CpuTraits& cpu) {
+  const llvm::Triple& triple = machine.getTargetTriple();
+  if (!triple.isAArch64() || cpu.tune == "generic") return triple.isX86() || triple.isAArch64();
+  const std::unique_ptr<llvm::MCSubtargetInfo> processor(
+      machine.getTarget().createMCSubtargetInfo(triple, cpu.tune, ""));
+  return processor->getSchedModel().isOutOfOrder();
+}
+
 std::string compile(const Kernel& kernel, const std::string& symbol, const Target& target,
                     llvm::TargetMachine& machine) {
   KeepOrder keep_order;
   llvm::LLVMContext context;
-  if (machine.getTargetTriple().isX86() || machine.getTargetTriple().isAArch64()) context.setOptPassGate(keep_order);
+  if (reorders_by_itself(machine, target.cpu)) context.setOptPassGate(keep_order);
   context.setDiscardValueNames(true);
   llvm::Module module("ingot", context);
   module.setTargetTriple(machine.getTargetTriple());

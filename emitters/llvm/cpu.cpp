@@ -171,6 +171,12 @@ class CpuLowering final : public Lowering {
     if (instruction.is<in::MultiplyHigh>()) return {multiply_high(operands)};
     if (const auto* widen = instruction.as<in::WidenBytes>())
       return {widen_bytes(operands[0], widen->odd)};
+    if (instruction.is<in::Barrier>()) {
+      // Only for x86 does LLVM gather neighbouring loads, whatever that does to the registers.
+      if (module().getTargetTriple().isX86())
+        ir_.CreateFence(llvm::AtomicOrdering::AcquireRelease, llvm::SyncScope::SingleThread);
+      return {};
+    }
     const auto* prefetch = instruction.as<in::Prefetch>();
     if (prefetch == nullptr) bug("kernel {} gives a CPU a GPU's instruction", kernel_.name);
     llvm::Value* for_reading = ir_.getInt32(0);

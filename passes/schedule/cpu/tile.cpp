@@ -59,6 +59,7 @@ Values multiply_tile(KernelWriter& writer, const TileShape& shape, DType accumul
         ++sum;
       }
     }
+    b.emit(instruction::Barrier{});  // there are no registers for the next step's loads
     return sums;
   };
 
