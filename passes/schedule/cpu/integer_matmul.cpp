@@ -240,7 +240,6 @@ class IntegerMatmulWriter {
 
   /// Between them, a chunk's tiles fetch the next panel, if the weights are likely to be far away.
   void prefetch(const Index& strip, const Index& tile, const Index& step, int steps) {
-    constexpr int64_t cache_line = 64;
     const int64_t all_bytes = p_.strips() * p_.steps() * weights_.step_bytes();
     if (all_bytes <= w_.problem.target.cpu.l2_bytes / 4 || p_.panels() == 1) return;
     const int64_t pace = ceil_div(int64_t{p_.vectors} * weights_.step_bytes(), p_.tiles_per_chunk);

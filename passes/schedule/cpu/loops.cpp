@@ -203,7 +203,6 @@ Candidates candidates(const Problem& problem) {
   Candidates all;
   add_integer_matmul(problem, all);
   add_integer_depthwise(problem, all);
-  add_matvec(problem, all);
   if (!all.empty()) return all;
   add_matmul(problem, all);
   // The others read weights as they lie, which is slower, and would not be shared with other
@@ -211,6 +210,7 @@ Candidates candidates(const Problem& problem) {
   if (!all.empty()) {
     const Contraction c(problem.graph, *problem.contraction());
     if (is_packable(problem.graph, c.columns) && c.size(c.n) >= natural_lanes(problem)) return all;
+    if (problem.graph[c.columns.node].is<node::Weights>()) return all;
   }
   add_across(problem, all);
   add_along(problem, all);

@@ -153,6 +153,7 @@ void add_matmul(const Problem& problem, Candidates& candidates) {
   if (suits_dot(problem, p)) return add_dot(problem, p, candidates);
   const Contraction& c = p.contraction;
   p.is_paired = suits_pairs(problem, p);
+  if (!p.is_paired && add_matvec(problem, p.panel_dtype, candidates)) return;
   const int64_t span = c.domain[p.n].high() * p.steps_at_once();
   for (const TileShape& tile : tile_shapes(problem.target, c.accumulator, c.size(p.m), span)) {
     if (tile.vectors % p.steps_at_once() != 0 && tile.width() < span) continue;

@@ -23,7 +23,7 @@ class MatvecWriter {
         c_(matvec.contraction),
         format_(matvec.format),
         method_(matvec.by_digits ? by_digits : by_floats),
-        weights_(w_.pointer(writer.problem.placements[c_.columns.node.number].buffer)),
+        weights_(find_weights()),
         scratch_(b_.builtin(instruction::Builtin::Kind::scratch)) {}
 
   void write() {
@@ -41,6 +41,17 @@ class MatvecWriter {
   }
 
  private:
+  Value find_weights() {
+    if (!p_.is_plain) return w_.pointer(w_.problem.placements[c_.columns.node.number].buffer);
+    const Dims shape{ceil_div(format_.columns, p_.lanes), format_.depth, p_.lanes};
+    const Indices at = axes(to_shape(shape));
+    Indices point(c_.domain.size());
+    point[c_.k[0]] = at[1];
+    point[c_.n[0]] = at[0] * p_.lanes + at[2];
+    return w_.constant(pack(w_.problem.graph, c_.columns, shape, point,
+                            inside(point, c_.domain, c_.n), format_.element));
+  }
+
   Indices point_of(int row) const {
     Indices point(c_.domain.size());
     set_position(point, c_.domain, c_.m, row);
@@ -77,22 +88,29 @@ class MatvecWriter {
     b_.store(total_of(place), across_lanes(b_, Op::add, sum[0]));
   }
 
-  /// Also fetches the same place in the next panel, which keeps the memory busy.
-  Value load(DType dtype, const Index& position, const Index& column) {
+  /// The same place in the next panel is fetched too, which keeps the memory busy.
+  Value load(DType dtype, const Index& position, bool starts_line) {
     const Value place = b_.advance(weights_, position * bytes(dtype));
-    if (column % strip_width == 0)
+    if (starts_line)
       b_.emit(instruction::Prefetch{1}, {b_.advance(place, p_.strips * format_.strip_bytes())});
     return b_.load({dtype, p_.lanes}, place, p_.lanes * bytes(dtype));
+  }
+
+  Value load_line(const Index& k, const Index& column) {
+    const int64_t width = p_.is_plain ? p_.lanes : strip_width;
+    const int64_t offset =
+        (k / format_.rows_per_element()).constant() * width * bytes(format_.element);
+    return load(format_.element,
+                p_.is_plain ? column * format_.depth + k * width : format_.element_at(k, column),
+                column % width == 0 && offset % cache_line == 0);
   }
 
   Values take_block(const Index& block, const Indices& columns, Values totals) {
     const Index k = block * p_.block();
     const auto lines = [&](const Index& number) {
       Values words;
-      for (const Index& column : columns) {
-        const Index position = format_.element_at(k + number * format_.rows_per_element(), column);
-        words.push_back(load(format_.element, position, column));
-      }
+      for (const Index& column : columns)
+        words.push_back(load_line(k + number * format_.rows_per_element(), column));
       return words;
     };
     std::vector<BlockMethod::Row> rows;
@@ -102,7 +120,7 @@ class MatvecWriter {
 
     for (size_t v = 0; v < columns.size(); ++v) {
       const auto parameter = [&](DType dtype, const Index& position) {
-        return w_.convert(load(dtype, position, columns[v]), DType::f32);
+        return w_.convert(load(dtype, position, columns[v] % strip_width == 0), DType::f32);
       };
       const Value scale = parameter(format_.scale, format_.scale_at(k, columns[v]));
       const Value zero = format_.common_zero_point
@@ -147,23 +165,35 @@ class MatvecWriter {
   Value scratch_;
 };
 
-std::optional<Matvec> analyse(const Problem& problem) {
-  if (!problem.contraction()) return {};
-  const Contraction c(problem.graph, *problem.contraction());
-  const auto* weights = problem.graph[c.columns.node].as<node::Weights>();
+bool has_few_rows(const Problem& problem, const Contraction& c) {
   constexpr int64_t most_rows = 4;
-  if (!weights || problem.target.cpu.vector_bytes == 0 || problem.target.cpu.microcontroller ||
-      c.accumulator != DType::f32 || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
-      c.size(c.m) > most_rows || !c.rows.access.guards.empty()) {
-    return {};
-  }
-  const WeightFormat& format = weights->packed->format;
+  const CpuTraits& cpu = problem.target.cpu;
+  return cpu.vector_bytes > 0 && !cpu.microcontroller && c.accumulator == DType::f32 &&
+         is_static(c.domain) && c.batch.empty() && c.n.size() == 1 && c.size(c.m) <= most_rows &&
+         c.rows.access.guards.empty();
+}
+
+bool reads_all_in_order(const Contraction& c, const WeightFormat& format) {
   Indices k;
   for (const int i : c.k) k.push_back(axis(i, c.domain[i]));
   const Access whole{{flatten(k, bounds(extents_of(c.domain, c.k))), axis(c.n[0], format.columns)}};
-  if (c.columns.access != whole || c.size(c.k) != format.depth || c.size(c.n) != format.columns)
-    return {};
-  return Matvec{c, format, static_cast<int>(c.size(c.m)), lanes_of(problem.target, DType::f32)};
+  return c.columns.access == whole && c.size(c.k) == format.depth && c.size(c.n) == format.columns;
+}
+
+std::optional<Matvec> analyse(const Problem& problem, DType panel_dtype) {
+  const Contraction c(problem.graph, *problem.contraction());
+  if (!has_few_rows(problem, c)) return {};
+  Matvec p{c, {}, static_cast<int>(c.size(c.m)), lanes_of(problem.target, DType::f32)};
+  if (const auto* weights = problem.graph[c.columns.node].as<node::Weights>()) {
+    p.format = weights->packed->format;
+    return reads_all_in_order(c, p.format) ? std::optional(p) : std::nullopt;
+  }
+  // Weights that the cache may hold are better served by a wide tile.
+  p.format = {c.size(c.k), c.size(c.n), panel_dtype, bits(panel_dtype)};
+  p.is_plain = is_packable(problem.graph, c.columns) && is_float(panel_dtype) && c.k.size() == 1 &&
+               p.format.columns >= strip_width &&
+               p.format.strips() * p.format.strip_bytes() > problem.target.cpu.l2_bytes / 2;
+  return p.is_plain ? std::optional(p) : std::nullopt;
 }
 
 /// The operations for one weight of one vector, with more where the sums outgrow the registers.
@@ -181,9 +211,9 @@ double operations(const CpuTraits& cpu, const Matvec& p) {
 
 int Matvec::run() const { return static_cast<int>(std::gcd(block(), strip_width)); }
 
-void add_matvec(const Problem& problem, Candidates& candidates) {
-  std::optional<Matvec> p = analyse(problem);
-  if (!p) return;
+bool add_matvec(const Problem& problem, DType panel_dtype, Candidates& candidates) {
+  std::optional<Matvec> p = analyse(problem, panel_dtype);
+  if (!p) return false;
   const CpuTraits& cpu = problem.target.cpu;
   for (const bool digits : {false, true}) {
     if (digits && (p->format.bits >= 8 || cpu.dot.lanes != p->lanes)) continue;
@@ -191,14 +221,16 @@ void add_matvec(const Problem& problem, Candidates& candidates) {
     for (p->strips = 1; p->strips <= 2; p->strips *= 2) {
       const auto vectors = static_cast<double>(p->format.depth * p->format.columns) / p->lanes;
       const auto size = static_cast<double>(p->format.strips() * p->format.strip_bytes());
-      const double cycles = (vectors * operations(cpu, *p) * cycles_per_operation / 2) +
-                            (size / memory_bytes_per_cycle);
+      // Memory serves one stream a little better than two.
+      const double cycles = std::max(vectors * operations(cpu, *p) * cycles_per_operation,
+                                     size * (1 + (0.01 * p->strips)) / memory_bytes_per_cycle / 2);
       candidates.push_back(
           {fmt::format("matvec_{}{}x{}", digits ? "digits_" : "", p->rows, p->strips * strip_width),
            cycles * nanoseconds_per_cycle,
            [chosen = *p](KernelWriter& writer) { MatvecWriter(writer, chosen).write(); }});
     }
   }
+  return true;
 }
 
 }  // namespace ingot::cpu

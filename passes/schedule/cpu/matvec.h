@@ -1,5 +1,5 @@
-// A few rows times packed weights, at the speed of memory: each byte is read once, in order, and is
-// decoded in a register. Zero point and scale are applied once a block, as
+// A few rows times packed or large weights, at the speed of memory: each byte is read once, in
+// order, and is decoded in a register. Zero point and scale are applied once a block, as
 //   sum(x (q - z) s) = (sum(x q) - z sum(x)) s.
 #pragma once
 
@@ -15,6 +15,9 @@ struct Matvec {
   WeightFormat format;
   int rows;
   int lanes;
+  /// The weights are a constant, which lies in strips one vector wide as `write_matmul` packs it,
+  /// so that entry points with more rows share it.
+  bool is_plain = false;
   bool by_digits = false;  // which of the two methods below it uses
   int strips = 1;          // that are read side by side
 
