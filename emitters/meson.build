@@ -34,7 +34,8 @@ arm_helpers = custom_target(
   input: 'llvm/arm_helpers.c',
   output: 'arm_helpers.elf',
   command: [clang, '--target=thumbv6m-none-eabi', '-Os', '-Wall', '-fropi', '-ffreestanding',
-    '-ffunction-sections', '-fomit-frame-pointer', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+    '-ffunction-sections', '-fomit-frame-pointer', '-fstack-size-section',
+    '-c', '@INPUT@', '-o', '@OUTPUT@'])
 # Compilers do not report what the assembler includes, so a fresh copy stands for that dependency.
 embedded_source = custom_target(
   input: ['embedded.cpp', arm_helpers],
@@ -56,6 +57,7 @@ emitters_library = static_library('ingot_emitters',
   'llvm/link.cpp',
   'llvm/lowering.cpp',
   'llvm/ptx.cpp',
+  'llvm/stack.cpp',
   'opencl/check.cpp',
   'opencl/expression.cpp',
   'opencl/source.cpp',

@@ -38,6 +38,20 @@ ingot_status ingot_context_init(ingot_context* context, const ingot_model* model
   return ingot_state_reset(context, error);
 }
 
+void* ingot_arena_tensor(const ingot_context* context, uint32_t entry, ingot_role role,
+                         uint32_t index) {
+  const ingot_bundle* bundle = &context->model->bundle;
+  const ingot_format_variant* variant = context->model->variant_;
+  const ingot_format_tensor* tensor = ingot_tensor_record(bundle, entry, role, index);
+  if (!tensor || role > INGOT_OUTPUT || !(variant->flags & INGOT_VARIANT_IO_IN_ARENA)) return NULL;
+  const size_t position = variant->sections.first + variant->sections.count +
+                          (size_t)(tensor - INGOT_RECORDS(bundle, ingot_format_tensor, TENSORS));
+  if (position >= ingot_table(bundle, INGOT_TABLE_INDICES)->count) return NULL;
+  const uint32_t offset = INGOT_RECORDS(bundle, uint32_t, INDICES)[position];
+  const int fits = offset + tensor->max_bytes <= ingot_plan(context->model, entry)->arena_bytes;
+  return fits ? context->arena_ + offset : NULL;
+}
+
 static ingot_status write_state(ingot_context* context, const void* from, size_t bytes,
                                 ingot_error* error) {
   if (INGOT_HAS_DRIVERS && context->driver_)

@@ -19,6 +19,7 @@
 #include "passes/plan/finish.h"
 #include "passes/plan/interface.h"
 #include "passes/plan/layouts.h"
+#include "passes/plan/order.h"
 #include "passes/schedule/choose.h"
 #include "passes/schedule/cpu/row_pipeline.h"
 
@@ -47,7 +48,8 @@ class Lowering {
     steps_.clear();
     const PortPlacements ports = place_ports(graph, program.states, buffers_);
     add_region(graph, ports.inputs, ports.outputs, {}, false);
-    variant_.plans.push_back(finish_plan(steps_, buffers_, variant_, program.state_bytes));
+    variant_.plans.push_back(
+        finish_plan(steps_, buffers_, variant_, program.state_bytes, options_.io_in_arena));
     verify(variant_.plans.back(), variant_);
     if (options_.dump) options_.dump(name + ".plan", to_string(variant_.plans.back(), variant_));
   }
@@ -57,6 +59,7 @@ class Lowering {
                   const std::vector<Placement>& outputs, const Predicate& predicate,
                   bool is_in_loop) {
     std::vector<Group> groups = fuse(graph);
+    if (variant_.target.cpu.microcontroller) groups = order_for_memory(graph, std::move(groups));
     std::vector<Layout> layouts = choose_layouts(graph, groups, variant_.target);
     const Assignment assignment =
         assign_buffers(graph, std::move(groups), std::move(layouts), inputs, outputs, buffers_);

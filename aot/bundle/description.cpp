@@ -111,6 +111,28 @@ Json describe_launches(const BundleFile& file, const ingot_format_variant& varia
   return list;
 }
 
+/// What a firmware sets aside for a variant, apart from the loader's own code, structures and
+/// stack.
+void add_footprint(const BundleFile& file, const ingot_format_variant& variant, Json& json) {
+  uint64_t stack = 0;
+  for (const auto& kernel : file.table<ingot_format_kernel>(INGOT_TABLE_KERNELS, variant.kernels))
+    stack = std::max<uint64_t>(stack, kernel.shared_bytes);
+  uint64_t ports = 0;
+  for (const auto& entry : file.table<ingot_format_entry>(INGOT_TABLE_ENTRIES)) {
+    uint64_t own = 0;
+    for (const ingot_format_range& range : {entry.inputs, entry.outputs}) {
+      for (const auto& tensor : file.table<ingot_format_tensor>(INGOT_TABLE_TENSORS, range))
+        own += tensor.max_bytes;
+    }
+    ports = std::max(ports, own);
+  }
+  const bool io_in_arena = (variant.flags & INGOT_VARIANT_IO_IN_ARENA) != 0;
+  json["io_in_arena"] = io_in_arena;
+  json["stack_bytes"] = stack;
+  json["ram_bytes"] = json["context_bytes"].get<uint64_t>() + stack + (io_in_arena ? 0 : ports);
+  json["flash_bytes"] = file.bytes().size();
+}
+
 Json describe_variant(const BundleFile& file, const ingot_format_variant& variant,
                       const Notes& notes) {
   uint64_t arena = 0;
@@ -131,21 +153,23 @@ Json describe_variant(const BundleFile& file, const ingot_format_variant& varian
   if (variant.backend == INGOT_BACKEND_CUDA) needs.push_back(fmt::format("sm_{}", variant.level));
   const Json launches = describe_launches(file, variant, notes);
   const auto aligned = [](int64_t size) { return round_up(size, INGOT_ALIGNMENT); };
-  return {{"target", file.string(variant.name)},
-          {"backend", backend_name(variant.backend)},
-          {"requires", needs},
-          {"kernel_count", launches.size()},
-          {"distinct_kernel_count", variant.kernels.count},
-          {"read_image", 0},  // the format has buffers only
-          {"gated_read_image", 0},
-          {"arena_bytes", arena},
-          {"scratch_bytes", scratch},
-          {"state_bytes", variant.state_bytes},
-          {"context_bytes", aligned(arena) + aligned(scratch) + variant.state_bytes},
-          {"weight_bytes", weights},
-          {"code_bytes", file.section(variant, INGOT_SLOT_CODE).bytes},
-          {"cubin_bytes", file.cubin(variant) ? file.cubin(variant)->bytes : 0},
-          {"kernels", launches}};
+  Json json{{"target", file.string(variant.name)},
+            {"backend", backend_name(variant.backend)},
+            {"requires", needs},
+            {"kernel_count", launches.size()},
+            {"distinct_kernel_count", variant.kernels.count},
+            {"read_image", 0},  // the format has buffers only
+            {"gated_read_image", 0},
+            {"arena_bytes", arena},
+            {"scratch_bytes", scratch},
+            {"state_bytes", variant.state_bytes},
+            {"context_bytes", aligned(arena) + aligned(scratch) + variant.state_bytes},
+            {"weight_bytes", weights},
+            {"code_bytes", file.section(variant, INGOT_SLOT_CODE).bytes},
+            {"cubin_bytes", file.cubin(variant) ? file.cubin(variant)->bytes : 0}};
+  if (variant.architecture == INGOT_ARCHITECTURE_CORTEX_M) add_footprint(file, variant, json);
+  json["kernels"] = launches;
+  return json;
 }
 
 }  // namespace

@@ -69,6 +69,15 @@ std::string show_variant(const Json& variant, const Json& entries) {
       {"each context", fmt::format("{} of arena, {} of state, {} of scratch a thread",
                                    size_of(variant["arena_bytes"]), size_of(variant["state_bytes"]),
                                    size_of(variant["scratch_bytes"]))});
+  if (variant.contains("ram_bytes")) {
+    facts.push_back(
+        {"firmware",
+         fmt::format("{} B of flash; {} B of RAM with the inputs and outputs{} and {} B "
+                     "of stack",
+                     text_of(variant["flash_bytes"]), text_of(variant["ram_bytes"]),
+                     variant["io_in_arena"] ? ", which lie in the arena," : "",
+                     text_of(variant["stack_bytes"]))});
+  }
   facts.push_back(
       {"kernels", fmt::format("{} launches of {} distinct", text_of(variant["kernel_count"]),
                               text_of(variant["distinct_kernel_count"]))});

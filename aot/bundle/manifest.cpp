@@ -282,6 +282,7 @@ class Encoder {
       const uint32_t thumb_bit = variant.target.cpu.triple.starts_with("thumb") ? 1 : 0;
       record.offset = variant.code.entries.at(number) & ~thumb_bit;
       record.grid[0] = narrow<uint32_t>(kernel.tiles, "a tile count");
+      if (!variant.code.stacks.empty()) record.shared_bytes = variant.code.stacks.at(number);
     }
     add(INGOT_TABLE_KERNELS, record);
   }
@@ -319,6 +320,12 @@ class Encoder {
     record.backend = backend_code(target.backend);
     record.state_bytes = program_.state_bytes;
     record.sections = add_sections(number);
+    for (const Plan& plan : variant.plans) {
+      for (const int64_t offset : plan.port_offsets) {
+        record.flags = INGOT_VARIANT_IO_IN_ARENA;
+        add(INGOT_TABLE_INDICES, narrow<uint32_t>(offset, "an offset in the arena"));
+      }
+    }
     if (target.backend == Backend::cpu) add_processor(target, record);
     if (target.backend == Backend::cuda) {
       record.level = target.gpu.sm;

@@ -2,6 +2,8 @@
 #include <cctype>
 #include <cmath>
 #include <set>
+#include <tuple>
+#include <utility>
 
 #include "aot/bundle/codes.h"
 #include "aot/bundle/object.h"
@@ -123,6 +125,7 @@ class HeaderWriter {
     text_ = fmt::format(opening, name_, in_comment(variant_.name),
                         features.empty() ? " nothing more" : features,
                         std::max<uint64_t>(state_ + variant_.state_bytes, 1));
+    write_unit_checks();
     for (uint32_t slot = INGOT_SLOT_STATE; slot < variant_.sections.count; ++slot) {
       line("extern const unsigned char {}_data_{}[];", name_, slot);
     }
@@ -133,6 +136,37 @@ class HeaderWriter {
     const auto slots = bundle_.table<uint32_t>(INGOT_TABLE_INDICES, variant_.sections);
     text_ += fmt::format(reset_form, name_, state_,
                          bundle_.sections()[slots[INGOT_SLOT_STATE]].bytes, variant_.state_bytes);
+  }
+
+  /// Firmware that is built without a unit is unlikely to switch it on, and would fault.
+  void write_unit_checks() {
+    uint32_t needed = 0;
+    for (const auto& need :
+         bundle_.table<ingot_format_requirement>(INGOT_TABLE_REQUIREMENTS, variant_.requirements)) {
+      if (variant_.architecture == INGOT_ARCHITECTURE_CORTEX_M) needed |= need.mask;
+    }
+    for (const auto& [bit, macro, unit] :
+         {std::tuple{INGOT_CORTEX_M_DSP, "__ARM_FEATURE_DSP", "the DSP extension"},
+          {INGOT_CORTEX_M_FLOAT, "__ARM_FP", "a floating-point unit"},
+          {INGOT_CORTEX_M_MVE, "__ARM_FEATURE_MVE", "Helium"}}) {
+      if ((needed & bit) == 0) continue;
+      line("#if defined(__arm__) && !defined({})", macro);
+      line("#error \"{} needs {}: check -mcpu and -mfloat-abi\"\n#endif\n", name_, unit);
+    }
+  }
+
+  /// Where a tensor may lie in the instance's memory, if the arena has room for it.
+  void write_place(const ingot_format_tensor& tensor, const std::string& macro) {
+    if ((variant_.flags & INGOT_VARIANT_IO_IN_ARENA) == 0) return;
+    const auto indices = bundle_.table<uint32_t>(INGOT_TABLE_INDICES);
+    const size_t position =
+        size_t{variant_.sections.first} + variant_.sections.count +
+        (&tensor - bundle_.table<ingot_format_tensor>(INGOT_TABLE_TENSORS).data());
+    if (position >= indices.size() ||
+        std::cmp_greater(indices[position] + tensor.max_bytes, scratch_))
+      fail("{}: damaged bundle: a tensor lies outside the arena", bundle_.name());
+    line("#define {}_OFFSET {} /* it may lie there in the memory's bytes */", macro,
+         indices[position]);
   }
 
   /// Writes a tensor's constants, and notes the dimensions that its shape uses.
@@ -168,6 +202,7 @@ class HeaderWriter {
         const std::string field =
             names.add(is_input ? "input_" : "output_", bundle_.string(tensor.name));
         write_constants(tensor, upper(prefix + "_" + field));
+        write_place(tensor, upper(prefix + "_" + field));
         fields += fmt::format("  {}{}* {};\n", is_input ? "const " : "", c_type(tensor), field);
         tensors_[role].push_back(field);
       }

@@ -56,6 +56,8 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
       ->check(CLI::Range(2, INGOT_MAX_DEVICES).description(""));
   add_repeated(command, "--shard", arguments.shards, "INPUT=AXIS",
                "Deal an input out to the devices along an axis");
+  command.add_flag("--io-in-arena", arguments.io_in_arena,
+                   "On Cortex-M, let the inputs and outputs share the arena with other tensors");
   const char* debugging = "Debugging";
   command.add_option("--dump", arguments.dump_folder, "Write what each pass makes into a folder")
       ->type_name("DIR")

@@ -144,6 +144,10 @@ CompileOptions ModelArguments::compile_options() const {
     options.shard_axes[shard.name()] = shard.numbers(",")[0];
   }
   options.winograd = !no_winograd;
+  options.io_in_arena = io_in_arena;
+  const auto is_small = [](const Target& target) { return target.cpu.microcontroller; };
+  if (io_in_arena && std::ranges::none_of(options.targets, is_small))
+    fail("--io-in-arena needs a Cortex-M target, such as cpu:cortex-m4");
   options.generic_only = generic_only;
   options.configuration_rank = configuration_rank;
   if (!dump_folder.empty()) options.dump = dumper(dump_folder);
@@ -182,6 +186,7 @@ std::string ModelArguments::summary() const {
   for (const std::string& shard : shards) add("--shard", shard);
   if (!precision.empty()) add("--precision", precision);
   if (no_winograd) text += " --no-winograd";
+  if (io_in_arena) text += " --io-in-arena";
   return text;
 }
 

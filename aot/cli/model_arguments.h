@@ -32,6 +32,7 @@ struct ModelArguments {
   std::string precision;
   std::string dump_folder;
   bool no_winograd = false;
+  bool io_in_arena = false;
   bool generic_only = false;
   int configuration_rank = 0;
 

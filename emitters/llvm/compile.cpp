@@ -85,18 +85,20 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   options.FloatABIType = triple.isArch32Bit() ? llvm::FloatABI::Soft : llvm::FloatABI::Default;
+  options.EmitStackSizeSection = target.cpu.microcontroller;
   options.MCOptions.AsmVerbose = false;
   return std::unique_ptr<llvm::TargetMachine>(back_end->createTargetMachine(
       triple, processor, features, options, llvm::Reloc::PIC_, llvm::CodeModel::Small));
 }
 
 /// Generators order a register tile so that it just fits. LLVM's scheduler would start loads
-/// early and spill sums, which pays only on a processor that runs instructions in order.
+/// early and spill sums, which pays only on a processor that runs instructions in order and
+/// waits long for a load. So would its pass that brings 32-bit Arm's loads together.
 class KeepOrder final : public llvm::OptPassGate {
  public:
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef pass, llvm::StringRef /*unit*/) const override {
-    return pass != "machine-scheduler";
+    return pass != "machine-scheduler" && pass != "arm-prera-ldst-opt";
   }
 };
 
@@ -112,7 +114,8 @@ std::string compile(const Kernel& kernel, const std::string& symbol, const Targe
                     llvm::TargetMachine& machine) {
   KeepOrder keep_order;
   llvm::LLVMContext context;
-  if (reorders_by_itself(machine, target.cpu)) context.setOptPassGate(keep_order);
+  if (target.cpu.microcontroller || reorders_by_itself(machine, target.cpu))
+    context.setOptPassGate(keep_order);
   context.setDiscardValueNames(true);
   llvm::Module module("ingot", context);
   module.setTargetTriple(machine.getTargetTriple());

@@ -64,7 +64,25 @@ class CpuLowering final : public Lowering {
     return ir_.CreateLoad(type, ir_.CreateConstGEP1_32(type, function_->getArg(array), position));
   }
 
-  llvm::Value* load(const MemoryAccess& access) override {
+  /// A microcontroller has too few registers for the further pointers that LLVM's loop passes would
+  /// make of one base and many constant offsets. They cannot see through a `freeze` of the base.
+  MemoryAccess anchored(MemoryAccess access) {
+    if (!cpu_.microcontroller) return access;
+    llvm::APInt offset(cpu_.pointer_bits, 0);
+    auto* base = llvm::dyn_cast<llvm::GetElementPtrInst>(
+        access.pointer->stripAndAccumulateConstantOffsets(module().getDataLayout(), offset, true));
+    if (base == nullptr) return access;
+    llvm::Instruction*& anchor = anchors_[base];
+    if (anchor == nullptr) {
+      anchor = new llvm::FreezeInst(base);
+      anchor->insertAfter(base);
+    }
+    access.pointer = ir_.CreatePtrAdd(anchor, ir_.getInt(offset));
+    return access;
+  }
+
+  llvm::Value* load(const MemoryAccess& given) override {
+    const MemoryAccess access = anchored(given);
     if (access.mask == nullptr) {
       return ir_.CreateAlignedLoad(access.type, access.pointer, access.alignment);
     }
@@ -109,7 +127,8 @@ class CpuLowering final : public Lowering {
     return ir_.CreateShuffleVector(all, llvm::createSequentialMask(0, lanes, 0));
   }
 
-  void store(const MemoryAccess& access, llvm::Value* value) override {
+  void store(const MemoryAccess& given, llvm::Value* value) override {
+    const MemoryAccess access = anchored(given);
     if (access.mask == nullptr) {
       ir_.CreateAlignedStore(value, access.pointer, access.alignment);
     } else if (access.mask->getType()->isVectorTy()) {
@@ -258,6 +277,7 @@ class CpuLowering final : public Lowering {
   const CpuTraits& cpu_;
   std::map<llvm::Type*, llvm::GlobalVariable*> zeros_;
   std::map<llvm::Type*, llvm::AllocaInst*> sinks_;
+  std::map<llvm::Value*, llvm::Instruction*> anchors_;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "emitters/embedded.h"
+#include "emitters/llvm/stack.h"
 #include "ir/error.h"
 
 LLD_HAS_DRIVER(elf)
@@ -76,7 +77,7 @@ SECTIONS {{
     *(.rodata .rodata.* .srodata .srodata.*)
     . = ALIGN(4);
 {}  }}
-  /DISCARD/ : {{ *(.data* .bss* .sdata* .sbss* .eh_frame .ARM.exidx* .comment .note.*) }}
+  /DISCARD/ : {{ *(.data* .bss* .sdata* .sbss* .eh_frame .ARM.exidx* .stack_sizes .comment .note.*) }}
 }}
 )",
                      objects.front().symbol, base, offsets);
@@ -127,6 +128,7 @@ Code link_image(std::span<const Object> objects, const Target& target) {
     code.entries.push_back(llvm::support::endian::read32le(&code.bytes[at]));
   }
   code.bytes.resize(table);
+  if (target.cpu.triple.starts_with("thumb")) code.stacks = measure_stacks(objects);
   return code;
 }
 

@@ -227,6 +227,12 @@ size_t ingot_context_bytes(const ingot_model* model);
 ingot_status ingot_context_init(ingot_context* context, const ingot_model* model, void* memory,
                                 size_t memory_bytes, ingot_error* error);
 
+/* For a model compiled with --io-in-arena: the place in the context's memory that an input or
+ * output may have, or else NULL. A run overwrites such an input, and writing one or starting
+ * another run may overwrite the outputs of other entry points. */
+void* ingot_arena_tensor(const ingot_context* context, uint32_t entry, ingot_role role,
+                         uint32_t index);
+
 typedef enum ingot_memory { INGOT_HOST = 0, INGOT_DEVICE = 1 } ingot_memory;
 
 /* A dense, row-major input or output. Only `data` and `bytes` are required. */

@@ -174,10 +174,10 @@ typedef struct ingot_format_requirement {
 enum { INGOT_KERNEL_OVERLAPS = 1 /* built for programmatic dependent launch */ };
 
 typedef struct ingot_format_kernel {
-  uint32_t name;    /* the GPU function's */
-  uint32_t offset;  /* in the CPU image, without the Thumb bit */
-  uint32_t grid[3]; /* on the CPU, grid[0] is the tile count */
-  uint32_t shared_bytes;
+  uint32_t name;         /* the GPU function's */
+  uint32_t offset;       /* in the CPU image, without the Thumb bit */
+  uint32_t grid[3];      /* on the CPU, grid[0] is the tile count */
+  uint32_t shared_bytes; /* on a Cortex-M, the stack that the kernel takes */
   uint16_t block[3];
   uint8_t scalar_count;
   uint8_t flags;
@@ -229,7 +229,11 @@ enum {
   INGOT_ARCHITECTURE_RISCV64
 };
 
-enum { INGOT_VARIANT_EXACT_LEVEL = 1 /* runs on that compute capability alone, as sm_90a does */ };
+enum {
+  INGOT_VARIANT_EXACT_LEVEL = 1, /* runs on that compute capability alone, as sm_90a does */
+  /* After its list of sections, the indices hold an arena offset for each record of the tensors. */
+  INGOT_VARIANT_IO_IN_ARENA = 2
+};
 
 /* Positions in a variant's list of sections. The initial state may be shorter than the state. */
 enum { INGOT_SLOT_CODE, INGOT_SLOT_STATE, INGOT_SLOT_CONSTANTS };

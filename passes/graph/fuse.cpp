@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "ir/error.h"
 #include "passes/graph/fold.h"
@@ -96,7 +97,7 @@ class Fuser {
                        invert(view->access.coordinates, node.shape, graph_[node.operands[0]].shape);
     follows_contraction_[id.number] = node.is<node::Contract>();
     follows_reduction_[id.number] = node.is<node::Reduce>();
-    if (!moves && !node.is<node::Map>()) return;
+    if ((!moves && !node.is<node::Map>()) || widens_for_pooling(id)) return;
     for (const NodeId operand : node.operands) {
       if (forced_.contains(operand)) continue;
       const NodeIds& users = users_[operand.number];
@@ -105,6 +106,16 @@ class Fuser {
       if (follows_contraction_[operand.number]) follows_contraction_[id.number] = true;
       if (follows_reduction_[operand.number]) follows_reduction_[id.number] = true;
     }
+  }
+
+  /// Such integers are better stored while they are narrow, and widened as they are read.
+  bool widens_for_pooling(NodeId id) const {
+    const Node& node = graph_[id];
+    const auto* map = node.as<node::Map>();
+    const auto is_reduce = [&](NodeId user) { return graph_[user].is<node::Reduce>(); };
+    return map && map->op == Op::convert && is_integer(node.dtype) &&
+           bytes(graph_[node.operands[0]].dtype) < bytes(node.dtype) &&
+           std::ranges::all_of(users_[id.number], is_reduce);
   }
 
   void visit(NodeId id) {
@@ -152,6 +163,7 @@ class Fuser {
   /// One step from a tensor that a reduction reads too, as x - mean is, is not worth storing, even
   /// if several groups need it.
   bool is_as_cheap_as_a_load(NodeId id, const std::vector<Use>& uses) const {
+    if (widens_for_pooling(id) && uses.size() == 1 && !uses[0].stored) return true;
     const auto* map = graph_[id].as<node::Map>();
     if (!map || info(map->op).cost > 1 || std::ssize(uses) > max_recomputation) return false;
     NodeIds full = graph_[id].operands;
@@ -362,17 +374,34 @@ class Fuser {
   std::vector<Draft> drafts_;
 };
 
+/// Where two contractions meet, as in a residual sum, one is stored. If it is requantized before
+/// that, this gives the narrow result, which is better stored than its wide sums.
+NodeId narrowed(const Graph& graph, const std::vector<NodeIds>& users, NodeId sums) {
+  if (!graph[sums].is<node::Contract>() || !is_integer(graph[sums].dtype)) return {};
+  for (NodeId id = sums; users[id.number].size() == 1;) {
+    const NodeId before = std::exchange(id, users[id.number][0]);
+    const auto is_given = [&](NodeId operand) {
+      return operand == before || graph[operand].is<node::Constant>();
+    };
+    if (!graph[id].is<node::Map>() || !std::ranges::all_of(graph[id].operands, is_given)) break;
+    if (bytes(graph[id].dtype) < bytes(graph[sums].dtype)) return id;
+  }
+  return {};
+}
+
 }  // namespace
 
 std::vector<Group> fuse(const Graph& graph) {
   std::set<NodeId> forced;
   for (const Port& port : graph.outputs) forced.insert(port.node);
+  const std::vector<NodeIds> users = users_of(graph);
   while (true) {
     std::vector<Group> groups = Fuser(graph, forced).run();
     const size_t before = forced.size();
     for (const Group& group : groups) {
       const NodeIds& operands = graph[group.root].operands;
       if (reads_own_writes(graph, group)) forced.insert(operands.begin() + 1, operands.end());
+      if (const NodeId narrow = narrowed(graph, users, group.root)) forced.insert(narrow);
     }
     if (forced.size() == before) return groups;
   }

@@ -163,15 +163,16 @@ class Assigner {
     const Placement destination = placement(group.root);
     if (element_count(root.shape) == 0) return;
 
+    // The halo is written last, since until then an operand may lie there.
+    if (is_new && destination.layout.halo) {
+      tasks_.push_back({Task::Kind::halo, Group::copy_of(graph_, group.root), destination, true});
+    }
     if (is_sliced(group.root)) {
       place_slices(root, destination);
     } else {
       const bool fills = !root.is<node::Scatter>() && !given_.contains(destination.buffer);
       tasks_.push_back({Task::Kind::kernel, group, destination, fills});
       if (root.is<node::Scatter>()) start_from(time, root.operands[0], destination);
-    }
-    if (is_new && destination.layout.halo) {
-      tasks_.push_back({Task::Kind::halo, Group::copy_of(graph_, group.root), destination, true});
     }
   }
 

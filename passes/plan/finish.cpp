@@ -2,37 +2,97 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "passes/plan/arena.h"
+#include "passes/plan/overlap.h"
 
 namespace ingot {
 namespace {
 
-int64_t place_in_arena(const std::vector<DraftStep>& steps, std::vector<Buffer>& buffers,
-                       int64_t alignment) {
-  std::map<int, size_t> numbers;
-  std::vector<Allocation> allocations;
-  for (int time = 0; time < std::ssize(steps); ++time) {
-    for (const int id : steps[time].buffers) {
-      if (buffers[id].region.space != Space::arena) continue;
-      const auto [entry, is_new] = numbers.emplace(id, allocations.size());
-      if (is_new) allocations.push_back({buffers[id].region.bytes, time});
-      allocations[entry->second].last = time;
+/// Finds when each buffer is alive, and where in the arena it can then lie.
+class ArenaPlanner {
+ public:
+  ArenaPlanner(const std::vector<DraftStep>& steps, std::vector<Buffer>& buffers)
+      : steps_(steps), buffers_(buffers) {}
+
+  /// An input is alive from before the first step, and an output until after the last.
+  void add_ports() {
+    const int end = static_cast<int>(steps_.size());
+    for (int id = 0; id < std::ssize(buffers_); ++id) {
+      const Region& region = buffers_[id].region;
+      if (region.space != Space::input && region.space != Space::output) continue;
+      const int time = region.space == Space::input ? -1 : end;
+      numbers_.emplace(id, allocations_.size());
+      allocations_.push_back({.bytes = region.bytes, .first = time, .last = time, .is_port = true});
     }
   }
-  // What enters a repeat is needed on every trip.
-  for (int time = 0; time < std::ssize(steps); ++time) {
-    const auto* repeat = std::get_if<Repeat>(&steps[time].step);
-    if (!repeat) continue;
-    for (Allocation& a : allocations) {
-      if (a.first <= time && a.last >= time) a.last = std::max(a.last, time + repeat->length);
+
+  void find_lifetimes() {
+    for (int time = 0; time < std::ssize(steps_); ++time) {
+      for (const int id : steps_[time].buffers) {
+        const Region& region = buffers_[id].region;
+        if (region.space == Space::arena && numbers_.emplace(id, allocations_.size()).second)
+          allocations_.push_back({region.bytes, time, time});
+        if (!numbers_.contains(id)) continue;
+        Allocation& a = allocations_[numbers_[id]];
+        a.first = std::min(a.first, time);
+        a.last = std::max(a.last, time);
+      }
+    }
+    // What enters a repeat is needed on every trip.
+    for (int time = 0; time < std::ssize(steps_); ++time) {
+      const auto* repeat = std::get_if<Repeat>(&steps_[time].step);
+      for (size_t i = 0; repeat && i < allocations_.size(); ++i) {
+        Allocation& a = allocations_[i];
+        if (a.first > time || a.last < time || a.last > time + repeat->length) continue;
+        a.last = time + repeat->length;
+        outlive_last_step_.insert(i);
+      }
     }
   }
-  const int64_t size = pack_arena(allocations, alignment);
-  for (const auto& [id, number] : numbers) buffers[id].region.offset = allocations[number].offset;
-  return size;
-}
+
+  /// Lets each buffer that a launch is the first to touch overlap those that it is the last to.
+  void allow_overlaps(const Variant& variant) {
+    std::map<int, std::vector<Lead>> leads;  // of each kernel
+    for (int time = 0; time < std::ssize(steps_); ++time) {
+      const auto* launch = std::get_if<Launch>(&steps_[time].step);
+      if (!launch) continue;
+      const auto [known, is_new] = leads.try_emplace(launch->kernel);
+      if (is_new) known->second = find_leads(variant.kernels[launch->kernel]);
+      for (const Lead& lead : known->second) {
+        const auto written = numbers_.find(steps_[time].buffers[lead.written]);
+        const auto read = numbers_.find(steps_[time].buffers[lead.read]);
+        if (written == numbers_.end() || read == numbers_.end()) continue;
+        Allocation& result = allocations_[written->second];
+        const Allocation& operand = allocations_[read->second];
+        if (result.first == time && operand.last == time && !(result.is_port && operand.is_port) &&
+            !outlive_last_step_.contains(read->second)) {
+          result.leads[read->second] = lead.bytes;
+        }
+      }
+    }
+  }
+
+  /// A plan without steps.
+  Plan place(const Target& target) {
+    Plan plan{.arena_bytes =
+                  pack_arena(allocations_, buffer_alignment(target), target.cpu.microcontroller)};
+    for (const auto& [id, number] : numbers_) {
+      const Allocation& a = allocations_[number];
+      (a.is_port ? plan.port_offsets.emplace_back() : buffers_[id].region.offset) = a.offset;
+    }
+    return plan;
+  }
+
+ private:
+  const std::vector<DraftStep>& steps_;
+  std::vector<Buffer>& buffers_;
+  std::map<int, size_t> numbers_;  // of each buffer's allocation
+  std::vector<Allocation> allocations_;
+  std::set<size_t> outlive_last_step_;
+};
 
 bool overlap(const Region& a, const Region& b) {
   return a.space == b.space && a.index == b.index && a.offset < b.offset + b.bytes &&
@@ -101,9 +161,14 @@ void add_dependencies(std::vector<DraftStep>& steps, const Variant& variant) {
 int64_t buffer_alignment(const Target& target) { return target.is_gpu() ? 256 : 64; }
 
 Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Variant& variant,
-                 int64_t& state_bytes) {
+                 int64_t& state_bytes, bool io_in_arena) {
   const int64_t alignment = buffer_alignment(variant.target);
-  Plan plan{.arena_bytes = place_in_arena(steps, buffers, alignment)};
+  const bool is_small = variant.target.cpu.microcontroller;
+  ArenaPlanner arena(steps, buffers);
+  if (is_small && io_in_arena) arena.add_ports();
+  arena.find_lifetimes();
+  if (is_small) arena.allow_overlaps(variant);
+  Plan plan = arena.place(variant.target);
   for (DraftStep& draft : steps) {
     std::vector<Region> regions;
     for (const int id : draft.buffers) {
@@ -119,6 +184,8 @@ Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Vari
     }
     if (auto* launch = std::get_if<Launch>(&draft.step)) {
       launch->arguments = std::move(regions);
+      // The regions do not show what shares memory with the caller's tensors.
+      launch->barrier = !plan.port_offsets.empty();
       plan.scratch_bytes =
           std::max(plan.scratch_bytes, variant.kernels[launch->kernel].scratch_bytes);
     } else if (!regions.empty() && regions[0].space == Space::arena) {

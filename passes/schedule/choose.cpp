@@ -5,6 +5,7 @@
 #include <set>
 
 #include "passes/schedule/cpu/generators.h"
+#include "passes/schedule/micro/generators.h"
 #include "passes/schedule/reduction.h"
 
 namespace ingot {
@@ -21,11 +22,13 @@ Candidate generic_candidate(const Problem& problem) {
 Candidate halo_candidate() { return {"halo", 0, cpu::write_halo}; }
 
 Candidate choose(const Problem& problem, int rank, bool winograd) {
-  Candidates all;
-  if (!problem.is_serial()) {
+  Candidates all = micro::candidates(problem);
+  if (all.empty() && !problem.is_serial()) {
     all = problem.target.is_gpu() ? gpu::candidates(problem) : cpu::candidates(problem);
   }
-  if (winograd && !problem.target.is_gpu()) cpu::add_winograd(problem, all);
+  // Its larger weights would not suit a microcontroller's flash.
+  if (winograd && !problem.target.is_gpu() && !problem.target.cpu.microcontroller)
+    cpu::add_winograd(problem, all);
   if (all.empty()) return generic_candidate(problem);
   std::ranges::sort(all, {}, [](const Candidate& c) { return std::tie(c.cost, c.name); });
   return all[rank % all.size()];

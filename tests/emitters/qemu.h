@@ -11,5 +11,7 @@ using Guest =
 
 /// Sources are named from the project's root. Gives nothing if a tool or an emulator is missing.
 Guest build_guest(const Target& target, const std::vector<std::string>& sources);
+/// The one that runs a bundle with the loader's core: see guest_bundle.c.
+Guest build_bundle_guest(const Target& target);
 
 }  // namespace ingot::test

@@ -125,14 +125,10 @@ void check_example(const Example& example, const Target& target, const Guest& gu
 TEST_CASE("models run on every other processor") {
   std::vector<Example> examples{integer_convolutions()};
   for (const fs::path& folder : model_folders()) examples.push_back(read_example(folder));
-  std::vector<std::string> sources{"tests/emitters/guest_bundle.c"};
-  for (const char* name : {"bundle", "model", "run", "shapes", "support", "validate"}) {
-    sources.push_back(fmt::format("loader/{}.c", name));
-  }
   for (const Target& target : known_targets()) {
     if (target.is_gpu() || target.cpu.triple.starts_with("x86")) continue;
     SUBCASE(target.name.c_str()) {
-      const Guest guest = build_guest(target, sources);
+      const Guest guest = build_bundle_guest(target);
       if (!guest) fmt::print("skipped: running models for {}, for want of QEMU\n", target.name);
       for (const Example& example : examples) {
         if (guest) check_example(example, target, guest);

@@ -18,6 +18,7 @@ constexpr const char* usage = R"(Runs seeded random graphs on one target against
   --seed N --count N    seeds N, N + 1, ...; default 0 and 100
   --half                f16 in every graph, for tensor cores
   --narrow              only quantized layers and narrow weights
+  --small-memory        plan memory as for a microcontroller; after --target
   --tiny                the four fixed graphs instead
   --configurations N    besides the generic and the best one, force N others; default 2
   --rank N              force only the N-th best configuration; -1 is the generic generator
@@ -48,13 +49,14 @@ std::vector<int> parse_list(const std::string& text) {
 }
 
 Options parse_options(int count, char** arguments) {
-  static constexpr std::array<option, 14> known{
+  static constexpr std::array<option, 15> known{
       {{"target", required_argument, nullptr, 't'},
        {"device", required_argument, nullptr, 'd'},
        {"seed", required_argument, nullptr, 's'},
        {"count", required_argument, nullptr, 'n'},
        {"half", no_argument, nullptr, 'f'},
        {"narrow", no_argument, nullptr, 'w'},
+       {"small-memory", no_argument, nullptr, 'm'},
        {"tiny", no_argument, nullptr, 'y'},
        {"configurations", required_argument, nullptr, 'c'},
        {"rank", required_argument, nullptr, 'r'},
@@ -71,6 +73,7 @@ Options parse_options(int count, char** arguments) {
       case 'n': options.count = std::stoi(optarg); break;
       case 'f': options.half = true; break;
       case 'w': options.narrow = true; break;
+      case 'm': options.setup.target.cpu.microcontroller = true; break;
       case 'y': options.tiny = true; break;
       case 'c': options.configurations = std::stoi(optarg); break;
       case 'r': options.rank = std::stoi(optarg); break;
@@ -117,10 +120,12 @@ std::optional<Failure> attempt(const Case& subject, uint64_t seed, const Options
 
 void report(const Case& subject, const Failure& failure, const std::string& selection,
             const Options& options) {
-  fmt::print("{}{}{}\nrepeat with --target {} {} --rank {}\n\n",
+  fmt::print("{}{}{}\nrepeat with --target {}{} {} --rank {}\n\n",
              to_string(subject.model.entries[0].graph),
              subject.precision == Precision::f16 ? "at precision f16: " : "", failure.message,
-             options.setup.target.name, selection, failure.rank);
+             options.setup.target.name,
+             options.setup.target.cpu.microcontroller ? " --small-memory" : "", selection,
+             failure.rank);
 }
 
 bool passes_seed(uint64_t seed, const Options& options) {

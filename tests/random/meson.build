@@ -20,6 +20,7 @@ foreach name, arguments : {
     'random graphs on cpu': '--count 60',
     'narrow graphs on cpu': '--narrow --seed 6000 --count 8',
     'narrow graphs on x86-64-v3': '--narrow --seed 7000 --count 8 --target cpu:x86-64-v3',
+    'random graphs in small memory': '--seed 8000 --count 20 --configurations 1 --small-memory',
     'random graphs on opencl': '--seed 1000 --count 3 --configurations 1 --target opencl',
     'random graphs on expanded mma': '--seed 2000 --count 4 --rank 0 --half --target opencl:expanded-mma',
     'random graphs on cuda': '--seed 3000 --count 60 --target ptx:sm_80',

@@ -8,7 +8,8 @@ namespace {
 void fill_box(KernelWriter& w, const Indices& corner, const Shape& extents) {
   if (element_count(extents) == 0) return;
   const Layout& layout = w.problem.destination.layout;
-  const int lanes = lanes_of(w.problem.target, layout.dtype);
+  // A core without vectors stores these as whole words.
+  const int lanes = std::max(lanes_of(w.problem.target, layout.dtype), 16 / bytes(layout.dtype));
   const Sweep sweep = best_sweep(extents, layout.order, {layout.offset(axes(extents))}, lanes);
   const auto fill = [&](Indices point, int count, const Indices&) {
     for (size_t i = 0; i < point.size(); ++i) point[i] = corner[i] + point[i];

@@ -167,7 +167,8 @@ void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
                     const std::function<void(const Index&, const Index&)>& body) {
   Builder& b = writer.b;
   const int64_t per_tile =
-      std::max(ceil_div(tile_work, std::max<int64_t>(work, 1)), ceil_div(count, most_tiles));
+      std::max(ceil_div(tile_work, std::max<int64_t>(work, 1)),
+               ceil_div(count, writer.problem.target.cpu.microcontroller ? 1 : most_tiles));
   const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(count, per_tile), 1);
   const Index begin = b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1) * per_tile;
   const Index end = min(b.bind(b.builtin(Kind::tile_end), 1, tiles) * per_tile, count);

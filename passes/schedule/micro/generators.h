@@ -1,0 +1,25 @@
+// Generators of integer layers for microcontrollers with Arm's DSP extension or Helium. They count
+// instructions, keep their code short, and write results in the order in which they lie in memory,
+// so that those can replace the operands (see plan/overlap.h).
+#pragma once
+
+#include "passes/schedule/generator.h"
+
+namespace ingot::micro {
+
+/// Convolutions and matrix products with constant weights.
+void add_product(const Problem& problem, Candidates& candidates);
+/// Depthwise convolutions with constant weights.
+void add_depthwise(const Problem& problem, Candidates& candidates);
+
+/// None for other processors, or for a group that is no such layer.
+inline Candidates candidates(const Problem& problem) {
+  Candidates all;
+  const CpuTraits& cpu = problem.target.cpu;
+  if (!cpu.microcontroller || cpu.dot.lanes != 1 || !problem.contraction()) return all;
+  add_product(problem, all);
+  add_depthwise(problem, all);
+  return all;
+}
+
+}  // namespace ingot::micro

@@ -1,0 +1,212 @@
+#include "passes/schedule/micro/rescale.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "passes/graph/fold.h"
+
+namespace ingot::micro {
+namespace {
+
+/// Inclusive bounds on an integer of at most 32 bits.
+struct Range {
+  int64_t low;
+  int64_t high;
+
+  static Range of(DType dtype) {
+    if (!is_integer(dtype) || bits(dtype) >= 32) return {INT32_MIN, INT32_MAX};
+    const int64_t count = int64_t{1} << bits(dtype);
+    return is_signed(dtype) ? Range{-count / 2, (count / 2) - 1} : Range{0, count - 1};
+  }
+  int64_t magnitude() const { return std::max(-low, high); }
+  bool fits(int width) const { return low >= -(1LL << (width - 1)) && high < 1LL << (width - 1); }
+  Range operator+(int64_t offset) const { return {low + offset, high + offset}; }
+};
+
+int64_t requantize(int64_t x, int64_t multiplier, int64_t shift) {
+  const auto word = [](int64_t value) { return Scalar::of_integer(DType::i32, value); };
+  const std::array operands{word(x), word(multiplier), word(shift)};
+  return evaluate(Op::requantize_double_rounding, DType::i32, operands).as_integer();
+}
+
+/// The constants for a channel whose inputs lie in a range, if any give the right results.
+std::optional<Rescale::Channel> fit(Range input, int64_t bias, int64_t multiplier, int64_t shift,
+                                    int64_t zero_point) {
+  const Range x = input + bias;
+  if (!x.fits(32) || multiplier < 0 || shift > 0 || shift < -31) return {};
+  // A channel that training has killed has a tiny scale and a huge bias, but only one result.
+  const int64_t least = requantize(x.low, multiplier, shift);
+  if (least == requantize(x.high, multiplier, shift)) return {{0, 0, least + zero_point, 0}};
+
+  const int64_t unit = int64_t{1} << -shift;
+  const int64_t addend = (zero_point * unit) + (unit / 2);
+  const Range product{requantize(x.low, multiplier, 0) - 1, requantize(x.high, multiplier, 0)};
+  if (!x.fits(31) || !(product + addend).fits(32)) return {};
+  return {{bias, multiplier, addend, -shift}};
+}
+
+class Finder {
+ public:
+  Finder(const Problem& problem, const std::vector<int>& channel_axes)
+      : graph_(problem.graph),
+        group_(problem.group),
+        channel_axes_(channel_axes),
+        channel_dims_(bounds(extents_of(group_.domain, channel_axes))) {
+    trace_coordinates();
+    for (const NodeId id : group_.members) ranges_[id] = compute_range(graph_[id]);
+  }
+
+  std::vector<Rescale> run() const {
+    std::vector<Rescale> found;
+    for (const NodeId id : group_.members) {
+      if (!is_map(id, Op::requantize_double_rounding) || !coordinates_.at(id)) continue;
+      if (std::optional<Rescale> rescale = match(id)) found.push_back(std::move(*rescale));
+    }
+    return found;
+  }
+
+ private:
+  bool is_map(NodeId id, Op op) const {
+    const auto* map = graph_[id].as<node::Map>();
+    return group_.computes(id) && map && map->op == op;
+  }
+
+  /// Finds the one place where each member is needed for a point, if there is just one.
+  void trace_coordinates() {
+    coordinates_[group_.root] = group_.place;
+    for (auto id = group_.members.rbegin(); id != group_.members.rend(); ++id) {
+      const Node& node = graph_[*id];
+      std::optional<Indices> passed = coordinates_[*id];
+      const auto* view = node.as<node::View>();
+      if (passed && view && view->access.guards.empty()) {
+        passed = view->access.at(*passed).coordinates;
+      } else if (!node.is<node::Map>()) {
+        passed.reset();
+      }
+      for (const NodeId operand : node.operands) {
+        users_[operand].push_back(*id);
+        std::optional<Indices>& known = coordinates_.try_emplace(operand, passed).first->second;
+        if (known != passed) known.reset();
+      }
+    }
+  }
+
+  Range range(NodeId id) const {
+    if (const auto known = ranges_.find(id); known != ranges_.end()) return known->second;
+    const std::optional<Scalar> splat = as_splat(graph_, id);
+    if (!splat || splat->dtype != DType::i32) return Range::of(graph_[id].dtype);
+    return {splat->as_integer(), splat->as_integer()};
+  }
+
+  /// Types other than i32 count as any of their values.
+  Range compute_range(const Node& node) const {
+    const Range whole = Range::of(node.dtype);
+    if (node.dtype != DType::i32 || node.operands.empty()) return whole;
+    const Range a = range(node.operands[0]);
+    const Range b = range(node.operands[node.operands.size() > 1 ? 1 : 0]);
+    const int64_t product = std::min<int64_t>(a.magnitude() * b.magnitude(), int64_t{1} << 31);
+    Range result = whole;
+    if (const auto* contract = node.as<node::Contract>()) {
+      const int64_t terms = std::min<int64_t>(element_count(contract->extents), int64_t{1} << 31);
+      const auto any = [&](int k) { return Range::of(graph_[node.operands[k]].dtype).magnitude(); };
+      const int64_t sum = std::min(any(0) * any(1), int64_t{1} << 31) * terms;
+      result = {-sum, sum};
+    } else if (const auto* view = node.as<node::View>(); view && view->access.guards.empty()) {
+      result = a;
+    } else if (const auto* map = node.as<node::Map>()) {
+      if (map->op == Op::convert) result = a;
+      if (map->op == Op::add) result = {a.low + b.low, a.high + b.high};
+      if (map->op == Op::subtract) result = {a.low - b.high, a.high - b.low};
+      if (map->op == Op::multiply) result = {-product, product};
+      if (map->op == Op::requantize_double_rounding && range(node.operands[2]).high <= 0)
+        result = {-a.magnitude(), a.magnitude()};
+    }
+    return result.fits(32) ? result : whole;
+  }
+
+  /// A constant's value in each channel, if it has one.
+  std::optional<Dims> by_channel(NodeId id, const Indices& coordinates) const {
+    const auto* constant = graph_[id].as<node::Constant>();
+    if (!constant) return {};
+    const Tensor distinct = without_broadcasts(constant->value);
+    Access access{coordinates};
+    for (size_t i = 0; i < coordinates.size(); ++i) {
+      if (distinct.shape[i] == 1) access.coordinates[i] = 0;
+      for (const Variable& v : access.coordinates[i].variables()) {
+        if (v.kind != Variable::Kind::axis || std::ranges::count(channel_axes_, v.id) == 0)
+          return {};
+      }
+    }
+    Indices point(group_.domain.size());
+    for (int i = 0; i < std::ssize(channel_axes_); ++i)
+      point[channel_axes_[i]] = axis(i, channel_dims_[i]);
+    return view(distinct, channel_dims_, access.at(point)).to_integers();
+  }
+
+  /// The node and the number, if all that is done with a value is `op` with one number.
+  std::optional<std::pair<NodeId, int64_t>> followed_by(NodeId id, Op op) const {
+    const auto users = users_.find(id);
+    if (users == users_.end() || users->second.size() != 1) return {};
+    const NodeId user = users->second[0];
+    if (!is_map(user, op)) return {};
+    const std::optional<Scalar> number = as_splat(graph_, graph_[user].operands[1]);
+    if (!number) return {};
+    return {{user, number->as_integer()}};
+  }
+
+  std::optional<Rescale> match(NodeId id) const {
+    const NodeIds& operands = graph_[id].operands;
+    Rescale rescale{operands[0], id, *coordinates_.at(id)};
+    const std::optional<Dims> multipliers = by_channel(operands[1], rescale.coordinates);
+    const std::optional<Dims> shifts = by_channel(operands[2], rescale.coordinates);
+    if (!multipliers || !shifts) return {};
+
+    Dims biases(shifts->size());
+    if (is_map(rescale.input, Op::add)) {
+      const NodeIds& terms = graph_[rescale.input].operands;
+      if (std::optional<Dims> given = by_channel(terms[1], rescale.coordinates)) {
+        biases = std::move(*given);
+        rescale.input = terms[0];
+      }
+    }
+    int64_t zero_point = 0;
+    if (const auto sum = followed_by(id, Op::add)) std::tie(rescale.result, zero_point) = *sum;
+    for (size_t i = 0; i < biases.size(); ++i) {
+      const auto channel =
+          fit(range(rescale.input), biases[i], (*multipliers)[i], (*shifts)[i], zero_point);
+      if (!channel) return {};
+      rescale.channels.push_back(*channel);
+    }
+
+    const auto floor = followed_by(rescale.result, Op::max);
+    const auto rounds = [](const Rescale::Channel& c) { return c.shift > 0; };
+    const auto is_whole = [](const Rescale::Channel& c) { return c.shift == 0 && c.multiplier; };
+    rescale.signed_halves =
+        !(floor && floor->second >= zero_point) && std::ranges::any_of(rescale.channels, rounds);
+    if (rescale.signed_halves && std::ranges::any_of(rescale.channels, is_whole)) return {};
+    // Where there is one result, the step down for a negative x must be shifted out.
+    for (Rescale::Channel& c : rescale.channels) {
+      if (!rescale.signed_halves || c.multiplier != 0) continue;
+      c = {0, 0, (2 * c.addend) + 1, 1};
+      if (!Range{c.addend, c.addend}.fits(32)) return {};
+    }
+    return rescale;
+  }
+
+  const Graph& graph_;
+  const Group& group_;
+  const std::vector<int>& channel_axes_;
+  Dims channel_dims_;
+  std::map<NodeId, std::optional<Indices>> coordinates_;
+  std::map<NodeId, NodeIds> users_;  // among the members
+  std::map<NodeId, Range> ranges_;   // of the members
+};
+
+}  // namespace
+
+std::vector<Rescale> find_rescales(const Problem& problem, const std::vector<int>& channel_axes) {
+  return Finder(problem, channel_axes).run();
+}
+
+}  // namespace ingot::micro
