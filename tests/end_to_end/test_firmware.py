@@ -1,0 +1,158 @@
+"""examples/firmware under QEMU: exact results, and the figures that docs/firmware.md states."""
+
+import shutil
+import statistics
+
+import numpy as np
+import pytest
+
+import tool
+from firmware import TFLITE_MICRO, Firmware, measure, output_of
+from tflite_cases import NONE, RELU, RELU6, SAME, VALID, fixed
+from tflite_models import Net, options, reference
+from tool import ROOT, assert_close, compile_model, ingot, inspect, make_model, random, refusal
+
+pytestmark = pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="no QEMU")
+
+
+def small_network():
+    """A layer of each kind that classifiers for microcontrollers have."""
+    net = Net()
+
+    def layer(x, name, table, shape, axis, activation, stride=1):
+        weights = net.weights("int8", shape, 2 / np.sqrt(np.prod(shape) / shape[axis]), axis)
+        settings = options(
+            table, padding=SAME, strideH=stride, strideW=stride, fusedActivationFunction=activation
+        )
+        return net.op(
+            name, [x, weights, net.bias(x, weights, shape[axis])], settings, net.kind("int8")
+        )
+
+    x = net.input(net.kind("int8"), [1, 24, 20, 3])
+    x = layer(x, "CONV_2D", "Conv2D", [8, 3, 3, 3], 0, RELU, stride=2)
+    y = layer(x, "CONV_2D", "Conv2D", [48, 1, 1, 8], 0, RELU6)
+    y = layer(y, "DEPTHWISE_CONV_2D", "DepthwiseConv2D", [1, 3, 3, 48], 3, RELU6)
+    y = layer(y, "CONV_2D", "Conv2D", [8, 1, 1, 48], 0, NONE)
+    x = net.op("ADD", [x, y], options("Add"), net.kind("int8"))
+    window = {"strideH": 2, "strideW": 2, "filterHeight": 2, "filterWidth": 2}
+    x = net.check("AVERAGE_POOL_2D", [x], options("Pool2D", padding=VALID, **window))
+    weights = net.weights("int8", [10, 240], 0.05)
+    inputs = [x, weights, net.bias(x, weights, 10)]
+    x = net.op("FULLY_CONNECTED", inputs, options("FullyConnected"), net.kind("int8"))
+    net.check("SOFTMAX", [x], options("Softmax", beta=1.0), fixed("int8", 1 / 256, -128))
+    return net
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    net = small_network()
+    path = tmp_path_factory.mktemp("network") / "model.tflite"
+    path.write_bytes(net.serialize())
+    inputs = net.random_inputs()
+    return path, list(inputs.values()), list(reference(path.read_bytes(), inputs).values())
+
+
+@pytest.mark.parametrize("core", ["m4", "m55"])
+def test_a_small_network_is_exact_in_little_memory(core, network, tmp_path):
+    path, inputs, expected = network
+    firmware = Firmware(path, core, tmp_path)
+    assert firmware.run(inputs).outputs == [array.tobytes() for array in expected]
+    # The two largest tensors, one with its halo, are more than this.
+    assert firmware.variant["arena_bytes"] < (14 * 12 + 12 * 10) * 48 * 0.8
+    assert firmware.variant["flash_bytes"] == (tmp_path / "model.bundle").stat().st_size
+    assert firmware.flash - firmware.variant["flash_bytes"] < 8192
+    assert firmware.ram - firmware.variant["context_bytes"] < 768
+
+    (tmp_path / "input_0.bin").write_bytes(b"short")
+    with pytest.raises(RuntimeError, match="no file of the right size: input 0"):
+        firmware.run([])
+
+
+# The object needs no loader, so all the stack below this `main` is the kernels'.
+LINKED = """
+#include "board.h"
+#include "net.h"
+static net_memory memory;
+int main(void) {
+  float* x = (float*)(memory.bytes + NET_INPUT_X_OFFSET);
+  float* y = (float*)(memory.bytes + NET_OUTPUT_Y_OFFSET);
+  const net_call call = {x, y};
+  if (!read_file("x.bin", x, NET_INPUT_X_BYTES)) return 1;
+  const uintptr_t top = paint_stack();
+  net_run(&memory, &call);
+  print_number("", top - lowest_stack());
+  return !write_file("y.bin", y, NET_OUTPUT_Y_BYTES);
+}"""
+
+
+@pytest.mark.parametrize(("core", "board"), [("m0plus", "mps2-an385"), ("m4", "mps2-an386")])
+def test_the_stated_stack_is_what_a_painted_one_shows(core, board, tmp_path):
+    """The smaller core calls routines for its floats, and their frames count too."""
+    graph = "(float[5, 6] x) => (float[5, 7] y) { p = MatMul(x, w) y = Softmax(p) }"
+    model, x = make_model(graph, w=random(6, 7)), random(5, 6)
+    bundle = compile_model(model, tmp_path, f"--target=cpu:cortex-{core}", "--io-in-arena")
+    ingot("object", bundle, "--name", "net", "-o", tmp_path / "net.o")
+    (tmp_path / "main.c").write_text(LINKED)
+    (tmp_path / "x.bin").write_bytes(x.tobytes())
+
+    def run(command, *more):
+        return output_of(*command.split(), *more, folder=tmp_path)
+
+    example = ROOT / "examples/firmware"
+    build = f"clang-22 --target=arm-none-eabi -mcpu=cortex-{core} -Os -ffreestanding -c main.c"
+    run(build, "-mfloat-abi=softfp", "-I", example, example / "board.c")
+    places = [
+        f"--defsym={it}" for it in ("VECTORS=0", "FLASH=64", "RAM=0x20000000", "KERNEL_STACK=4096")
+    ]
+    run("ld.lld-22 main.o board.o net.o -o program -T", example / "firmware.ld", *places)
+    painted = int(run(f"qemu-system-arm -M {board} -display none -semihosting -kernel program"))
+    y = np.fromfile(tmp_path / "y.bin", np.float32).reshape(5, 7)
+    assert_close([y], tool.reference(model, {"x": x}))
+    # A frame is a multiple of 8 bytes, so its lowest word may be padding that nothing writes.
+    assert inspect(bundle)["variants"][0]["stack_bytes"] - painted in (0, 4)
+    if core == "m4":
+        with pytest.raises(RuntimeError, match="net needs a floating-point unit"):
+            run(build, "-mfloat-abi=soft", "-I", example)
+
+
+def test_budgets_hold_flash_ram_and_stack(network, tmp_path):
+    bundle = tmp_path / "model.bundle"
+    command = ["compile", network[0], "--target", "cpu:cortex-m4", "-o", bundle]
+    ingot(*command)
+    counts = inspect(bundle)["variants"][0]
+    ports = sum(array.nbytes for array in network[1] + network[2])
+    assert counts["ram_bytes"] == counts["context_bytes"] + counts["stack_bytes"] + ports
+    keys = ["flash_bytes", "ram_bytes", "stack_bytes"]
+    message = refusal(*command, *(f"--budget={key}={counts[key] - 1}" for key in keys))
+    assert all(key in message for key in keys)
+    assert "needs a Cortex-M target" in refusal(
+        "compile", network[0], "--io-in-arena", "-o", bundle
+    )
+
+
+@pytest.fixture
+def models(request):
+    corpus = request.config.getoption("corpus")
+    if corpus is None:
+        pytest.skip("no --corpus")
+    return corpus / "models"
+
+
+@pytest.mark.parametrize("core", ["m4", "m55"])
+def test_mlperf_tiny_takes_less_than_in_tflite_micro(core, models, tmp_path):
+    ratios = []
+    for name, peer in TFLITE_MICRO.items():
+        firmware, run = measure(models, name, core, tmp_path)
+        assert run.instructions < peer.instructions[core], name
+        assert firmware.flash < peer.flash, name
+        assert firmware.ram + run.stack <= peer.ram / (2 if name == "vww" else 1), name
+        ratios.append(peer.instructions[core] / run.instructions)
+    assert statistics.geometric_mean(ratios) >= 1.3
+
+
+@pytest.mark.parametrize(
+    ("core", "name"), [("m0plus", "kws"), ("m3", "ad"), ("m7", "ic"), ("m33", "vww")]
+)
+def test_mlperf_tiny_is_exact_on_the_other_cores(core, name, models, tmp_path):
+    firmware, run = measure(models, name, core, tmp_path)
+    assert firmware.ram + run.stack <= TFLITE_MICRO[name].ram
