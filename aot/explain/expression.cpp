@@ -235,8 +235,8 @@ class Tracer {
     if (value.origin.kind == Origin::Kind::merge) return describe_merge(value);
     const Instruction* instruction = instruction_of(value);
     if (instruction == nullptr) {
-      const bool is_parameter = function_.registers[value.register_number].is_parameter;
-      return {.text = is_parameter ? "a parameter" : "undefined"};
+      const Role role = function_.registers[value.register_number].role;
+      return {.text = role == Role::own_parameter ? "a parameter" : "undefined"};
     }
     Node node = instruction->guard && !subject.guard_holds ? describe_choice(value)
                                                            : describe_result(subject);

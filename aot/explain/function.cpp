@@ -40,7 +40,7 @@ class Parser {
     while (!tokens_.take_if("{")) {
       if (tokens_.take() != ".reg") continue;
       Declaration parameter = parse_type();
-      parameter.is_parameter = true;
+      parameter.role = Role::own_parameter;
       scopes_.declare(tokens_.take_name(), parameter);
     }
     while (scopes_.depth() > 0) {
@@ -121,8 +121,9 @@ class Parser {
 
   /// An array stays memory.
   void parse_call_parameter() {
-    const Declaration type = parse_type();
-    if (tokens_.peek(1).text == ";") scopes_.declare(tokens_.take_name(), type);
+    Declaration parameter = parse_type();
+    parameter.role = Role::call_parameter;
+    if (tokens_.peek(1).text == ";") scopes_.declare(tokens_.take_name(), parameter);
     skip_statement();
   }
 
@@ -263,7 +264,7 @@ class Parser {
     const Register& parameter = function_.registers[number];
     const std::string& text = address.elements[0].text;
     const bool is_whole = text == parameter.name || text == parameter.name + "+0";
-    if (parameter.name[0] == '%' || !is_whole) return;
+    if (parameter.role != Role::call_parameter || !is_whole) return;
 
     const Element whole{parameter.name, number};
     if (instruction.operation() == "st") {

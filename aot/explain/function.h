@@ -40,12 +40,15 @@ struct Instruction {
   bool has_modifier(std::string_view modifier) const;
 };
 
+/// What a device function is given, or what a call in this function passes or returns.
+enum class Role { plain, own_parameter, call_parameter };
+
 /// The carry flag and the scalar parameters of calls count as registers too.
 struct Register {
   std::string name;
   int bits = 0;
   int scope = 0;
-  bool is_parameter = false;  // of a device function
+  Role role = Role::plain;
 };
 
 struct Label {

@@ -55,7 +55,7 @@ class AddressWriter {
 
   Formula formula(int number, int depth) const {
     const Node& node = nodes_[number];
-    const Formula by_name{node.name.empty() ? node.text : node.name};
+    Formula by_name{node.name.empty() ? node.text : node.name};
     if (node.instruction == nullptr) return by_name;
     const Instruction& instruction = *node.instruction;
     if (instruction.opcode.starts_with("ld.param") && instruction.results.size() == 1 &&
@@ -80,7 +80,7 @@ class AddressWriter {
       return widens || operation == "cvta" ? std::optional(a) : std::nullopt;
     }
     const Formula& b = operands[1];
-    const Formula times{a.at(product) + " * " + b.at(product), product};
+    Formula times{a.at(product) + " * " + b.at(product), product};
     if (operands.size() == 3) {
       if (operation != "mad") return {};
       return Formula{times.text + " + " + operands[2].text, sum};

@@ -33,7 +33,7 @@ const Declaration* Scopes::Scope::declaration_of(std::string_view name) const {
 Element Scopes::use(Scope& scope, const std::string& name, const Declaration& declaration) {
   const auto [found, is_new] = scope.numbers.emplace(name, function_.registers.size());
   if (is_new) {
-    function_.registers.push_back({name, declaration.bits, scope.number, declaration.is_parameter});
+    function_.registers.push_back({name, declaration.bits, scope.number, declaration.role});
   }
   return {name, found->second};
 }

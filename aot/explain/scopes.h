@@ -15,7 +15,7 @@ struct Declaration {
   int bits = 0;
   int64_t count = 0;  // of `%r<count>`, or 0 for a single name
   int lanes = 1;      // of a vector register
-  bool is_parameter = false;
+  Role role = Role::plain;
 };
 
 /// Adds scopes and registers to a function. An inner name hides an outer one.

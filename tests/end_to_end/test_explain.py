@@ -193,6 +193,11 @@ def test_a_sole_definition_that_a_path_avoids_is_not_taken_for_granted(kernel):
     """)
 
 
+def test_a_parameter_that_is_read_through_a_pointer_stays_a_load(kernel):
+    path = kernel(".reg .b32 at; mov.b32 at, table; ld.param.b32 %r2, [at];")
+    assert trees(path, "--register", "%r2") == "%r2 = ld.param.b32 [at] at table\n"
+
+
 def test_a_jump_table_a_carry_and_a_vector_register(kernel):
     path = kernel("""
         .reg .v2 .b32 pair;
