@@ -189,12 +189,36 @@ def print_table(rows: list[Row]) -> None:
     print()
 
 
+def ratios_by_threads(rows: list[Row]) -> dict[str, dict[str, float]]:
+    ratios: dict[str, dict[str, float]] = {}
+    for row in rows:
+        if "threads" in row and FASTEST in row:
+            ratios.setdefault(row["threads"], {})[row["model"]] = float(row[FASTEST])
+    return ratios
+
+
 def print_means(rows: list[Row]) -> None:
-    for threads in dict.fromkeys(row["threads"] for row in rows if "threads" in row):
-        ratios = [float(r[FASTEST]) for r in rows if r["threads"] == threads and FASTEST in r]
+    for threads, ratios in ratios_by_threads(rows).items():
         if len(ratios) > 1:
-            mean = statistics.geometric_mean(ratios)
-            print(f"Threads: {threads}. Geometric mean {mean:.2f}, least {min(ratios):.2f}.\n")
+            mean, least = statistics.geometric_mean(ratios.values()), min(ratios.values())
+            print(f"Threads: {threads}. Geometric mean {mean:.2f}, least {least:.2f}.\n")
+
+
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="*", default=DEFAULT_MODELS, metavar="MODEL", help="a network or a folder")
+    add("--rounds", type=int, default=5, metavar="N", help="default: 5")
+    add("--models-dir", type=Path, default=ROOT / "build/models", metavar="DIR")
+
+
+def parse(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Adds the option that every benchmark has, and checks it."""
+    parser.add_argument("--ingot", type=Path, default=ROOT / "build/ingot", metavar="TOOL")
+    options = parser.parse_intermixed_args()
+    if not options.ingot.is_file():
+        parser.error(f"{options.ingot} does not exist: run scripts/build, or give --ingot")
+    options.ingot = options.ingot.resolve()
+    return options
 
 
 def parse_options() -> argparse.Namespace:
@@ -202,20 +226,14 @@ def parse_options() -> argparse.Namespace:
         return [int(count) for count in text.split(",")]
 
     parser = argparse.ArgumentParser(description=__doc__)
+    add_model_options(parser)
     add = parser.add_argument
-    add("models", nargs="*", default=DEFAULT_MODELS, metavar="MODEL", help="a network or a folder")
     add("--threads", type=counts, default=[1, 2], metavar="N,N", help="default: 1,2")
-    add("--rounds", type=int, default=5, metavar="N", help="default: 5")
     add("--gpu", action="store_true", help="f16 on CUDA against PyTorch, in place of the CPU")
     add("--torch-compile", action="store_true", help="with --gpu: add torch.compile as a peer")
     add("--target", help="default: cpu, or ptx:sm_90 with --gpu")
-    add("--ingot", type=Path, default=ROOT / "build/ingot", metavar="TOOL")
-    add("--models-dir", type=Path, default=ROOT / "build/models", metavar="DIR")
-    options = parser.parse_intermixed_args()
-    if not options.ingot.is_file():
-        parser.error(f"{options.ingot} does not exist: run scripts/build, or give --ingot")
-    options.ingot = options.ingot.resolve()
-    return options
+    add("--chart", type=Path, metavar="FILE", help="draw the CPU's ratios, as .svg or .png")
+    return parse(parser)
 
 
 def main() -> int:
@@ -231,6 +249,10 @@ def main() -> int:
     print_table(report.speed)
     print_means(report.speed)
     print_table(report.cost)
+    if options.chart and (ratios := ratios_by_threads(report.speed)):
+        import chart
+
+        chart.draw(ratios, options.chart)
     for line in report.failures:
         print(f"error: {line}", file=sys.stderr)
     return 1 if report.failures else 0

@@ -59,6 +59,12 @@ sys.exit(status)
 """
 
 
+def measure_process(*command: str | Path) -> tuple[float, int]:
+    """Its seconds from start to exit, and its peak resident bytes."""
+    seconds, peak_kib = run_command(sys.executable, "-S", "-c", MEASURE, *command).split()
+    return float(seconds), int(peak_kib) * 1024
+
+
 class Ingot:
     """One model, compiled by the `ingot` tool in a scratch folder."""
 
@@ -74,8 +80,7 @@ class Ingot:
             self.input_options += ["--input", f"{name}={file}"]
             if array.ndim > 0:
                 command += ["--shape", f"{name}={','.join(map(str, array.shape))}"]
-        seconds, peak_kib = run_command(sys.executable, "-S", "-c", MEASURE, *command).split()
-        self.compile_seconds, self.compile_peak_bytes = float(seconds), int(peak_kib) * 1024
+        self.compile_seconds, self.compile_peak_bytes = measure_process(*command)
 
     def describe(self) -> Any:
         return json.loads(run_command(self.tool, "inspect", self.bundle, "--json"))

@@ -117,7 +117,23 @@ LARGE = {
     "resnet50_batch32": Network(partial(from_torchvision, "resnet50"), images, 224, 32),
     "minilm_l6_batch32": Network(minilm, tokens, 128, 32),
 }
-NETWORKS = SEEDED | TRAINED | LARGE
+# Other families, to see whether speed carries over.
+OTHERS = {
+    name: Network(partial(from_timm, name), images, size)
+    for name, size in {
+        "convnext_tiny": 224,
+        "densenet121": 224,
+        "ghostnet_100": 224,
+        "inception_v3": 299,
+        "levit_128s": 224,
+        "mobilenetv3_large_100": 224,
+        "mobilevit_xs": 256,
+        "regnety_004": 224,
+        "resnext50_32x4d": 224,
+        "swin_tiny_patch4_window7_224": 224,
+    }.items()
+}
+NETWORKS = SEEDED | TRAINED | LARGE | OTHERS
 
 
 def randomise(model: nn.Module) -> None:

@@ -80,6 +80,20 @@ Tracked convolution_3x3(Sketch& sketch, const Tracked& x, const Tracked& /*other
   return epilogue(sketch, convolve(x.value, weights, window, 1), 1);
 }
 
+/// Long along one axis, as the filters of stems, of sound and of factored convolutions are.
+Tracked long_convolution(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
+  if (!is_image(x.value)) return {};
+  Dice& dice = sketch.dice;
+  Window window(Dims(x.value.rank() - 2, dice.among({1, 1, 3})));
+  const int64_t axis = dice.between(0, window.rank() - 1);
+  window.kernel[axis] = dice.between(4, 9);
+  window.strides[axis] = dice.among({1, 1, 2, 3});
+  window.pad_same(x.value.shape());
+  const Filters filters = random_filters(dice, x.value, window);
+  const Value weights = sketch.weights(filters.shape, filters.fan_in);
+  return epilogue(sketch, convolve(x.value, weights, window, filters.groups), 1);
+}
+
 Tracked transposed_convolution(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
   if (!is_image(x.value) || x.value.rank() > 4) return {};
   const Window window = random_window(sketch.dice, x.value);
@@ -188,6 +202,7 @@ Tracked normalization(Sketch& sketch, const Tracked& x, const Tracked& /*other*/
 constexpr std::array steps{
     Step{"convolution", 22, convolution},
     Step{"convolution_3x3", 8, convolution_3x3},
+    Step{"long_convolution", 4, long_convolution},
     Step{"transposed_convolution", 3, transposed_convolution},
     Step{"dense", 9, dense},
     Step{"batched_product", 4, batched_product},

@@ -23,7 +23,9 @@ int64_t resident_bytes(const RowSlice& slice) {
   std::set<NodeId> tensors;
   for (const Element& read : slice.group.reads) {
     const auto moves = [](const Index& i) { return i.uses(Variable::Kind::counter); };
-    if (std::ranges::none_of(read.coordinates, moves)) tensors.insert(read.node);
+    const int buffer = slice.placements[read.node.number].buffer;
+    const bool is_ring = slice.input && slice.input->placement.buffer == buffer;
+    if (!is_ring && std::ranges::none_of(read.coordinates, moves)) tensors.insert(read.node);
   }
   int64_t total = 0;
   for (const NodeId id : tensors) total += slice.placements[id.number].layout.byte_size();

@@ -1,0 +1,146 @@
+"""The CPU's faster methods at sizes where the cost model picks them, against ONNX Runtime."""
+
+import itertools
+import json
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from tool import (
+    assert_close,
+    compile_model,
+    ingot,
+    inspect,
+    make_model,
+    random,
+    reference,
+    run_bundle,
+)
+
+
+def kernel_names(bundle):
+    return [kernel["name"] for kernel in inspect(bundle)["variants"][0]["kernels"]]
+
+
+def check(model, inputs, folder, *options):
+    """Five threads divide the work at other places than one, and must give the same bits."""
+    bundle = compile_model(model, folder, *options)
+    alone, shared = (run_bundle(bundle, inputs, "--poison", "--threads", n) for n in (1, 5))
+    assert_close(alone, reference(model, inputs), 2e-5)
+    np.testing.assert_array_equal(alone, shared)
+    return bundle
+
+
+def convolution(image, filters, attributes):
+    graph = f"(float{list(image)} x) => (y) {{ y = Conv<{attributes}>(x, w) }}"
+    return make_model(graph, w=random(*filters)), {"x": random(*image)}
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "attributes"),
+    [
+        ((1, 40, 29, 31), (72, 40, 3, 3), "pads=[1,1,1,1]"),
+        ((2, 48, 101), (64, 48, 5), "pads=[4,0]"),
+        ((1, 64, 17, 17), (64, 64, 1, 7), "pads=[0,3,0,3]"),
+        ((1, 32, 40, 41), (64, 32, 7, 7), "pads=[3,3,3,3], strides=[2,2]"),
+        ((1, 16, 6, 12, 12), (64, 16, 3, 3, 3), "pads=[1,1,1,1,1,1]"),
+    ],
+)
+def test_winograd_serves_any_filter_that_slides(image, filters, attributes, tmp_path):
+    bundle = check(*convolution(image, filters, attributes), tmp_path)
+    assert any("winograd" in name for name in kernel_names(bundle))
+
+
+def test_winograd_does_not_swell_the_weights_of_a_small_image(tmp_path):
+    model, inputs = convolution((1, 256, 7, 7), (256, 256, 3, 3), "pads=[1,1,1,1]")
+    bundle = check(model, inputs, tmp_path)
+    assert any("winograd" in name for name in kernel_names(bundle))
+    assert inspect(bundle)["variants"][0]["weight_bytes"] < 2.1 * 256 * 256 * 9 * 4
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1)])
+def test_an_expanded_image_is_never_stored_whole(size, stride, tmp_path):
+    pads = [size // 2] * 4
+    graph = f"""(float[1,16,200,64] x) => (y) {{
+        a = Conv(x, expand, bias)
+        b = Relu(a)
+        c = Conv<group=96, pads={pads}, strides=[{stride},{stride}]>(b, depthwise)
+        y = Conv(c, project)
+    }}"""
+    model = make_model(
+        graph,
+        expand=random(96, 16, 1, 1),
+        bias=random(96),
+        depthwise=random(96, 1, size, size),
+        project=random(24, 96, 1, 1),
+    )
+    bundle = check(model, {"x": random(1, 16, 200, 64)}, tmp_path)
+    assert inspect(bundle)["variants"][0]["context_bytes"] < 96 * 200 * 64 * 4 / 2
+
+
+def test_long_attention_holds_the_scores_of_one_head_at_a_time(tmp_path):
+    graph = """(float[1,12,n,16] q, float[1,12,n,16] k) => (y) {
+        turned = Transpose<perm=[0,1,3,2]>(k)
+        scores = MatMul(q, turned)
+        weights = Softmax(scores)
+        y = MatMul(weights, k)
+    }"""
+    inputs = {"q": random(1, 12, 77, 16), "k": random(1, 12, 77, 16, seed=1)}
+    bundle = check(make_model(graph), inputs, tmp_path, "--dim", "n=1..512")
+    assert inspect(bundle)["variants"][0]["context_bytes"] < 3 * 512 * 512 * 4
+
+
+def test_a_quotient_that_is_rounded_or_returned_is_exact(tmp_path):
+    graph = """(float[500] x) => (float[500] whole, float[500] returned, float[500] smooth) {
+        a = Div(x, divisor)
+        whole = Floor(a)
+        returned = Div(x, other)
+        b = Div(x, third)
+        smooth = Sigmoid(b)
+    }"""
+    divisors = {"divisor": np.float32(41), "other": np.float32(47), "third": np.float32(55)}
+    x = np.arange(500, dtype=np.float32) * 41
+    assert (np.floor(x * (1 / divisors["divisor"])) != np.arange(500)).any()
+    model = make_model(graph, **divisors)
+    whole, returned, smooth = run_bundle(compile_model(model, tmp_path), {"x": x})
+    np.testing.assert_array_equal(whole, np.arange(500))
+    np.testing.assert_array_equal(returned, x / divisors["other"])
+    assert_close([smooth], reference(model, {"x": x})[2:], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("target", "triple", "product", "stack"),
+    [
+        ("cpu:x86-64-v3", "x86_64", "vfmadd", "(%rsp)"),
+        ("cpu:x86-64-v4", "x86_64", "vfmadd", "(%rsp)"),
+        ("cpu:aarch64", "aarch64", "fmla", "[sp"),
+    ],
+)
+@pytest.mark.parametrize("columns", [96, 256])
+def test_a_register_tile_does_not_spill(target, triple, product, stack, columns, tmp_path):
+    if not shutil.which("llvm-mc-22"):
+        pytest.skip("no llvm-mc-22")
+    model = make_model("(float[48,384] x) => (y) { y = MatMul(x, w) }", w=random(384, columns))
+    ingot("inspect", compile_model(model, tmp_path, "--target", target), "--extract", tmp_path)
+    code = " ".join(map(str, next(tmp_path.glob("*.bin")).read_bytes()))
+    command = ["llvm-mc-22", "--disassemble", f"--triple={triple}"]
+    text = subprocess.run(command, input=code, text=True, capture_output=True, check=False).stdout
+    blocks = re.split(r"^\s*(?:j\w+|b\.\w+|cbn?z)\s.*$", text, flags=re.MULTILINE)
+    tiles = [b[b.index(product) : b.rindex(product)] for b in blocks if b.count(product) >= 32]
+    assert tiles
+    assert not any(stack in tile for tile in tiles)
+
+
+def test_a_profile_has_peaks_and_a_trace(bundle, tmp_path):
+    trace = tmp_path / "trace.json"
+    options = ["--backend=cpu", "--threads=1", "--steps=3", "--json", "--trace", trace]
+    report = json.loads(ingot("bench", bundle, *options))
+    assert set(report["peaks"]) == {"gflops", "cache_gb_per_s", "memory_gb_per_s"}
+    assert min(report["peaks"].values()) > 0
+    slices = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+    assert [event["name"] for event in slices] == kernel_names(bundle)
+    assert [event["args"] for event in slices] == report["kernels"]
+    assert all(a["ts"] + a["dur"] < b["ts"] for a, b in itertools.pairwise(slices))
