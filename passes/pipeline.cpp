@@ -11,6 +11,7 @@
 #include "passes/graph/precision.h"
 #include "passes/graph/reciprocals.h"
 #include "passes/graph/requantize.h"
+#include "passes/graph/result_scales.h"
 #include "passes/graph/shard.h"
 #include "passes/graph/simplify.h"
 #include "passes/graph/weights.h"
@@ -203,7 +204,7 @@ Program lower(Model model, const std::vector<Target>& targets, const PassOptions
     graph = simplify(pack_weights(graph));
     dump(options, name + ".simplified", graph);
     graph = multiply_by_reciprocals(settle_precision(graph, options.precision));
-    graph = simplify(hoist_operand_scales(graph));
+    graph = simplify(hoist_operand_scales(fold_result_scales(graph)));
     dump(options, name + ".precision", graph);
   }
   Program program = describe_interface(model);

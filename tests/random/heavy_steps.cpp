@@ -52,6 +52,9 @@ namespace {
 
 /// What usually follows a contraction. `axis` is that of its channels.
 Tracked epilogue(Sketch& sketch, Value sums, int axis) {
+  if (sketch.dice.one_in(4)) {
+    sums = sums * align(widen(sketch.weights({sums.size(axis)})), axis, sums.rank());
+  }
   if (!sketch.dice.one_in(3)) {
     sums = sums + align(widen(sketch.weights({sums.size(axis)})), axis, sums.rank());
   }

@@ -227,8 +227,10 @@ class MatmulWriter {
                             return b_.load({p_.panel_dtype, p_.tile.lanes},
                                            address_of(panel, k, vector), panel_alignment());
                           }};
-    // Between them, a block's tiles fetch the next block.
-    if (p_.columns == Matmul::Columns::packed && p_.panels() > p_.panels_per_block &&
+    // Between them, a block's tiles fetch the next block, unless the last trip has left it near.
+    const auto repeats = [](const Index& i) { return i.uses(Variable::Kind::counter); };
+    if (std::ranges::none_of(w_.problem.destination.layout.origin, repeats) &&
+        p_.columns == Matmul::Columns::packed && p_.panels() > p_.panels_per_block &&
         p_.tiles() > 1) {
       // How many tiles a run-time length makes is not known, so then the first few do it all.
       const int64_t shares =

@@ -18,6 +18,11 @@ constexpr size_t most_arguments = 48;
 
 int64_t stored_bytes(const Problem& problem) { return problem.destination.layout.byte_size(); }
 
+/// Whether a result would push itself, or its reader's, out of a worker's own cache.
+bool spills(const Problem& problem) {
+  return stored_bytes(problem) > problem.target.cpu.l2_bytes * 3 / 4;
+}
+
 /// Of the tensors that every row reads whole.
 int64_t resident_bytes(const RowSlice& slice) {
   std::set<NodeId> tensors;
@@ -59,7 +64,7 @@ double saving(const RowPipeline& pipeline, std::span<const Problem> problems, do
     ring_bytes += ring.placement.layout.byte_size();
     const int64_t size = stored_bytes(problems[i - 1]);
     largest = std::max(largest, size);
-    if (size > cache / 2) spilled += static_cast<double>(size);
+    if (spills(problems[i - 1])) spilled += static_cast<double>(size);
   }
   const int64_t rows = pipeline.back().slice->rows;
   if (restart > most_restart_share * together || (rows < enough_rows && largest < 2 * cache))
@@ -107,9 +112,6 @@ void try_axis(std::span<const Problem> chain, int axis, const Chooser& choose, b
 
 RowPipeline plan_row_pipeline(std::span<const Problem> chain, const Chooser& choose,
                               bool is_forced) {
-  const auto spills = [](const Problem& problem) {
-    return stored_bytes(problem) > problem.target.cpu.l2_bytes / 2;
-  };
   size_t length = 1;
   while (length < chain.size() && (is_forced || spills(chain[chain.size() - 1 - length]))) {
     ++length;
