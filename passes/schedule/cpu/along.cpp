@@ -98,6 +98,31 @@ Value reduce(KernelWriter& w, const Reduction& reduction, const Indices& point, 
   return across_lanes(w, reduction.op(), b.join(partials));
 }
 
+/// Lines of a run-time length, such as the heads of a key cache, lie far apart, and the processor
+/// would meet each one cold. So a row of a product fetches its counterpart in the next line.
+void prefetch_next_line(KernelWriter& w, const Indices& point, const std::vector<int>& rows) {
+  const Group& group = w.problem.group;
+  const Node* product = w.problem.contraction();
+  if (!product || rows.empty() || group.domain[rows.back()].is_constant()) return;
+  const Shape& extents = reduced_extents(*product);
+  const auto line =
+      std::find_if(rows.rbegin() + 1, rows.rend(), [&](int i) { return group.domain[i] != 1; });
+  const auto place = w.problem.locate(product->operands[1], product->as<node::Contract>()->right);
+  if (!place || line == rows.rend() ||
+      step_along(place->offset, rows.back()) != element_count(extents))
+    return;
+  Indices first = point;
+  first.resize(point.size() + extents.size());
+  const int size = bytes(place->placement->layout.dtype);
+  const Index next =
+      place->offset.substitute(Variable::Kind::axis, first) + step_along(place->offset, *line);
+  constexpr int64_t most_bytes = 8 * cache_line;
+  for (int64_t i = 0; i < std::min(element_count(extents) * size, most_bytes); i += cache_line) {
+    w.b.emit(instruction::Prefetch{2},
+             {w.b.advance(w.pointer(place->placement->buffer), next * size + i)});
+  }
+}
+
 void write(KernelWriter& w, const Configuration& config) {
   const Group& group = w.problem.group;
   const std::vector<int> rows = w.problem.row_axes();
@@ -109,6 +134,7 @@ void write(KernelWriter& w, const Configuration& config) {
       [&](const Indices& row) {
         Indices point(group.domain.size());
         for (size_t i = 0; i < rows.size(); ++i) point[rows[i]] = row[i];
+        prefetch_next_line(w, point, rows);
         for (size_t i = 0; i < group.reductions.size(); ++i) {
           const Reduction reduction(w, group.reductions[i]);
           w.define(group.reductions[i].node,

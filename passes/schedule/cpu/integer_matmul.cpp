@@ -223,6 +223,7 @@ class IntegerMatmulWriter {
             sum = form_.multiply_add(b_, sum, columns[v], word);
           }
         }
+        b_.emit(instruction::Barrier{});  // there are no registers for the next step's loads
       }
       return sums;
     };

@@ -191,11 +191,21 @@ void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
   Builder& b = writer.b;
   const Dims dims = bounds(extents);
   for_this_range(writer, element_count(dims), work, [&](const Index& begin, const Index& end) {
-    b.loop(begin, end, [&](const Index& position) {
-      const Indices point = unflatten(position, dims);
+    // A last extent that is a run-time value ends a loop, so that a short one skips no points.
+    const bool has_lines = !extents.empty() && !extents.back().is_constant();
+    const int64_t length = has_lines ? std::max<int64_t>(dims.back(), 1) : 1;
+    b.loop(begin / length, ceil_div(end, length), [&](const Index& line) {
+      Indices point = unflatten(line * length, dims);
       Indices guards;
       for (size_t i = 0; i < extents.size(); ++i) add_guard(guards, extents[i] - 1 - point[i]);
-      b.when(b.holds(guards), [&] { body(point); });
+      b.when(b.holds(guards), [&] {
+        if (!has_lines) return body(point);
+        b.loop(max(begin - line * length, 0), min(end - line * length, extents.back()),
+               [&](const Index& position) {
+                 point.back() = position;
+                 body(point);
+               });
+      });
     });
   });
 }

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "passes/schedule/cpu/dot.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/cpu/matmul.h"
@@ -150,7 +149,6 @@ void add_matmul(const Problem& problem, Candidates& candidates) {
   if (!problem.contraction() || Contraction(problem.graph, *problem.contraction()).n.empty())
     return;
   Matmul p = analyse(problem);
-  if (suits_dot(problem, p)) return add_dot(problem, p, candidates);
   const Contraction& c = p.contraction;
   p.is_paired = suits_pairs(problem, p);
   if (!p.is_paired && add_matvec(problem, p.panel_dtype, candidates)) return;

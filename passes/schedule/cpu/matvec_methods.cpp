@@ -148,6 +148,7 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
           ++sum;
         }
       }
+      b.emit(instruction::Barrier{});  // there are no registers for the next turn's loads
     }
   };
   const auto take = [&](const Index& first, int count, Values sums) {
