@@ -79,7 +79,6 @@ class Lightener {
     NodeId lighter;
     if (is_map(node, Op::requantize_double_rounding)) lighter = requantize(node, old_id);
     if (is_map(node, Op::round) && node.dtype == DType::f32) lighter = quantize(node, old_id);
-    if (is_map(node, Op::convert)) lighter = without_round_trip(node, old_id);
     return lighter ? lighter : result.add(std::move(node));
   }
 
@@ -196,19 +195,6 @@ class Lightener {
     const NodeId x = (*graph_)[quotient].operands[0];
     const NodeId high = graph_->splat(Scalar::of(DType::f32, reciprocal.high), shape_);
     return graph_->map(Op::fma, {x, high, apply(Op::multiply, x, reciprocal.low)});
-  }
-
-  /// A clamped value that is narrowed only to be widened again, as between two fused operators.
-  NodeId without_round_trip(const Node& node, NodeId old_id) {
-    const NodeId old_operand = original_[old_id].operands[0];
-    const Node narrow = (*graph_)[node.operands[0]];
-    if (!is_map(narrow, Op::convert) || !is_integer(narrow.dtype) ||
-        !only_user(old_operand, Op::convert) || (*graph_)[narrow.operands[0]].dtype != DType::i32)
-      return {};
-    const NodeId old_wide = original_[old_operand].operands[0];
-    const bool is_quantized = original_[old_wide].dtype == DType::f32;  // and so clamped, above
-    if (!is_quantized && !ranges_[old_wide.number].fits(narrow.dtype)) return {};
-    return graph_->convert(narrow.operands[0], node.dtype);
   }
 
   const Graph& original_;

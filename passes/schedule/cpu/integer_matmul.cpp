@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "passes/schedule/cpu/loops.h"
+#include "passes/schedule/cpu/tile.h"
 #include "passes/schedule/reduction.h"
 
 namespace ingot::cpu {
@@ -183,7 +184,7 @@ class IntegerMatmulWriter {
 
   void write_tile(const Index& tile, int rows, const Index& panel, int width) {
     const int vectors = static_cast<int>(ceil_div(width, form_.lanes));
-    const Values sums = multiply(tile - chunk_ * p_.tiles_per_chunk, rows, panel, vectors);
+    const Values sums = multiply(tile, rows, panel, vectors);
     for (int r = 0; r < rows; ++r) {
       const Index row = tile * p_.rows + r;
       const Indices guards = length_.is_constant() ? Indices{} : Indices{length_ - 1 - row};
@@ -199,12 +200,12 @@ class IntegerMatmulWriter {
     }
   }
 
-  /// `tile` counts within the chunk.
   Values multiply(const Index& tile, int rows, const Index& panel, int vectors) {
     Index strip;
     for (const int i : column_batch()) strip = strip * c_.domain[i].high() + point_[i];
     strip = strip * p_.strips() + panel * p_.vectors;
-    const Value first_row = b_.advance(rows_, tile * (p_.rows * p_.row_bytes()));
+    const Value first_row =
+        b_.advance(rows_, (tile - chunk_ * p_.tiles_per_chunk) * (p_.rows * p_.row_bytes()));
 
     const auto take_steps = [&](const Index& first, int64_t count, Values sums) {
       Values words(rows);
@@ -233,21 +234,21 @@ class IntegerMatmulWriter {
     for (int i = vectors; i < rows * vectors; ++i) sums.push_back(sums[i - vectors]);
     const int unroll = std::max(p_.steps_a_load, 2);
     sums = b_.loop(0, p_.steps() / unroll, sums, [&](const Index& i, const Values& carried) {
-      prefetch(strip + p_.vectors, tile, i * unroll, unroll);
+      prefetch(strip + p_.panels_per_block * p_.vectors, tile, i * unroll, unroll);
       return take_steps(i * unroll, unroll, carried);
     });
     return take_steps(p_.steps() / unroll * unroll, p_.steps() % unroll, sums);
   }
 
-  /// Between them, a chunk's tiles fetch the next panel, if the weights are likely to be far away.
+  /// Between them, a block's tiles fetch the next block, if the weights are likely to be far away.
   void prefetch(const Index& strip, const Index& tile, const Index& step, int steps) {
-    const int64_t all_bytes = p_.strips() * p_.steps() * weights_.step_bytes();
-    if (all_bytes <= w_.problem.target.cpu.l2_bytes / 4 || p_.panels() == 1) return;
-    const int64_t pace = ceil_div(int64_t{p_.vectors} * weights_.step_bytes(), p_.tiles_per_chunk);
-    for (int64_t offset = 0; offset < steps * pace; offset += cache_line) {
-      const Index ahead = (tile * p_.steps() + step) * pace + offset;
-      b_.emit(instruction::Prefetch{2}, {b_.advance(weights_.address(strip, 0), ahead)});
-    }
+    if (p_.strips() * p_.steps() * weights_.step_bytes() <= w_.problem.target.cpu.l2_bytes / 8)
+      return;
+    // How many tiles a run-time length makes is not known, so then the first few do it all.
+    const int64_t shares = length_.is_constant() ? p_.tiles() : std::min<int64_t>(p_.tiles(), 4);
+    const Lookahead ahead{weights_.address(strip, 0), min(tile, shares - 1), shares, p_.steps(),
+                          int64_t{p_.vectors} * weights_.step_bytes()};
+    ahead.fetch(b_, step, steps);
   }
 
   KernelWriter& w_;

@@ -19,8 +19,8 @@ struct IntegerMatmul {
 
   int rows = 0;  // of a tile
   int vectors = 0;
-  int64_t tiles_per_chunk = 0;   // a chunk's rows stay in the first-level cache
-  int64_t panels_per_block = 0;  // and a block's weights in the second
+  int64_t tiles_per_chunk = 0;   // the second-level cache holds a chunk's rows,
+  int64_t panels_per_block = 0;  // and two blocks of weights
 
   int64_t columns() const { return contraction.domain[n].constant(); }
   int64_t steps() const { return ceil_div(contraction.size(k), form.depth()); }

@@ -71,10 +71,10 @@ int64_t choose_blocks(const Problem& problem, IntegerMatmul& p, double cycles) {
       std::clamp<int64_t>(static_cast<int64_t>(cycles / least_task_cycles), 1, enough_tasks),
       batch);
 
-  const int64_t cached = std::max<int64_t>(cpu.l1_bytes / 2 / (p.rows * p.row_bytes()), 1);
+  const int64_t cached = std::max<int64_t>(cpu.l2_bytes / 16 / (p.rows * p.row_bytes()), 1);
   const int64_t panel_bytes = p.contraction.size(p.k) * p.vectors * p.form.lanes;
   // Each block gathers the rows again, so there are as few as the cache and the workers allow.
-  int64_t blocks = ceil_div(p.panels() * panel_bytes, cpu.l2_bytes / 2);
+  int64_t blocks = ceil_div(p.panels() * panel_bytes, cpu.l2_bytes / 4);
   p.tiles_per_chunk =
       ceil_div(p.tiles(), std::max(ceil_div(p.tiles(), cached), ceil_div(wanted, blocks)));
   const int64_t chunks = ceil_div(p.tiles(), p.tiles_per_chunk);
