@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 #include "ir/error.h"
 #include "passes/graph/fold.h"
@@ -378,13 +377,15 @@ class Fuser {
 /// that, this gives the narrow result, which is better stored than its wide sums.
 NodeId narrowed(const Graph& graph, const std::vector<NodeIds>& users, NodeId sums) {
   if (!graph[sums].is<node::Contract>() || !is_integer(graph[sums].dtype)) return {};
-  for (NodeId id = sums; users[id.number].size() == 1;) {
-    const NodeId before = std::exchange(id, users[id.number][0]);
+  std::set<NodeId> following(users[sums.number].begin(), users[sums.number].end());
+  for (const NodeId id : following) {  // in order, as it grows
     const auto is_given = [&](NodeId operand) {
-      return operand == before || graph[operand].is<node::Constant>();
+      return operand == sums || following.contains(operand) || graph[operand].is<node::Constant>();
     };
     if (!graph[id].is<node::Map>() || !std::ranges::all_of(graph[id].operands, is_given)) break;
-    if (bytes(graph[id].dtype) < bytes(graph[sums].dtype)) return id;
+    if (bytes(graph[id].dtype) < bytes(graph[sums].dtype))
+      return id == *following.rbegin() ? id : NodeId{};
+    following.insert(users[id.number].begin(), users[id.number].end());
   }
   return {};
 }

@@ -114,6 +114,10 @@ class Lightener {
     const Range& shifts = ranges_[operands[2].number];
     if (!constant || ranges_[operands[1].number].low < 0 || shifts.low < -31 || shifts.high > 29)
       return {};
+    // TFLite halves the coarser operand of a sum.
+    if (second_operand(old_id) == 0x1p30 && shifts.magnitude() == 0 &&
+        ranges_[operands[0].number].high < INT32_MAX)
+      return apply(Op::shift_right, apply(Op::add, node.operands[0], 1), 1);
     const auto [sum, zero_point] = with_zero_point(old_id);
     const std::optional<double> floor = second_operand(only_user(sum, Op::max));
     const bool rectified = floor && *floor >= static_cast<double>(zero_point);
