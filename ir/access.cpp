@@ -69,14 +69,14 @@ Dims bounds(const Shape& shape) {
 bool is_static(const Shape& shape) { return std::ranges::all_of(shape, &Index::is_constant); }
 
 int64_t element_count(std::span<const int64_t> dims) {
-  if (std::ranges::count(dims, 0) > 0) return 0;
+  // An empty tensor has strides too, so its other extents must not overflow either.
   int64_t count = 1;
   for (const int64_t dim : dims) {
-    if (__builtin_mul_overflow(count, dim, &count) || count > int64_t{1} << 56) {
+    if (__builtin_mul_overflow(count, dim == 0 ? 1 : dim, &count) || count > int64_t{1} << 56) {
       fail("a tensor of shape {} has too many elements", to_string(to_shape(dims)));
     }
   }
-  return count;
+  return std::ranges::count(dims, 0) > 0 ? 0 : count;
 }
 
 int64_t element_count(const Shape& shape) { return element_count(bounds(shape)); }

@@ -17,6 +17,15 @@ int64_t saturate(__int128 value) {
   return static_cast<int64_t>(std::clamp(value, -limit, limit));
 }
 
+/// Sizes come from models, so one may be too large. The lowest number has no negation.
+int64_t narrow(__int128 value) {
+  if (value > INT64_MAX || value <= INT64_MIN) fail("a size or a position overflows 64 bits");
+  return static_cast<int64_t>(value);
+}
+
+int64_t plus(int64_t a, int64_t b) { return narrow(__int128{a} + b); }
+int64_t times(int64_t a, int64_t b) { return narrow(__int128{a} * b); }
+
 size_t mix(size_t hash, uint64_t value) { return ((hash ^ value) * 0x9E3779B97F4A7C15ULL) >> 7; }
 uint8_t bit(Variable::Kind kind) { return 1U << static_cast<unsigned>(kind); }
 
@@ -51,7 +60,8 @@ Index make_atom(Atom::Kind kind, const Index& left, const Index& right, int64_t 
 }
 
 void append(Terms& terms, const Index& index, int64_t factor) {
-  for (const Term& term : index.terms()) terms.push_back({term.coefficient * factor, term.atom});
+  for (const Term& term : index.terms())
+    terms.push_back({times(term.coefficient, factor), term.atom});
 }
 
 void sort_and_merge(Terms& terms) {
@@ -59,7 +69,7 @@ void sort_and_merge(Terms& terms) {
   size_t kept = 0;
   for (const Term& term : terms) {
     if (kept > 0 && compare(*terms[kept - 1].atom, *term.atom) == 0) {
-      terms[kept - 1].coefficient += term.coefficient;
+      terms[kept - 1].coefficient = plus(terms[kept - 1].coefficient, term.coefficient);
     } else {
       terms[kept++] = term;
     }
@@ -72,7 +82,7 @@ void sort_and_merge(Terms& terms) {
 bool contains(std::span<const Term> terms, const Index& part, int64_t factor) {
   return !part.is_constant() && std::ranges::all_of(part.terms(), [&](const Term& wanted) {
     return std::ranges::any_of(terms, [&](const Term& term) {
-      return term.coefficient == wanted.coefficient * factor &&
+      return term.coefficient == __int128{wanted.coefficient} * factor &&
              compare(*term.atom, *wanted.atom) == 0;
     });
   });
@@ -86,24 +96,25 @@ bool join_digits(int64_t& constant, Terms& terms) {
     if (digit.atom->kind != Atom::Kind::modulo) continue;
     const Index& x = digit.atom->left;
     const int64_t k = digit.atom->right.constant();
+    const int64_t next_place = times(digit.coefficient, k);
     const Index quotient = x / k;
     const auto add = [&](const Index& index, int64_t factor) {
-      constant += index.constant() * factor;
+      constant = plus(constant, times(index.constant(), factor));
       append(terms, index, factor);
     };
-    if (contains(terms, quotient, digit.coefficient * k)) {
+    if (contains(terms, quotient, next_place)) {
       terms[i].coefficient = 0;
-      add(quotient, -digit.coefficient * k);
+      add(quotient, -next_place);
       add(x, digit.coefficient);
       return true;
     }
     for (Term& next : terms) {
-      if (next.atom->kind != Atom::Kind::modulo || next.coefficient != digit.coefficient * k ||
+      if (next.atom->kind != Atom::Kind::modulo || next.coefficient != next_place ||
           !contains(next.atom->left.terms(), quotient, 1)) {
         continue;
       }
       const Index whole =
-          (x + (next.atom->left - quotient) * k) % (k * next.atom->right.constant());
+          (x + (next.atom->left - quotient) * k) % times(k, next.atom->right.constant());
       terms[i].coefficient = next.coefficient = 0;
       add(whole, digit.coefficient);
       return true;
@@ -135,7 +146,7 @@ Split split(const Index& a, int64_t k) {
   const int64_t first = floor_div(remainder.low(), k);
   const bool one_period = first == floor_div(remainder.high(), k);
   const int64_t carry = one_period ? first : floor_div(a.constant(), k);
-  return {Index(carry, std::move(quotient)), remainder - carry * k};
+  return {Index(carry, std::move(quotient)), remainder - times(carry, k)};
 }
 
 /// The largest proper factor of k by which `a` splits exactly, or 1.
@@ -155,6 +166,9 @@ const Atom* sole_atom(const Index& a, Atom::Kind kind) {
   const bool sole = terms.size() == 1 && terms[0].coefficient == 1 && terms[0].atom->kind == kind;
   return sole ? terms[0].atom.get() : nullptr;
 }
+
+/// Needs no difference, which could overflow.
+bool are_apart(const Index& a, const Index& b) { return a.high() < b.low() || b.high() < a.low(); }
 
 Index combine(Atom::Kind kind, const Index& left, const Index& right) {
   switch (kind) {
@@ -224,7 +238,7 @@ int64_t Index::divisor() const {
     if (atom->kind != Atom::Kind::variable && atom->kind != Atom::Kind::divide) {
       inner = std::gcd(atom->left.divisor(), atom->right.divisor());
     }
-    result = std::gcd(result, coefficient * inner);
+    result = std::gcd(result, times(coefficient, inner));
   }
   return result;
 }
@@ -268,7 +282,7 @@ Index Index::substitute(const Substitution& substitution) const {
     }
     if (replacement) {
       changed = true;
-      constant += replacement->constant() * coefficient;
+      constant = plus(constant, times(replacement->constant(), coefficient));
       append(result, *replacement, coefficient);
     } else {
       result.push_back({coefficient, atom});
@@ -338,7 +352,7 @@ Index operator+(const Index& a, const Index& b) {
   terms.reserve(a.terms().size() + b.terms().size());
   append(terms, a, 1);
   append(terms, b, 1);
-  return {a.constant() + b.constant(), std::move(terms)};
+  return {plus(a.constant(), b.constant()), std::move(terms)};
 }
 
 Index operator-(const Index& a, const Index& b) { return a + -b; }
@@ -348,7 +362,7 @@ Index operator*(const Index& a, int64_t factor) {
   if (factor == 1) return a;
   Terms terms;
   append(terms, a, factor);
-  return {a.constant() * factor, std::move(terms)};
+  return {times(a.constant(), factor), std::move(terms)};
 }
 
 Index operator/(const Index& a, int64_t divisor) {
@@ -362,7 +376,7 @@ Index operator/(const Index& a, int64_t divisor) {
   }
   if (const Atom* inner = sole_atom(rest, Atom::Kind::divide)) {
     const int64_t k = inner->right.constant();
-    return quotient + (inner->left + rest.constant() * k) / (k * divisor);
+    return quotient + (inner->left + times(rest.constant(), k)) / times(k, divisor);
   }
   if (const Atom* inner = sole_atom(rest, Atom::Kind::modulo);
       inner && rest.constant() == 0 && inner->right.constant() % divisor == 0) {
@@ -382,7 +396,8 @@ Index operator%(const Index& a, int64_t divisor) {
     return digits.quotient % (divisor / factor) * factor + digits.rest;
   }
   for (const auto& [coefficient, atom] : rest.terms()) {
-    if (atom->kind == Atom::Kind::modulo && coefficient * atom->right.constant() % divisor == 0) {
+    if (atom->kind == Atom::Kind::modulo &&
+        __int128{coefficient} * atom->right.constant() % divisor == 0) {
       return (rest - Index(0, {{coefficient, atom}}) + atom->left * coefficient) % divisor;
     }
   }
@@ -390,6 +405,7 @@ Index operator%(const Index& a, int64_t divisor) {
 }
 
 Index min(const Index& a, const Index& b) {
+  if (are_apart(a, b)) return a.low() < b.low() ? a : b;
   const Index difference = a - b;
   if (difference.high() <= 0) return a;
   if (difference.low() >= 0) return b;
@@ -398,6 +414,7 @@ Index min(const Index& a, const Index& b) {
 }
 
 Index max(const Index& a, const Index& b) {
+  if (are_apart(a, b)) return a.low() < b.low() ? b : a;
   const Index difference = a - b;
   if (difference.low() >= 0) return a;
   if (difference.high() <= 0) return b;

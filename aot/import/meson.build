@@ -11,6 +11,7 @@ import_sources = files(
   'ops/fold.cpp',
   'ops/functions.cpp',
   'ops/indexing.cpp',
+  'ops/limits.cpp',
   'ops/linear.cpp',
   'ops/loop.cpp',
   'ops/movement.cpp',

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "ir/access.h"
+#include "ir/error.h"
 
 namespace ingot {
 namespace {
@@ -131,6 +132,14 @@ TEST_CASE("what repeats or skips elements does not invert") {
   const Index length(Variable{Variable::Kind::symbol, 0, 1, 4});
   CHECK_FALSE(invert({i, j}, {length, 4}, {4, 4}));
   CHECK(invert({j, i}, {length, 4}, {4, length}) == Indices{j, i});
+}
+
+TEST_CASE("arithmetic never wraps around, and the extremes still compare") {
+  const Index i = axis(0, 4);
+  CHECK_THROWS_AS(i * (int64_t{1} << 40) * (int64_t{1} << 40), Error);
+  CHECK_THROWS_AS(i + INT64_MAX + 1, Error);
+  CHECK(min(Index(INT64_MAX), -2) == -2);
+  CHECK(max(i, INT64_MIN) == i);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "aot/import/ops/cast.h"
 #include "aot/import/ops/functions.h"
 #include "aot/import/ops/indexing.h"
+#include "aot/import/ops/limits.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/quantize.h"
@@ -241,7 +242,10 @@ Value build_call(Scope& scope, const Element& node) {
   for (const Element& arg : args)
     call.args.push_back(is_literal(arg) ? Value() : build_value(scope, arg));
   for (size_t k = 0; k < args.size(); ++k) {
-    if (call.args[k]) continue;
+    if (call.args[k]) {
+      check_limits(call.args[k]);
+      continue;
+    }
     const DType dtype = dtype_for_number(call, op.name, k).value_or(DType::f32);
     call.args[k] = ops::full(scope.graph, read_scalar(args[k], dtype));
   }

@@ -2,9 +2,28 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+
 #include "aot/import/model_limits.h"
 
 namespace ingot::onnx {
+namespace {
+
+/// Most integer attributes are sizes and counts, which operators add and multiply unchecked.
+const Dims& within_limits(const AttributeProto& attribute, std::string_view name) {
+  constexpr int64_t largest = INT32_MAX;
+  constexpr auto unlimited = std::to_array<std::string_view>(
+      {"value_int", "value_ints", "pool_int64s", "ignore_index", "start", "end", "max_gram_length",
+       "left_window_size", "right_window_size", "local_window_size"});
+  for (const int64_t value : attribute.integers) {
+    if ((value < -largest || value > largest) && std::ranges::count(unlimited, name) == 0)
+      fail("attribute '{}' is {}, beyond the limit of {}", name, value, largest);
+  }
+  return attribute.integers;
+}
+
+}  // namespace
 
 Items Call::items_from(int first) const {
   return {inputs_.begin() + std::min(first, input_count()), inputs_.end()};
@@ -44,6 +63,8 @@ void Call::need_value(Value value, std::string_view what) const {
   const std::string need = fmt::format("{} must be known when compiling", what);
   if (scope_.region().loop) fail("{}, but changes as the loop runs", need);
   const std::vector<int> ports = scope_.region().folder.inputs_behind(value.id());
+  if (scope_.region().folder.is_constant(value.id()))
+    fail("{}, but takes too long to compute", need);
   if (ports.empty())
     fail("{}, but depends on a variable length\n  give that one size with --dim", need);
   std::vector<std::string> names;
@@ -108,7 +129,7 @@ const AttributeProto& Call::attribute(std::string_view name) const {
 }
 
 int64_t Call::integer(std::string_view name) const {
-  const Dims& values = attribute(name).integers;
+  const Dims& values = within_limits(attribute(name), name);
   if (values.size() != 1) fail("attribute '{}' must be an integer", name);
   return values[0];
 }
@@ -133,7 +154,7 @@ Dims Call::integers(std::string_view name, const Dims& otherwise) const {
   const AttributeProto& found = attribute(name);
   if (!found.reals.empty() || !found.strings.empty())
     fail("attribute '{}' must hold integers", name);
-  return found.integers.empty() ? otherwise : found.integers;
+  return found.integers.empty() ? otherwise : within_limits(found, name);
 }
 
 DType Call::dtype(std::string_view name, DType otherwise) const {

@@ -227,7 +227,8 @@ Items unrolled_loop(Call& call, const LoopLimits& limits) {
 
 Results loop(Call& call) {
   const LoopLimits limits(call);
-  if (element_count(limits.condition.shape()) != 1) fail("the condition must be one boolean");
+  if (limits.condition.dtype() != DType::boolean || element_count(limits.condition.shape()) != 1)
+    fail("the condition must be one boolean");
   try {
     const std::optional<Values> results = counted_loop(call, limits);
     return results ? *results : conditional_loop(call, limits);
@@ -285,6 +286,8 @@ Results scan(Call& call) {
   // At opset 8 every tensor has a batch axis first.
   if (call.has(0)) fail("sequence lengths are not supported");
   const Values operands = call.inputs_from(1);
+  if (operands[0].size(0) > limits::parts)
+    fail("the batch is above the limit of {}", limits::parts);
   std::vector<Values> batches(call.subgraph("body").outputs.size());
   for (int64_t element = 0; element < operands[0].size(0); ++element) {
     Values own;

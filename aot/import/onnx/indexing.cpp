@@ -120,7 +120,7 @@ Results scatter_nd(Call& call) {
       known ? affine_coordinates(*known, data.shape()) : std::nullopt;
   if (!coordinates) return general;
   const Indices at = axes(updates.shape());
-  coordinates->insert(coordinates->end(), at.begin() + indices.rank() - 1, at.end());
+  coordinates->insert(coordinates->end(), at.begin() + (indices.rank() - 1), at.end());
   return scatter(data, updates, {}, {{*coordinates}, combine});
 }
 

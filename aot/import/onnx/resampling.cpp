@@ -52,7 +52,7 @@ Resize resize_attributes(Call& call) {
 }
 
 Index scaled_extent(const Index& extent, double scale) {
-  if (!(scale > 0) || scale * static_cast<double>(extent.high()) > limits::elements)
+  if (!(scale > 0) || scale * std::max(static_cast<double>(extent.high()), 1.0) > limits::elements)
     fail("{} cannot be a scale here", scale);
   // In f32, as exporters expect: 10 × 0.7f is 7, though it is a little less in f64.
   if (extent.is_constant() && scale != std::floor(scale)) {

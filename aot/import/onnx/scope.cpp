@@ -4,6 +4,7 @@
 
 #include "aot/import/model_limits.h"
 #include "aot/import/onnx/operators.h"
+#include "aot/import/ops/limits.h"
 
 namespace ingot::onnx {
 namespace {
@@ -15,16 +16,6 @@ void collect_reads(const NodeProto& node, std::vector<const std::string*>& names
     if (!attribute.graph) continue;
     for (const NodeProto& inner : attribute.graph->nodes) collect_reads(inner, names);
     for (const ValueInfoProto& output : attribute.graph->outputs) names.push_back(&output.name);
-  }
-}
-
-void check_limits(Value value) {
-  if (value.rank() > limits::rank)
-    fail("rank {} is above the limit of {}", value.rank(), limits::rank);
-  const Dims sizes = bounds(value.shape());
-  if (element_count(sizes) > limits::elements ||
-      std::ranges::any_of(sizes, [](int64_t size) { return size > limits::elements; })) {
-    fail("shape {} is above the limit of {} elements", to_string(value.shape()), limits::elements);
   }
 }
 
@@ -153,7 +144,10 @@ void Scope::translate(const NodeProto& node) {
     fail("the model grows beyond the limit of {} nodes", limits::nodes);
   region_.graph.source = prefix_ + display_name(node);
   Items inputs;
-  for (const std::string& name : node.inputs) inputs.push_back(find(name));
+  for (const std::string& name : node.inputs) {
+    inputs.push_back(find(name));
+    if (inputs.back().tensor) check_limits(inputs.back().tensor);
+  }
   Items results = build(node, std::move(inputs));
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;

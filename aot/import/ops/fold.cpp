@@ -30,6 +30,32 @@ bool varies_itself(const Node& node) {
   });
 }
 
+/// Whether evaluating the nodes would take far longer than reading the constants behind them, as
+/// when a few bytes of a file ask for the sum of a trillion ones.
+bool is_too_much_work(const Graph& graph, const NodeIds& ids,
+                      const std::map<NodeId, Tensor>& known) {
+  constexpr double free_steps = 1 << 24;
+  constexpr double steps_an_element = 256;
+  double stored = 0;
+  double steps = 0;
+  for (const NodeId id : ids) {
+    const Node& node = graph[id];
+    auto work = static_cast<double>(element_count(node.shape));
+    if (const auto* reduce = node.as<node::Reduce>())
+      work *= static_cast<double>(element_count(reduce->extents));
+    if (const auto* contract = node.as<node::Contract>())
+      work *= static_cast<double>(element_count(contract->extents));
+    if (const auto* constant = node.as<node::Constant>()) {
+      stored += static_cast<double>(constant->value.stored_size());
+    } else if (known.contains(id)) {
+      stored += static_cast<double>(known.at(id).stored_size());
+    } else {
+      steps += work;
+    }
+  }
+  return steps > free_steps + (stored * steps_an_element);
+}
+
 std::optional<Index> whole_number(const Scalar& scalar) {
   if (!is_float(scalar.dtype)) return scalar.as_integer();
   const double value = scalar.as_double();
@@ -150,7 +176,9 @@ std::optional<Tensor> Folder::tensor(NodeId id) {
     if (!elements || !is_static(*elements)) return std::nullopt;
     return Tensor::of_integers(graph_[id].dtype, bounds(graph_[id].shape), bounds(*elements));
   }
-  for (const NodeId next : needed_for(id, [&](NodeId other) { return tensors_.contains(other); })) {
+  const NodeIds needed = needed_for(id, [&](NodeId other) { return tensors_.contains(other); });
+  if (is_too_much_work(graph_, needed, tensors_)) return std::nullopt;
+  for (const NodeId next : needed) {
     if (tensors_.contains(next)) continue;
     std::vector<Tensor> operands;
     for (const NodeId operand : graph_[next].operands) operands.push_back(tensors_.at(operand));
@@ -174,6 +202,7 @@ std::optional<Indices> Folder::compute_indices(NodeId id) {
   const Node& node = graph_[id];
   if (!is_small(node) || node.is<node::Input>()) return std::nullopt;
   const std::optional<Tensor> known = is_constant(id) ? tensor(id) : std::nullopt;
+  if (!known && is_constant(id)) return std::nullopt;
   if (!known && !std::ranges::all_of(node.operands, [&](NodeId operand) {
         return indices_.at(operand).has_value();
       })) {

@@ -65,7 +65,7 @@ struct Slices {
       indices.push_back(
           align(wrap_negative(pick(tuples, -1, k), extent), 0, static_cast<int>(shape.size())));
     }
-    coordinates.insert(coordinates.end(), at.begin() + tuples.rank() - 1, at.end());
+    coordinates.insert(coordinates.end(), at.begin() + (tuples.rank() - 1), at.end());
   }
 
   Shape shape;

@@ -196,7 +196,7 @@ Value space_to_batch(Call& call) {
   const Blocks blocks(call);
   const Value x = call[0];
   Shape shape = x.shape();
-  shape[0] = x.size(0) * element_count(blocks.sizes);
+  shape[0] = Index(x.size(0)) * element_count(blocks.sizes);
   for (size_t i = 0; i < blocks.sizes.size(); ++i) {
     const Index padded = shape[1 + i] + blocks.amounts[2 * i] + blocks.amounts[(2 * i) + 1];
     if (padded % blocks.sizes[i] != 0) fail("the blocks do not divide the padded input");

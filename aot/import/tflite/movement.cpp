@@ -253,8 +253,11 @@ Value range(Call& call) {
                 .as_integer();
   } else {
     const int64_t step = call.integer(2);
-    count = ceil_div((call.indices(1).at(0) - call.indices(0).at(0)) * (step < 0 ? -1 : 1),
-                     std::abs(step));
+    if (call.indices(0).size() != 1 || call.indices(1).size() != 1)
+      fail("the start and the limit must be one number each");
+    const Index sign = step < 0 ? -1 : 1;
+    count = ceil_div(ops::product(call.indices(1)[0] - call.indices(0)[0], sign),
+                     ops::product(step, sign).constant());
   }
   return scalar(0) + ops::arange(call.graph, call[0].dtype(), max(count, 0)) * scalar(2);
 }

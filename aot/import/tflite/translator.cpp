@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "aot/import/model_limits.h"
+#include "aot/import/ops/limits.h"
 
 namespace ingot::tflite {
 namespace {
@@ -120,8 +121,10 @@ void Translator::translate(Frame& frame, const schema::Operator& op) {
   if (++translated_ > limits::nodes) fail("the model expands to over {} operators", limits::nodes);
   const Dims inputs = to_dims(op.inputs());
   Call call{*this, frame.graph, frame.folder, frame.subgraph, op, {}};
-  for (const int64_t tensor : inputs)
+  for (const int64_t tensor : inputs) {
     call.inputs.push_back(tensor == -1 ? Value() : read(frame, tensor));
+    if (call.inputs.back()) check_limits(call.inputs.back());
+  }
   const Values before = call.inputs;
 
   const auto& build = operators_.at(file_.operator_name(op)).build;
