@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <set>
 
@@ -35,7 +36,9 @@ void dump(const PassOptions& options, const std::string& name, const Graph& grap
 /// Lowers the entry points of one variant. They share its kernels.
 class Lowering {
  public:
-  Lowering(Variant& variant, const PassOptions& options) : variant_(variant), options_(options) {}
+  /// On a microcontroller, tensors of more than `most_whole_bytes` go through row pipelines.
+  Lowering(Variant& variant, const PassOptions& options, int64_t most_whole_bytes)
+      : variant_(variant), options_(options), most_whole_bytes_(most_whole_bytes) {}
 
   void add_entry(const Entry& entry, Program& program) {
     const Target& target = variant_.target;
@@ -90,8 +93,13 @@ class Lowering {
 
   Pipelines find_pipelines(const Graph& graph, const Assignment& assignment) const {
     const Target& target = variant_.target;
-    if (target.is_gpu() || target.cpu.microcontroller || options_.generic_only) return {};
-    const std::vector<int> feeders = find_feeders(assignment, buffers_);
+    if (target.is_gpu() || options_.generic_only) return {};
+    std::vector<int> feeders = find_feeders(assignment, buffers_);
+    for (int& feeder : feeders) {
+      if (feeder >= 0 && target.cpu.microcontroller &&
+          assignment.tasks[feeder].destination.layout.byte_size() <= most_whole_bytes_)
+        feeder = -1;
+    }
     Pipelines found;
     for (int last = static_cast<int>(feeders.size()); last-- > 0;) {
       if (found.streamed.contains(assignment.tasks[last].destination.buffer)) continue;
@@ -109,7 +117,7 @@ class Lowering {
       };
       cpu::RowPipeline stages = cpu::plan_row_pipeline(
           problems_of(chain.size()), [this](const Problem& problem) { return choose_for(problem); },
-          options_.configuration_rank % 2 == 1);
+          target.cpu.microcontroller || options_.configuration_rank % 2 == 1);
       if (stages.empty()) continue;
       for (const cpu::Stage& stage : stages) {
         if (stage.slice->input) found.streamed.insert(stage.slice->input->placement.buffer);
@@ -190,11 +198,45 @@ class Lowering {
 
   Variant& variant_;
   const PassOptions& options_;
+  int64_t most_whole_bytes_;
   std::map<std::string, int> kernel_numbers_;  // by text
   Predicate always_;
   std::vector<Buffer> buffers_;
   std::vector<DraftStep> steps_;
 };
+
+Variant lower_variant(const Model& model, Program& program, const Target& target,
+                      const PassOptions& options, int64_t most_whole_bytes) {
+  Variant variant{target};
+  Lowering lowering(variant, options, most_whole_bytes);
+  for (const Entry& entry : model.entries) lowering.add_entry(entry, program);
+  return variant;
+}
+
+/// On a microcontroller a row pipeline costs code and instructions, and its saving depends on what
+/// else overlaps. So a few sizes of tensor are tried, and one is taken if it clearly saves RAM.
+int64_t choose_most_whole_bytes(const Model& model, Program& program, const Target& target,
+                                PassOptions options) {
+  int64_t chosen = std::numeric_limits<int64_t>::max();
+  if (!target.cpu.microcontroller || options.configuration_rank % 2 == 1) return 0;
+  options.dump = nullptr;
+  const auto memory_with = [&](int64_t most_whole_bytes) {
+    int64_t most = 0;
+    for (const Plan& plan : lower_variant(model, program, target, options, most_whole_bytes).plans)
+      most = std::max(most, plan.arena_bytes + plan.scratch_bytes);
+    return most;
+  };
+  constexpr int64_t least_saving = 2048;
+  int64_t best = memory_with(chosen);
+  for (const int64_t size : {best * 2 / 3, best / 3}) {
+    if (best <= least_saving) break;
+    const int64_t memory = memory_with(size);
+    if (best - memory < std::max(least_saving, best / 8)) continue;
+    best = memory;
+    chosen = size;
+  }
+  return chosen;
+}
 
 }  // namespace
 
@@ -216,10 +258,8 @@ Program lower(Model model, const std::vector<Target>& targets, const PassOptions
     }
   }
   for (const Target& target : targets) {
-    Variant variant{target};
-    Lowering lowering(variant, options);
-    for (const Entry& entry : model.entries) lowering.add_entry(entry, program);
-    program.variants.push_back(std::move(variant));
+    const int64_t most_whole_bytes = choose_most_whole_bytes(model, program, target, options);
+    program.variants.push_back(lower_variant(model, program, target, options, most_whole_bytes));
   }
   return program;
 }

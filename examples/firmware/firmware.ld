@@ -1,7 +1,7 @@
 /* The Makefile defines VECTORS, FLASH and RAM, and KERNEL_STACK as `ingot inspect` states it. */
 ENTRY(reset)
 
-OTHER_STACK = 1024; /* for the loader, this program and an interrupt */
+OTHER_STACK = 1536; /* for the loader, this program and an interrupt */
 
 SECTIONS {
   .vectors VECTORS : { KEEP(*(.vectors)) }

@@ -42,7 +42,6 @@ Bounds arithmetic(Op op, const Bounds& a, const Bounds& b) {
     case Op::convert:
     case Op::bitcast: return a;
     case Op::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
-    case Op::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
     case Op::add: return {a.low + b.low, a.high + b.high};
     case Op::subtract: return {a.low - b.high, a.high - b.low};
     case Op::multiply:
@@ -104,8 +103,7 @@ class Prover {
     const Block& body = loop.blocks[0];
     const Bounds& begin = at(loop.operands[0]);
     const Bounds& end = at(loop.operands[1]);
-    const Bounds all =
-        begin.is_finite() && end.is_finite() ? Bounds{begin.low, end.high - 1} : Bounds{};
+    const Bounds all = fitted({begin.low, end.high == far ? far : end.high - 1}, DType::i32);
     const int64_t trips = all.high - all.low + 1;
     if (trips <= 0) return;
     Bounds& counter = at(body.arguments[0]);
@@ -154,6 +152,11 @@ class Prover {
       return fitted({literal->value.as_integer(), literal->value.as_integer()}, type.element);
     const auto* compute = i.as<Compute>();
     if (!compute) return {};
+    // One known operand bounds a signed maximum from below.
+    if (compute->op == Op::max && is_signed(type.element)) {
+      const auto [a, b] = std::pair(at(i.operands[0]), at(i.operands[1]));
+      return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    }
     return fitted(arithmetic(compute->op, at(i.operands[0]), at(i.operands.back())), type.element);
   }
 

@@ -3,6 +3,8 @@
 // tensors, so this tests the memory plan too.
 #include <doctest/doctest.h>
 
+#include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <random>
 #include <set>
@@ -195,6 +197,7 @@ TEST_CASE("random quantized networks are exact on microcontrollers") {
     for (uint64_t seed = 0; seed < seeds; ++seed) kernels.merge(check(seed, target, guest));
     CHECK(kernels.contains("product_1x4"));
     CHECK(kernels.contains("depthwise_1x4"));
+    CHECK(std::ranges::any_of(kernels, [](auto& kernel) { return kernel.starts_with("rows_"); }));
   }
 }
 

@@ -123,6 +123,18 @@ TEST_CASE("a chain of layers needs little more than its largest tensor") {
   CHECK(plan.port_offsets.size() == 2);
 }
 
+TEST_CASE("a large tensor between small ones is never stored whole") {
+  Sketch s;
+  const NodeId x = s.graph.input("x", DType::i8, {64, 4});
+  const Shape wide{64, 512};
+  const NodeId large =
+      s.stored(Op::multiply, s.graph.view(x, wide, {{axis(0, 64), axis(1, 512) % 4}}));
+  const NodeId y =
+      s.graph.reduce(large, {62}, {Op::max, {{axis(0, 62) + axis(1, 3), axis(2, 512)}}, {3, 512}});
+  const Plan plan = s.plan(y);
+  CHECK(plan.arena_bytes + plan.scratch_bytes < 4 * 512);
+}
+
 TEST_CASE("one branch is finished before another is begun") {
   Sketch s;
   const NodeId x = s.graph.input("x", DType::i8, {64});

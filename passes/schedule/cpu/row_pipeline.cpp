@@ -69,10 +69,9 @@ class PipelineWriter {
   void supply(size_t stage, const Index& first) {
     const Index end = first + ring(stage).rows;
     const Value next = b_.load({DType::i32}, next_of(stage));
-    const Value continues =
-        b_.compute(Op::bit_and, {b_.compute(Op::less_equal, {as_i32(first), next}),
-                                 b_.compute(Op::less_equal, {next, as_i32(end)})});
-    const Value begin = b_.compute(Op::select, {continues, next, as_i32(first)});
+    const Value continues = b_.compute(Op::less_equal, {next, as_i32(end)});
+    const Value begin = b_.compute(
+        Op::max, {b_.compute(Op::select, {continues, next, as_i32(first)}), as_i32(first)});
     b_.loop(b_.bind(begin, first.low(), end.high()), end, [&](const Index& row) {
       const int64_t rows = stages_[stage].slice->rows;
       Indices inside;

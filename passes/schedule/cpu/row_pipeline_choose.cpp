@@ -105,6 +105,9 @@ void try_axis(std::span<const Problem> chain, int axis, const Chooser& choose, b
     if (later.empty()) return;
     into = later[0].slice->input;
     axis = into->axis;
+    // Nothing weighs the time on a microcontroller, and a channel at a time is many times slower.
+    if (problem.target.cpu.microcontroller && axis == chain[i - 1].destination.layout.order.back())
+      return;
   }
 }
 

@@ -5,24 +5,14 @@
 #include <map>
 
 #include "passes/graph/fold.h"
+#include "passes/graph/ranges.h"
 
 namespace ingot::micro {
 namespace {
 
-/// Inclusive bounds on an integer of at most 32 bits.
-struct Range {
-  int64_t low;
-  int64_t high;
-
-  static Range of(DType dtype) {
-    if (!is_integer(dtype) || bits(dtype) >= 32) return {INT32_MIN, INT32_MAX};
-    const int64_t count = int64_t{1} << bits(dtype);
-    return is_signed(dtype) ? Range{-count / 2, (count / 2) - 1} : Range{0, count - 1};
-  }
-  int64_t magnitude() const { return std::max(-low, high); }
-  bool fits(int width) const { return low >= -(1LL << (width - 1)) && high < 1LL << (width - 1); }
-  Range operator+(int64_t offset) const { return {low + offset, high + offset}; }
-};
+bool fits(int64_t low, int64_t high, int width) {
+  return low >= -(int64_t{1} << (width - 1)) && high < int64_t{1} << (width - 1);
+}
 
 int64_t requantize(int64_t x, int64_t multiplier, int64_t shift) {
   const auto word = [](int64_t value) { return Scalar::of_integer(DType::i32, value); };
@@ -33,16 +23,19 @@ int64_t requantize(int64_t x, int64_t multiplier, int64_t shift) {
 /// The constants for a channel whose inputs lie in a range, if any give the right results.
 std::optional<Rescale::Channel> fit(Range input, int64_t bias, int64_t multiplier, int64_t shift,
                                     int64_t zero_point) {
-  const Range x = input + bias;
-  if (!x.fits(32) || multiplier < 0 || shift > 0 || shift < -31) return {};
+  const int64_t low = static_cast<int64_t>(input.low) + bias;
+  const int64_t high = static_cast<int64_t>(input.high) + bias;
+  if (!fits(low, high, 32) || multiplier < 0 || shift > 0 || shift < -31) return {};
   // A channel that training has killed has a tiny scale and a huge bias, but only one result.
-  const int64_t least = requantize(x.low, multiplier, shift);
-  if (least == requantize(x.high, multiplier, shift)) return {{0, 0, least + zero_point, 0}};
+  const int64_t least = requantize(low, multiplier, shift);
+  if (least == requantize(high, multiplier, shift)) return {{0, 0, least + zero_point, 0}};
 
   const int64_t unit = int64_t{1} << -shift;
   const int64_t addend = (zero_point * unit) + (unit / 2);
-  const Range product{requantize(x.low, multiplier, 0) - 1, requantize(x.high, multiplier, 0)};
-  if (!x.fits(31) || !(product + addend).fits(32)) return {};
+  if (!fits(low, high, 31) || !fits(requantize(low, multiplier, 0) + addend - 1,
+                                    requantize(high, multiplier, 0) + addend, 32)) {
+    return {};
+  }
   return {{bias, multiplier, addend, -shift}};
 }
 
@@ -52,9 +45,9 @@ class Finder {
       : graph_(problem.graph),
         group_(problem.group),
         channel_axes_(channel_axes),
-        channel_dims_(bounds(extents_of(group_.domain, channel_axes))) {
+        channel_dims_(bounds(extents_of(group_.domain, channel_axes))),
+        ranges_(find_ranges(graph_)) {
     trace_coordinates();
-    for (const NodeId id : group_.members) ranges_[id] = compute_range(graph_[id]);
   }
 
   std::vector<Rescale> run() const {
@@ -92,41 +85,10 @@ class Finder {
     }
   }
 
-  Range range(NodeId id) const {
-    if (const auto known = ranges_.find(id); known != ranges_.end()) return known->second;
-    const std::optional<Scalar> splat = as_splat(graph_, id);
-    if (!splat || splat->dtype != DType::i32) return Range::of(graph_[id].dtype);
-    return {splat->as_integer(), splat->as_integer()};
-  }
-
-  /// Types other than i32 count as any of their values.
-  Range compute_range(const Node& node) const {
-    const Range whole = Range::of(node.dtype);
-    if (node.dtype != DType::i32 || node.operands.empty()) return whole;
-    const Range a = range(node.operands[0]);
-    const Range b = range(node.operands[node.operands.size() > 1 ? 1 : 0]);
-    const int64_t product = std::min<int64_t>(a.magnitude() * b.magnitude(), int64_t{1} << 31);
-    Range result = whole;
-    if (const auto* contract = node.as<node::Contract>()) {
-      const int64_t terms = std::min<int64_t>(element_count(contract->extents), int64_t{1} << 31);
-      const auto any = [&](int k) { return Range::of(graph_[node.operands[k]].dtype).magnitude(); };
-      const int64_t sum = std::min(any(0) * any(1), int64_t{1} << 31) * terms;
-      result = {-sum, sum};
-    } else if (const auto* view = node.as<node::View>(); view && view->access.guards.empty()) {
-      result = a;
-    } else if (const auto* map = node.as<node::Map>()) {
-      if (map->op == Op::convert) result = a;
-      if (map->op == Op::add) result = {a.low + b.low, a.high + b.high};
-      if (map->op == Op::subtract) result = {a.low - b.high, a.high - b.low};
-      if (map->op == Op::multiply) result = {-product, product};
-      if (map->op == Op::requantize_double_rounding && range(node.operands[2]).high <= 0)
-        result = {-a.magnitude(), a.magnitude()};
-    }
-    return result.fits(32) ? result : whole;
-  }
-
   /// A constant's value in each channel, if it has one.
   std::optional<Dims> by_channel(NodeId id, const Indices& coordinates) const {
+    if (const auto* seen = graph_[id].as<node::View>(); seen && seen->access.guards.empty())
+      return by_channel(graph_[id].operands[0], seen->access.at(coordinates).coordinates);
     const auto* constant = graph_[id].as<node::Constant>();
     if (!constant) return {};
     const Tensor distinct = without_broadcasts(constant->value);
@@ -173,8 +135,8 @@ class Finder {
     int64_t zero_point = 0;
     if (const auto sum = followed_by(id, Op::add)) std::tie(rescale.result, zero_point) = *sum;
     for (size_t i = 0; i < biases.size(); ++i) {
-      const auto channel =
-          fit(range(rescale.input), biases[i], (*multipliers)[i], (*shifts)[i], zero_point);
+      const auto channel = fit(ranges_[rescale.input.number], biases[i], (*multipliers)[i],
+                               (*shifts)[i], zero_point);
       if (!channel) return {};
       rescale.channels.push_back(*channel);
     }
@@ -189,7 +151,7 @@ class Finder {
     for (Rescale::Channel& c : rescale.channels) {
       if (!rescale.signed_halves || c.multiplier != 0) continue;
       c = {0, 0, (2 * c.addend) + 1, 1};
-      if (!Range{c.addend, c.addend}.fits(32)) return {};
+      if (!fits(c.addend - 1, c.addend, 32)) return {};
     }
     return rescale;
   }
@@ -198,9 +160,9 @@ class Finder {
   const Group& group_;
   const std::vector<int>& channel_axes_;
   Dims channel_dims_;
+  std::vector<Range> ranges_;
   std::map<NodeId, std::optional<Indices>> coordinates_;
   std::map<NodeId, NodeIds> users_;  // among the members
-  std::map<NodeId, Range> ranges_;   // of the members
 };
 
 }  // namespace
