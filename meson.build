@@ -34,6 +34,8 @@ ingot = executable('ingot',
   'aot/cli/compile_command.cpp',
   'aot/cli/main.cpp',
   'aot/cli/model_arguments.cpp',
+  'aot/cli/tune_command.cpp',
+  'aot/tune/tune.cpp',
   cpp_args: '-DINGOT_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [explain_dep, tool_dep, verify_dep],
   install: true)

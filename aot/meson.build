@@ -3,6 +3,7 @@ subdir('run')
 subdir('explain')
 subdir('report')
 subdir('import')
+subdir('tune')
 subdir('cli')
 
 compile_dep = declare_dependency(

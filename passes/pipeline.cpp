@@ -139,7 +139,21 @@ class Lowering {
 
   Candidate choose_for(const Problem& problem) const {
     if (options_.generic_only) return generic_candidate(problem);
-    return choose(problem, options_.configuration_rank, options_.winograd);
+    const Candidates all = rank_candidates(problem, options_.winograd);
+    return all[options_.configuration_rank % all.size()];
+  }
+
+  /// A launch that a run-time condition may skip could be neither checked nor timed.
+  Candidate choose_for_launch(const Problem& problem) const {
+    if (!options_.choose || options_.generic_only || !problem.predicate.flags.empty())
+      return choose_for(problem);
+    const Candidates all = rank_candidates(problem, options_.winograd);
+    Choice choice{variant_.target.name, static_cast<int>(variant_.plans.size()),
+                  static_cast<int>(steps_.size()), problem.root().source, fingerprint(problem)};
+    for (const Candidate& candidate : all)
+      choice.candidates.emplace_back(candidate.name, candidate.cost);
+    const auto named = std::ranges::find(all, options_.choose(choice), &Candidate::name);
+    return named == all.end() ? all[options_.configuration_rank % all.size()] : *named;
   }
 
   void add_loop(const Graph& graph, const std::vector<Placement>& placements, const Task& task,
@@ -176,7 +190,8 @@ class Lowering {
                   const Predicate& predicate) {
     const Problem problem{variant_.target,  graph,    placements, task.group,
                           task.destination, predicate};
-    const Candidate chosen = task.kind == Task::Kind::halo ? halo_candidate() : choose_for(problem);
+    const Candidate chosen =
+        task.kind == Task::Kind::halo ? halo_candidate() : choose_for_launch(problem);
     KernelWriter writer(problem, buffers_);
     chosen.write(writer);
     Launch launch = task.kind == Task::Kind::halo ? Launch{.sources = {problem.root().source}}

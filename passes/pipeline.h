@@ -11,16 +11,28 @@
 
 namespace ingot {
 
+/// A launch for which the generators offer several configurations.
+struct Choice {
+  std::string target;
+  int entry;
+  int step;             // of that entry's plan
+  std::string source;   // one of the model's nodes that it computes
+  std::string problem;  // the same text for launches that do the same work on like layouts
+  std::vector<std::pair<std::string, double>> candidates;  // with their costs, cheapest first
+};
+
 struct PassOptions {
   /// How far contractions may round their operands; by default, to the model's own dtypes.
   std::optional<Precision> precision;
-  /// Whether 3 × 3 convolutions may use Winograd's method, which is faster but has larger weights.
+  /// Whether convolutions may use Winograd's method, which is faster but rounds more.
   bool winograd = true;
   /// Whether a microcontroller's arena has room for the inputs and outputs, which it reuses.
   bool io_in_arena = false;
   /// How many devices share the work, and the axis along which each named input is dealt out.
   int devices = 1;
   std::map<std::string, int64_t> shard_axes;
+  /// May name another candidate than the cheapest. Any other answer leaves that one.
+  std::function<std::string(const Choice&)> choose;
   /// For tests: use only the plain generator, or each kernel's n-th best configuration, counted
   /// round and round.
   bool generic_only = false;

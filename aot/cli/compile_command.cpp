@@ -1,41 +1,16 @@
 #include "aot/cli/compile_command.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdio>
 #include <filesystem>
 
 #include "aot/bundle/writer.h"
 #include "aot/profile.h"
+#include "aot/run/progress.h"
 #include "emitters/host.h"
 #include "ir/error.h"
 
 namespace ingot {
 namespace {
-
-/// One line on a terminal, written over as work goes on, and gone at the end.
-class ProgressLine {
- public:
-  ProgressLine() = default;
-  ProgressLine(const ProgressLine&) = delete;
-  ProgressLine& operator=(const ProgressLine&) = delete;
-  ~ProgressLine() { write(""); }
-
-  void show(std::string_view stage, int done = 0, int total = 1) const {
-    constexpr int width = 24;
-    if (total <= 1) return write(fmt::format("{}...", stage).c_str());
-    const std::string bar(static_cast<size_t>(width * done / total), '#');
-    write(fmt::format("{} [{:{}}] {}/{}", stage, bar, width, done, total).c_str());
-  }
-
-  void write(const char* text) const {
-    if (is_terminal_) (void)std::fprintf(stderr, "\r\033[K%s", text);
-  }
-
- private:
-  bool is_terminal_ = isatty(STDERR_FILENO) != 0;
-};
 
 /// A path as Make and Ninja read it.
 std::string escaped(const std::string& path) {
@@ -72,11 +47,10 @@ void CompileCommand::run() const {
   for (const std::string& target : arguments.targets) {
     if (is_profile_path(target)) imported.files.emplace_back(target);
   }
+  imported.files.insert(imported.files.end(), arguments.tunings.begin(), arguments.tunings.end());
+  refuse_to_replace(imported.files, output);
   std::string rule = depfile.empty() ? "" : escaped(output) + ":";
   for (const std::filesystem::path& file : imported.files) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(file, output, ignored))
-      fail("{}: the output would replace an input", output);
     if (!depfile.empty()) rule += " " + escaped(std::filesystem::absolute(file).string());
   }
 

@@ -7,6 +7,7 @@
 
 #include "aot/cli/compile_command.h"
 #include "aot/cli/tool.h"
+#include "aot/cli/tune_command.h"
 #include "aot/explain/explain.h"
 #include "aot/import/onnx/importer.h"
 #include "aot/verify/verify.h"
@@ -51,13 +52,15 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
                   "Of matrix products; by default, what the model says")
       ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
   command.add_flag("--no-winograd", arguments.no_winograd,
-                   "Convolve directly on CPUs: slower, with smaller weights");
+                   "Convolve directly on CPUs: slower, and rounds less");
   command.add_option("--devices", arguments.devices, "How many share the work, with --shard")
       ->check(CLI::Range(2, INGOT_MAX_DEVICES).description(""));
   add_repeated(command, "--shard", arguments.shards, "INPUT=AXIS",
                "Deal an input out to the devices along an axis");
   command.add_flag("--io-in-arena", arguments.io_in_arena,
                    "On Cortex-M, let the inputs and outputs share the arena with other tensors");
+  add_repeated(command, "--tuning", arguments.tunings, "TABLE",
+               "Repeatable; prefer what `ingot tune` measured to the cost model");
   const char* debugging = "Debugging";
   command.add_option("--dump", arguments.dump_folder, "Write what each pass makes into a folder")
       ->type_name("DIR")
@@ -133,6 +136,24 @@ void add_verify(CLI::App& app) {
   });
 }
 
+void add_tune(CLI::App& app) {
+  const auto options = std::make_shared<TuneCommand>();
+  CLI::App& command = *app.add_subcommand("tune", "Try other configurations for a model's kernels");
+  command.add_option("model", options->model, "An ONNX, TFLite or JSON model")
+      ->required()
+      ->type_name("FILE");
+  command
+      .add_option("-o,--output", options->output, "Write them as a bundle, for `ingot-run measure`")
+      ->type_name("FILE");
+  add_measure_options(command, options->measuring);
+  command.add_option("--candidates", options->limits.each, "How many to try for each kernel")
+      ->check(CLI::Range(2, 1000).description(""))
+      ->capture_default_str();
+  add_model_arguments(command, options->arguments);
+  command.remove_option(command.get_option("--tuning"));
+  on_run(command, [options] { options->run(); });
+}
+
 void add_explain(CLI::App& app) {
   const auto options = std::make_shared<ExplainOptions>();
   CLI::App& command = *app.add_subcommand("explain", "Show the expression in a PTX register");
@@ -157,6 +178,7 @@ void add_commands(CLI::App& app) {
   add_compile(app);
   add_bundle_commands(app, disassemble);
   add_verify(app);
+  add_tune(app);
   add_explain(app);
   app.add_subcommand("targets", "List what --target takes")->callback(list_targets);
   app.add_subcommand("operators", "List the ONNX operators that `compile` takes")->callback([] {

@@ -8,6 +8,7 @@
 
 #include "aot/bundle/files.h"
 #include "aot/run/tensor_file.h"
+#include "aot/tune/tune.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -105,6 +106,16 @@ InputOptions input_options(const InputArguments& arguments) {
   return options;
 }
 
+TuningTable tuning_for(const std::vector<std::string>& paths, const std::vector<Target>& targets) {
+  TuningTable table = read_tuning_tables(paths);
+  const auto is_tuned = [&](const Target& target) { return table.targets.contains(target.name); };
+  if (!table.targets.empty() && std::ranges::none_of(targets, is_tuned)) {
+    fail("{}: the table is for {}, which is not a --target", paths[0],
+         table.targets.begin()->first);
+  }
+  return table;
+}
+
 std::string entry_name(const std::string& text) { return text.substr(0, text.find('=')); }
 
 }  // namespace
@@ -148,6 +159,7 @@ CompileOptions ModelArguments::compile_options() const {
   const auto is_small = [](const Target& target) { return target.cpu.microcontroller; };
   if (io_in_arena && std::ranges::none_of(options.targets, is_small))
     fail("--io-in-arena needs a Cortex-M target, such as cpu:cortex-m4");
+  if (!tunings.empty()) follow_table(tuning_for(tunings, options.targets), options);
   options.generic_only = generic_only;
   options.configuration_rank = configuration_rank;
   if (!dump_folder.empty()) options.dump = dumper(dump_folder);
@@ -185,9 +197,19 @@ std::string ModelArguments::summary() const {
   if (devices > 1) add("--devices", std::to_string(devices));
   for (const std::string& shard : shards) add("--shard", shard);
   if (!precision.empty()) add("--precision", precision);
+  if (!tunings.empty()) add("--tuning", "FILE");
   if (no_winograd) text += " --no-winograd";
   if (io_in_arena) text += " --io-in-arena";
   return text;
+}
+
+void refuse_to_replace(const std::vector<std::filesystem::path>& inputs,
+                       const std::string& output) {
+  for (const std::filesystem::path& file : inputs) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(file, output, ignored))
+      fail("{}: the output would replace an input", output);
+  }
 }
 
 std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments) {

@@ -1,6 +1,7 @@
 // The command-line options that `compile` and `verify` share, as typed, and what they mean.
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ struct ModelArguments {
   std::vector<InputArguments> inputs{1};
   std::vector<std::string> states;
   std::vector<std::string> shards;
+  std::vector<std::string> tunings;
   int devices = 1;
   std::string precision;
   std::string dump_folder;
@@ -43,6 +45,9 @@ struct ModelArguments {
   /// The options that shape the bundle, without any path.
   std::string summary() const;
 };
+
+/// Throws `Error` if `output` is one of the files.
+void refuse_to_replace(const std::vector<std::filesystem::path>& inputs, const std::string& output);
 
 std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments);
 

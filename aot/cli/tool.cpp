@@ -15,6 +15,7 @@
 #include "aot/bundle/object.h"
 #include "aot/report/report.h"
 #include "aot/run/run.h"
+#include "aot/tune/measure.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -47,11 +48,15 @@ int parse_and_run(CLI::App& app, int argc, char** argv) {
   return done;
 }
 
-void add_run_options(CLI::App& command, RunOptions& options) {
-  command.add_option("bundle", options.bundle, "The .bundle file")->required()->type_name("FILE");
+void add_input_option(CLI::App& command, RunOptions& options) {
   command.add_option("-i,--input", options.inputs, "An input, from a .npy or TensorProto .pb file")
       ->type_name("NAME=FILE")
       ->allow_extra_args(false);
+}
+
+void add_run_options(CLI::App& command, RunOptions& options) {
+  command.add_option("bundle", options.bundle, "The .bundle file")->required()->type_name("FILE");
+  add_input_option(command, options);
   command.add_option("-o,--output-dir", options.output_folder, "Write DIR/output_0.npy, ...")
       ->type_name("DIR");
   add_session_options(command, options.session);
@@ -110,6 +115,37 @@ void write_page(const std::string& page, const std::string& path,
       fail("{}: the page would replace an input", path);
   }
   write_file(path, page);
+}
+
+void add_measure(CLI::App& app) {
+  const auto options = std::make_shared<MeasureOptions>();
+  CLI::App& command =
+      *app.add_subcommand("measure", "Check and time the candidates of `ingot tune`");
+  command.add_option("bundle", options->run.bundle, "The bundle of candidates")
+      ->required()
+      ->type_name("FILE");
+  add_measure_options(command, *options);
+  command.get_option("--table")->required();
+  command
+      .add_option("--dim", options->run.dimensions, "A variable dimension that no input file gives")
+      ->type_name("NAME=N")
+      ->allow_extra_args(false);
+  command.callback([options] { measure_bundle(*options); });
+}
+
+void add_merge(CLI::App& app) {
+  struct Options {
+    std::vector<std::string> tables;
+    std::string output;
+  };
+  const auto options = std::make_shared<Options>();
+  CLI::App& command = *app.add_subcommand("merge", "Merge tuning tables");
+  command.add_option("table", options->tables, "The tables")->required()->type_name("FILE");
+  command.add_option("-o,--output", options->output, "It may be one of them")
+      ->required()
+      ->type_name("FILE");
+  command.callback(
+      [options] { write_file(options->output, read_tuning_tables(options->tables).text()); });
 }
 
 void add_inspect(CLI::App& app, Disassembler disassembler) {
@@ -244,9 +280,21 @@ void add_session_options(CLI::App& command, SessionOptions& options) {
       ->check(CLI::Range(0, 4096).description(""));
 }
 
+void add_measure_options(CLI::App& command, MeasureOptions& options) {
+  command.add_option("--table", options.table, "The tuning table, to go on from and to add to")
+      ->type_name("FILE");
+  command.add_option("--seconds", options.seconds, "When to stop starting further rounds")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->capture_default_str();
+  add_input_option(command, options.run);
+  add_session_options(command, options.run.session);
+}
+
 void add_bundle_commands(CLI::App& app, Disassembler disassembler) {
   add_run(app);
   add_bench(app);
+  add_measure(app);
+  add_merge(app);
   add_inspect(app, disassembler);
   add_embed(app);
   add_object(app);

@@ -11,6 +11,7 @@ class App;
 
 namespace ingot {
 
+struct MeasureOptions;
 struct SessionOptions;
 
 /// Builds a command line with `add_commands`, and runs the callback of the one that is chosen.
@@ -19,9 +20,11 @@ struct SessionOptions;
 int run_tool(const std::string& name, const std::string& description,
              void (*add_commands)(CLI::App& app), int argc, char** argv);
 
-/// Adds `run`, `bench`, `inspect`, `embed`, `object` and `sign`.
+/// Adds `run`, `bench`, `measure`, `merge`, `inspect`, `embed`, `object` and `sign`.
 void add_bundle_commands(CLI::App& app, Disassembler disassembler);
 
+/// Adds --table, --seconds, --input and the following.
+void add_measure_options(CLI::App& command, MeasureOptions& options);
 /// Adds --backend, --device and --threads. The options must outlive the parsing.
 void add_session_options(CLI::App& command, SessionOptions& options);
 

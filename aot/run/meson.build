@@ -11,6 +11,7 @@ peaks_library = static_library('ingot_peaks', 'peaks.cpp',
 
 run_library = static_library('ingot_run',
   'bench.cpp',
+  'compare.cpp',
   'profile.cpp',
   'run.cpp',
   'session.cpp',

@@ -1,5 +1,4 @@
 verify_library = static_library('ingot_verify',
-  'compare.cpp',
   'runner.cpp',
   'verify.cpp',
   dependencies: [compile_dep, import_dep, run_dep])

@@ -7,9 +7,9 @@
 #include <memory>
 
 #include "aot/bundle/notes.h"
+#include "aot/run/compare.h"
 #include "aot/run/run.h"
 #include "aot/run/tensor_file.h"
-#include "aot/verify/compare.h"
 #include "aot/verify/runner.h"
 #include "ir/error.h"
 #include "ir/evaluate.h"
@@ -116,18 +116,6 @@ std::vector<double> tolerances_for_steps(const std::vector<Tensor>& expected) {
   }
   for (double& tolerance : tolerances) tolerance *= 0.03 * (high - low);
   return tolerances;
-}
-
-double default_tolerance(const Model& model, std::optional<Precision> precision) {
-  const auto uses = [&](DType dtype) {
-    return std::ranges::any_of(model.entries, [&](const Entry& entry) {
-      return std::ranges::any_of(entry.graph.ids(),
-                                 [&](NodeId id) { return entry.graph[id].dtype == dtype; });
-    });
-  };
-  if (precision == Precision::bf16 || uses(DType::bf16)) return 8e-2;  // three bits fewer than f16
-
-  return precision.value_or(Precision::exact) != Precision::exact || uses(DType::f16) ? 1e-2 : 1e-3;
 }
 
 /// Two calls of each entry: at the largest lengths, and at middling ones from the state that left.
@@ -294,6 +282,18 @@ class Verifier {
 };
 
 }  // namespace
+
+double default_tolerance(const Model& model, std::optional<Precision> precision) {
+  const auto uses = [&](DType dtype) {
+    return std::ranges::any_of(model.entries, [&](const Entry& entry) {
+      return std::ranges::any_of(entry.graph.ids(),
+                                 [&](NodeId id) { return entry.graph[id].dtype == dtype; });
+    });
+  };
+  if (precision == Precision::bf16 || uses(DType::bf16)) return 8e-2;  // three bits fewer than f16
+
+  return precision.value_or(Precision::exact) != Precision::exact || uses(DType::f16) ? 1e-2 : 1e-3;
+}
 
 void verify_models(const VerifyOptions& options) {
   if (options.paths.size() == 1) return Verifier(options, options.paths[0]).run();

@@ -23,4 +23,7 @@ struct VerifyOptions {
 /// Reports on standard output, and throws `Error` if any model is refused or any result is wrong.
 void verify_models(const VerifyOptions& options);
 
+/// For floats, as a fraction of the largest expected value.
+double default_tolerance(const Model& model, std::optional<Precision> precision);
+
 }  // namespace ingot

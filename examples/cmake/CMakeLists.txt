@@ -5,11 +5,12 @@ project(ingot_example C)
 set(MODEL ../../testdata/shapes/model.onnx CACHE STRING "The model to compile")
 set(TARGETS cpu CACHE STRING "What to compile it for")
 set(BUDGETS arena_bytes=64K kernel_count=16 CACHE STRING "What fails the build")
+set(TUNING "" CACHE STRING "Tables from `ingot tune`")
 
 find_package(Ingot REQUIRED)
 
 # A bundle as a file: out/run_bundle out/model.bundle
-ingot_add_bundle(model MODEL "${MODEL}" TARGETS ${TARGETS} BUDGETS ${BUDGETS})
+ingot_add_bundle(model MODEL "${MODEL}" TARGETS ${TARGETS} BUDGETS ${BUDGETS} TUNING ${TUNING})
 add_executable(run_bundle ../run_bundle.c)
 target_link_libraries(run_bundle PRIVATE Ingot::loader)
 

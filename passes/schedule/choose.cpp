@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <set>
 
+#include "ir/error.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/micro/generators.h"
 #include "passes/schedule/reduction.h"
@@ -21,7 +23,7 @@ Candidate generic_candidate(const Problem& problem) {
 
 Candidate halo_candidate() { return {"halo", 0, cpu::write_halo}; }
 
-Candidate choose(const Problem& problem, int rank, bool winograd) {
+Candidates rank_candidates(const Problem& problem, bool winograd) {
   Candidates all = micro::candidates(problem);
   if (all.empty() && !problem.is_serial()) {
     all = problem.target.is_gpu() ? gpu::candidates(problem) : cpu::candidates(problem);
@@ -29,9 +31,34 @@ Candidate choose(const Problem& problem, int rank, bool winograd) {
   // Its larger weights would not suit a microcontroller's flash.
   if (winograd && !problem.target.is_gpu() && !problem.target.cpu.microcontroller)
     cpu::add_winograd(problem, all);
-  if (all.empty()) return generic_candidate(problem);
+  if (all.empty()) return {generic_candidate(problem)};
   std::ranges::sort(all, {}, [](const Candidate& c) { return std::tie(c.cost, c.name); });
-  return all[rank % all.size()];
+  return all;
+}
+
+std::string fingerprint(const Problem& problem) {
+  const auto layout_text = [](const Layout& layout) {
+    return fmt::format("{}{}{}{}", to_string(layout.dtype), to_string(layout.extents),
+                       to_string(Indices(layout.order.begin(), layout.order.end())),
+                       layout.halo ? to_string(layout.origin) : "");
+  };
+  std::string text = layout_text(problem.destination.layout);
+  std::map<NodeId, size_t> numbers;
+  for (const NodeId id : problem.group.members) {
+    const Node& node = problem.graph[id];
+    text +=
+        fmt::format("\n{}{} {}", to_string(node.dtype), to_string(node.shape), describe(node.kind));
+    for (const NodeId operand : node.operands) {
+      text += fmt::format(" %{}", numbers.try_emplace(operand, numbers.size()).first->second);
+      if (problem.group.computes(operand)) continue;
+      text +=
+          fmt::format(" {} {}", problem.graph[operand].is<node::Constant>() ? "constant" : "stored",
+                      layout_text(problem.placements[operand.number].layout));
+    }
+    numbers.try_emplace(id, numbers.size());
+  }
+  for (const Element& read : problem.group.reads) text += "\n" + to_string(read.coordinates);
+  return text;
 }
 
 Launch describe_work(const Problem& problem) {

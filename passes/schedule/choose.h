@@ -7,8 +7,10 @@
 
 namespace ingot {
 
-/// The candidate that the cost model ranks first, or `rank` places later, counted round and round.
-Candidate choose(const Problem& problem, int rank, bool winograd);
+/// At least one, with the cheapest by the cost model first.
+Candidates rank_candidates(const Problem& problem, bool winograd);
+/// All that a problem's candidates depend on but the target, and nothing of where it is in a model.
+std::string fingerprint(const Problem& problem);
 
 Candidate generic_candidate(const Problem& problem);
 /// Writes the halo of the problem's destination, and nothing else.

@@ -10,11 +10,12 @@ def _bundle(ctx):
     bundle = ctx.actions.declare_file(ctx.label.name + ".bundle")
     flags = ["--target=" + target for target in ctx.attr.targets] + ctx.attr.options
     flags += ["--budget=" + budget for budget in ctx.attr.budgets]
+    flags += ["--tuning=" + table.path for table in ctx.files.tuning]
     ctx.actions.run(
         executable = ctx.file._compiler,
         arguments = ["compile", ctx.file.model.path, "-o", bundle.path] +
                     [ctx.expand_location(flag, ctx.attr.data) for flag in flags],
-        inputs = [ctx.file.model] + ctx.files.data,
+        inputs = [ctx.file.model] + ctx.files.data + ctx.files.tuning,
         outputs = [bundle],
         mnemonic = "IngotCompile",
         progress_message = "Compiling the model %{label}",
@@ -33,6 +34,7 @@ ingot_bundle = rule(
         ),
         "options": attr.string_list(doc = "Other flags of `ingot compile`; $(location) works."),
         "budgets": attr.string_list(doc = "What --budget takes: KEY=N at most, KEY==N exactly."),
+        "tuning": attr.label_list(doc = "Tables from `ingot tune`.", allow_files = [".json"]),
         "data": attr.label_list(doc = "External weights and other files read.", allow_files = True),
         "_compiler": _COMPILER,
     },

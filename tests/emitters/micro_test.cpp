@@ -11,7 +11,7 @@
 
 #include "aot/bundle/writer.h"
 #include "aot/compile.h"
-#include "aot/verify/compare.h"
+#include "aot/run/compare.h"
 #include "ir/error.h"
 #include "ir/evaluate.h"
 #include "tests/emitters/qemu.h"

@@ -93,6 +93,16 @@ def test_cmake_rebuilds_a_bundle_when_it_must_and_only_then(prefix, project, gen
     def target():
         return inspect(out / "model.bundle")["variants"][0]["target"]
 
+    table = project / "examples/cmake/table.json"
+    shutil.copy(ROOT / "testdata/tuning/shapes-v1.json", table)
+    output_of(*configure, "-DTARGETS=cpu:x86-64-v3", "-DTUNING=table.json")
+    assert compiles()
+    assert not compiles()
+    tuned = (out / "model.bundle").read_bytes()
+    table.write_text('{"format": "ingot-tuning", "version": 1, "targets": {}}')
+    assert compiles()
+    assert (out / "model.bundle").read_bytes() != tuned
+
     output_of(*configure, "-DTARGETS=gpu.json")
     for name in "one", "two":
         assert build_for_profile(name).returncode == 0

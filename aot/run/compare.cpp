@@ -1,4 +1,4 @@
-#include "aot/verify/compare.h"
+#include "aot/run/compare.h"
 
 #include <algorithm>
 #include <cmath>

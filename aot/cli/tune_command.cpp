@@ -1,0 +1,31 @@
+#include "aot/cli/tune_command.h"
+
+#include "aot/bundle/writer.h"
+#include "aot/run/progress.h"
+#include "aot/tune/trials.h"
+
+namespace ingot {
+
+void TuneCommand::run() const {
+  if (output.empty() && measuring.table.empty())
+    throw UsageError("give -o for a bundle of candidates, or --table to measure them here");
+  CompileOptions options = arguments.compile_options();
+  const ProgressLine progress;
+  options.progress = [&](std::string_view stage, int done, int total) {
+    progress.show(stage, done, total);
+  };
+  const Imported imported = import_model(model, arguments.import_options());
+  for (const std::string& written : {output, measuring.table})
+    refuse_to_replace(imported.files, written);
+  if (output.empty()) return tune_here(imported.model, options, measuring, limits);
+
+  const TuningTable known = resume_tuning_table(measuring.table);
+  size_t count = 0;
+  const Program program = compile_candidates(imported.model, options, known, limits);
+  for (const Round& round : read_rounds(write_bundle(program, output)))
+    count += round.trials.size();
+  progress.write("");
+  fmt::print("{}: {} candidates\n", output, count);
+}
+
+}  // namespace ingot
