@@ -123,6 +123,16 @@ double total_cycles(const Problem& problem, const Winograd& p) {
          (cycles_per_added_byte * (weight_bytes - plain_bytes));
 }
 
+/// It begins with a patch's results along each axis of the rows.
+std::string name_of(const Winograd& p) {
+  std::string name = "winograd";
+  for (const int i : p.contraction.m) {
+    const auto axis = std::ranges::find(p.axes, i, &Winograd::Axis::position);
+    name += std::to_string(axis == p.axes.end() ? 1 : axis->filter.results());
+  }
+  return fmt::format("{}{}_{}x{}", name, p.is_late ? "_late" : "", p.tile.rows, p.tile.width());
+}
+
 Candidate best_tile(const Problem& problem, Winograd p) {
   // The inputs lie at fixed distances, so a tall tile needs no more address registers.
   constexpr int most_rows = 14;
@@ -133,11 +143,7 @@ Candidate best_tile(const Problem& problem, Winograd p) {
     choose_blocks(problem.target.cpu, p);
     const double cost = total_cycles(problem, p) * nanoseconds_per_cycle;
     if (cost >= best.cost) continue;
-    std::string form;
-    for (const Winograd::Axis& a : p.axes) form += std::to_string(a.filter.results());
-    best = {
-        fmt::format("winograd{}{}_{}x{}", form, p.is_late ? "_late" : "", tile.rows, tile.width()),
-        cost, [p](KernelWriter& writer) { write_winograd(writer, p); }};
+    best = {name_of(p), cost, [p](KernelWriter& writer) { write_winograd(writer, p); }};
   }
   return best;
 }
