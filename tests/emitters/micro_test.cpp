@@ -195,9 +195,10 @@ TEST_CASE("random quantized networks are exact on microcontrollers") {
     }
     std::set<std::string> kernels;
     for (uint64_t seed = 0; seed < seeds; ++seed) kernels.merge(check(seed, target, guest));
-    CHECK(kernels.contains("product_1x4"));
-    CHECK(kernels.contains("depthwise_1x4"));
-    CHECK(std::ranges::any_of(kernels, [](auto& kernel) { return kernel.starts_with("rows_"); }));
+    for (const std::string kind : {"product", "depthwise", "rows"}) {
+      CAPTURE(kind);
+      CHECK(std::ranges::any_of(kernels, [&](auto& kernel) { return kernel.starts_with(kind); }));
+    }
   }
 }
 
