@@ -48,7 +48,7 @@ class MatmulWriter {
     Indices guards;             // one for each row, if some may not exist
   };
 
-  /// As [batch..., strip, k..., lane, step of a pair].
+  /// As [batch..., strip, k..., lane, step within a vector].
   void pack_panels() {
     Dims shape;
     Indices point(c_.domain.size());
@@ -60,7 +60,8 @@ class MatmulWriter {
     const Index strip = next_axis(p_.strips());
     for (size_t i = 0; i < p_.k.size(); ++i) point[p_.k[i]] = next_axis(steps()[i].high());
     point[p_.n] = strip * p_.tile.lanes + next_axis(p_.tile.lanes);
-    if (p_.is_paired) point[p_.k.back()] = point[p_.k.back()] * 2 + next_axis(2);
+    if (const int steps = p_.steps_at_once; steps > 1)
+      point[p_.k.back()] = point[p_.k.back()] * steps + next_axis(steps);
     const Indices guards{columns_.high() - 1 - point[p_.n]};
     panels_ = w_.constant(pack(w_.problem.graph, c_.columns, shape, point, guards, p_.panel_dtype));
   }
@@ -77,14 +78,14 @@ class MatmulWriter {
   /// The extents of the tile's loops.
   Shape steps() const {
     Shape extents = extents_of(c_.domain, p_.k);
-    if (p_.is_paired) extents.back() = extents.back() / 2;
+    if (!extents.empty()) extents.back() = extents.back() / p_.steps_at_once;
     return extents;
   }
 
   Index step_number(const Indices& k) const { return flatten(k, bounds(steps())); }
 
   Value address_of(const Panel& panel, const Indices& k, int vector) {
-    const int each = p_.steps_at_once();
+    const int each = p_.steps_at_once;
     const Index element =
         (vector / each * p_.depth() + step_number(k) * each + vector % each) * p_.tile.lanes;
     return b_.advance(panels_, start_of(panel.number) + element * bytes(p_.panel_dtype));
@@ -198,13 +199,15 @@ class MatmulWriter {
   }
 
   Value read_row(const Indices& row, Indices k) {
-    if (!p_.is_paired) return w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)));
-    k.back() = k.back() * 2 + Builder::lane(2);
-    const Value pair = w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)), 2);
-    return b_.bitcast(b_.broadcast(b_.bitcast(pair, DType::f64), p_.tile.lanes / 2), DType::f32);
+    const int steps = p_.steps_at_once;
+    if (steps == 1) return w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)));
+    k.back() = k.back() * steps + Builder::lane(steps);
+    std::vector<int> repeated(p_.tile.lanes);
+    for (int lane = 0; lane < p_.tile.lanes; ++lane) repeated[lane] = lane % steps;
+    return b_.swizzle({w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)), steps)}, repeated);
   }
 
-  /// Adds neighbouring lanes, which turns two vectors of pairs into one of columns.
+  /// Adds neighbouring lanes, which turns two vectors into one with half the steps.
   Values join_pairs(const Values& sums, int vectors) {
     std::array<std::vector<int>, 2> picks;
     for (int i = 0; i < 2 * p_.tile.lanes; ++i) picks[i % 2].push_back(i);
@@ -237,16 +240,17 @@ class MatmulWriter {
           p_.length(p_.m).is_constant() ? p_.tiles() : std::min<int64_t>(p_.tiles(), 4);
       const Lookahead ahead{b_.advance(panels_, start_of(panel.number + p_.panels_per_block)),
                             min(tile.number, shares - 1), shares, element_count(steps()),
-                            p_.steps_at_once() * p_.width() * bytes(p_.panel_dtype)};
+                            p_.steps_at_once * p_.width() * bytes(p_.panel_dtype)};
       operands.prefetch = [this, ahead](const Indices& k, int64_t steps) {
         ahead.fetch(b_, step_number(k), steps);
       };
     }
-    const auto vectors =
-        static_cast<int>(ceil_div(panel.width * p_.steps_at_once(), p_.tile.lanes));
+    const auto vectors = static_cast<int>(ceil_div(panel.width * p_.steps_at_once, p_.tile.lanes));
     const TileShape shape{static_cast<int>(tile.rows.size()), vectors, p_.tile.lanes};
-    const Values sums = multiply_tile(w_, shape, c_.accumulator, steps(), operands);
-    return p_.is_paired ? join_pairs(sums, vectors) : sums;
+    Values sums = multiply_tile(w_, shape, c_.accumulator, steps(), operands);
+    for (int left = p_.steps_at_once; left > 1; left /= 2)
+      sums = join_pairs(sums, static_cast<int>(sums.size() / tile.rows.size()));
+    return sums;
   }
 
   void store(const Tile& tile, const Panel& panel, const Values& sums) {

@@ -26,9 +26,9 @@ struct Matmul {
   Columns columns;
   DType panel_dtype;
 
-  /// Each vector of the tile holds two steps of half as many columns, so that few columns fill it.
-  /// `tile` then counts such vectors, and two of them make a strip.
-  bool is_paired = false;
+  /// Each vector of the tile holds 1, 2 or 4 steps of that many times fewer columns, so that few
+  /// columns fill it. `tile` counts such vectors, and that many of them make a strip.
+  int steps_at_once = 1;
   TileShape tile;
   int64_t panels_per_block = 0;  // a block of panels stays in cache while all rows pass by
   int64_t tiles_per_task = 0;
@@ -39,8 +39,7 @@ struct Matmul {
   /// The batch axes that the column operand depends on.
   std::vector<int> column_batch() const;
   int64_t depth() const { return contraction.size(contraction.k); }
-  int steps_at_once() const { return is_paired ? 2 : 1; }
-  int panel_strips() const { return (tile.vectors + steps_at_once() - 1) / steps_at_once(); }
+  int panel_strips() const { return (tile.vectors + steps_at_once - 1) / steps_at_once; }
   int64_t width() const { return int64_t{panel_strips()} * tile.lanes; }
   int64_t panels() const { return ceil_div(contraction.domain[n].high(), width()); }
   int64_t strips() const { return ceil_div(contraction.domain[n].high(), tile.lanes); }

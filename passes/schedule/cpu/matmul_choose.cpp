@@ -1,5 +1,6 @@
 // Tile shapes from the register file, blocks from the caches, and what each would cost.
 #include <algorithm>
+#include <array>
 
 #include "ir/error.h"
 #include "passes/schedule/cpu/generators.h"
@@ -70,19 +71,19 @@ double tile_cycles(const Problem& problem, const Matmul& p, int64_t vectors) {
   const bool is_contiguous = step_along(problem.offsets({}).back(), p.n) == 1;
   const double epilogue = operation_cycles(problem) + (is_contiguous ? 1 : 1.5 * p.tile.lanes);
   constexpr double start_cycles = 12;
-  const int64_t steps = p.depth() / p.steps_at_once();
-  const int64_t strips = ceil_div(vectors, p.steps_at_once());
+  const int64_t steps = p.depth() / p.steps_at_once;
+  const int64_t strips = ceil_div(vectors, p.steps_at_once);
   return start_cycles +
          (static_cast<double>(steps) * step_cycles(problem.target, p.contraction.accumulator, rows,
                                                    vectors, bytes(p.panel_dtype))) +
-         (rows * static_cast<double>(strips) * (epilogue + (p.is_paired ? 1 : 0)));
+         (rows * static_cast<double>(strips) * (epilogue + p.steps_at_once - 1));
 }
 
 double total_cycles(const Problem& problem, const Matmul& p) {
   const Contraction& c = p.contraction;
   const int64_t columns = c.domain[p.n].high();
   const int64_t whole = columns / p.width();
-  const int64_t left = ceil_div(columns % p.width() * p.steps_at_once(), p.tile.lanes);
+  const int64_t left = ceil_div(columns % p.width() * p.steps_at_once, p.tile.lanes);
   double cycles = static_cast<double>(whole) * tile_cycles(problem, p, p.tile.vectors);
   if (left > 0) cycles += (whole > 0 ? 1.05 : 1) * tile_cycles(problem, p, left);
   cycles *= static_cast<double>(p.tiles());
@@ -95,9 +96,9 @@ double total_cycles(const Problem& problem, const Matmul& p) {
   return cycles * static_cast<double>(c.size(p.batch));
 }
 
-/// Pairs pay where the last strip would be half empty, or is the only one. The number of rows has
-/// no say, so that entry points share their weights.
-bool suits_pairs(const Problem& problem, const Matmul& p) {
+/// Pairs pay where the last strip would be half empty, or is the only one, and fours where a
+/// quarter would do. The number of rows has no say, so that entry points share their weights.
+int steps_at_once(const Problem& problem, const Matmul& p) {
   const Contraction& c = p.contraction;
   const int lanes = lanes_of(problem.target, DType::f32);
   const auto rows = problem.locate(c.rows.node, c.rows.access);
@@ -106,11 +107,13 @@ bool suits_pairs(const Problem& problem, const Matmul& p) {
       !rows->guards.empty() || c.domain[p.k.back()] % 2 != 0 ||
       !c.domain[p.k.back()].is_constant() ||
       rows->offset.stride({Variable::Kind::axis, p.k.back()}) != 1) {
-    return false;
+    return 1;
   }
-  const int64_t halves = ceil_div(2 * c.domain[p.n].high(), lanes);
-  if (halves == 2) return p.depth() >= 32;
-  return halves % 2 == 1 && p.depth() >= 4 * halves && halves < 16;
+  const int64_t columns = c.domain[p.n].high();
+  if (4 * columns <= lanes && c.domain[p.k.back()] % 4 == 0 && p.depth() >= 16) return 4;
+  const int64_t halves = ceil_div(2 * columns, lanes);
+  if (halves == 2) return p.depth() >= 32 ? 2 : 1;
+  return halves % 2 == 1 && p.depth() >= 4 * halves && halves < 16 ? 2 : 1;
 }
 
 void choose_blocks(const Problem& problem, Matmul& p) {
@@ -150,17 +153,18 @@ void add_matmul(const Problem& problem, Candidates& candidates) {
     return;
   Matmul p = analyse(problem);
   const Contraction& c = p.contraction;
-  p.is_paired = suits_pairs(problem, p);
-  if (!p.is_paired && add_matvec(problem, p.panel_dtype, candidates)) return;
-  const int64_t span = c.domain[p.n].high() * p.steps_at_once();
+  p.steps_at_once = steps_at_once(problem, p);
+  if (p.steps_at_once == 1 && add_matvec(problem, p.panel_dtype, candidates)) return;
+  const int64_t span = c.domain[p.n].high() * p.steps_at_once;
   for (const TileShape& tile : tile_shapes(problem.target, c.accumulator, c.size(p.m), span)) {
-    if (tile.vectors % p.steps_at_once() != 0 && tile.width() < span) continue;
+    if (tile.vectors % p.steps_at_once != 0 && tile.width() < span) continue;
     p.tile = tile;
     choose_blocks(problem, p);
-    candidates.push_back({fmt::format("matmul{}_{}x{}", p.is_paired ? "_pairs" : "", tile.rows,
-                                      tile.width() / p.steps_at_once()),
-                          total_cycles(problem, p) * nanoseconds_per_cycle,
-                          [p](KernelWriter& writer) { write_matmul(writer, p); }});
+    candidates.push_back(
+        {fmt::format("matmul{}_{}x{}", std::array{"", "_pairs", "_fours"}[p.steps_at_once / 2],
+                     tile.rows, tile.width() / p.steps_at_once),
+         total_cycles(problem, p) * nanoseconds_per_cycle,
+         [p](KernelWriter& writer) { write_matmul(writer, p); }});
   }
 }
 

@@ -124,7 +124,10 @@ class WinogradWriter {
     const Indices place = unflatten(patch, p_.patches());
     Indices point(domain_.size());
     for (size_t i = 0; i < place.size(); ++i) point[c_.m[i]] = place[i];
-    for (const auto& a : p_.axes) point[a.position] = point[a.position] * a.filter.results();
+    for (const auto& a : p_.axes) {
+      Index& number = point[a.position];
+      number = number / a.dilation * (a.dilation * a.filter.results()) + number % a.dilation;
+    }
     return point;
   }
 
@@ -236,7 +239,7 @@ class WinogradWriter {
         std::vector<int> positions;
         for (size_t i = 0; i < steps.size(); ++i) {
           positions.push_back(p_.axes[i].position);
-          point[positions[i]] = corner[positions[i]] + steps[i];
+          point[positions[i]] = corner[positions[i]] + steps[i] * p_.axes[i].dilation;
         }
         point[c_.n[0]] = column;
         b_.when(b_.holds(inside(point, c_.domain, positions)), [&] {

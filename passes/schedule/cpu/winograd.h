@@ -31,10 +31,12 @@ Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>
 
 struct Winograd {
   /// With a stride, each phase of the input has a shorter filter of its own, and they are summed.
+  /// With a dilation instead, that many patches are interleaved.
   struct Axis {
     int position;  // axes of the domain
     int tap;
     int64_t stride;
+    int64_t dilation;
     MinimalFilter filter;
   };
 

@@ -15,29 +15,35 @@ using Axes = std::vector<Winograd::Axis>;
 constexpr int most_points_in_a_line = 8;
 constexpr int most_points_in_a_square = 6;
 constexpr int fewest_taps = 3;
-constexpr int64_t largest_stride = 4;
 
-/// Whether the rows depend on a result axis and a reduced one only through stride × one + other.
-bool slides(const Contraction& c, int position, int tap, int64_t stride) {
-  Indices folded = axes(c.domain);
-  folded[position] = folded[position] + folded[tap] / stride;
-  folded[tap] = folded[tap] % stride;
-  return c.rows.access.uses({Variable::Kind::axis, tap}) &&
-         c.rows.access.at(folded) == c.rows.access;
+/// The axis, still without its filter, if the rows depend on a result axis and a reduced one only
+/// through stride × one + dilation × other, with at most one of those above 1.
+std::optional<Winograd::Axis> sliding(const Contraction& c, int position, int tap) {
+  for (const Index& coordinate : c.rows.access.coordinates) {
+    const int64_t along = step_along(coordinate, position);
+    const int64_t across = step_along(coordinate, tap);
+    if (along <= 0 || across <= 0) continue;
+    const int64_t stride = std::max<int64_t>(along / across, 1);
+    const int64_t dilation = std::max<int64_t>(across / along, 1);
+    Indices folded = axes(c.domain);
+    folded[position] = folded[position] + folded[tap] / stride * dilation;
+    folded[tap] = folded[tap] % stride;
+    if (c.rows.access.at(folded) == c.rows.access) return {{position, tap, stride, dilation}};
+  }
+  return {};
 }
 
 /// Each axis that could be transformed, with each number of points that suits its filter.
 Axes sliding_axes(const Contraction& c) {
   Axes found;
   for (const int tap : c.k) {
-    for (int64_t stride = 1; stride <= largest_stride; ++stride) {
-      const int64_t taps = ceil_div(c.domain[tap].constant(), stride);
-      if (taps < fewest_taps || taps >= most_points_in_a_line) continue;
-      const auto position =
-          std::ranges::find_if(c.m, [&](int i) { return slides(c, i, tap, stride); });
-      for (int points = 4; position != c.m.end() && points <= most_points_in_a_line; points += 2) {
-        if (points > taps)
-          found.push_back({*position, tap, stride, {static_cast<int>(taps), points}});
+    for (const int position : c.m) {
+      std::optional<Winograd::Axis> axis = sliding(c, position, tap);
+      const int64_t taps = axis ? ceil_div(c.domain[tap].constant(), axis->stride) : 0;
+      for (int points = 4; taps >= fewest_taps && points <= most_points_in_a_line; points += 2) {
+        if (points <= taps) continue;
+        axis->filter = {static_cast<int>(taps), points};
+        found.push_back(*axis);
       }
     }
   }
@@ -160,9 +166,10 @@ Shape Winograd::domain() const {
 // results that overhang.
 Indices Winograd::input_point(Indices corner, const Dims& steps) const {
   for (size_t i = 0; i < axes.size(); ++i) {
-    const auto& [position, tap, stride, filter] = axes[i];
-    const Index last = (contraction.domain[position] - 1) * stride + contraction.domain[tap] - 1;
-    const Index place = min((corner[position] + steps[i]) * stride + corner[tap], last);
+    const auto& [position, tap, stride, dilation, filter] = axes[i];
+    const Index last =
+        (contraction.domain[position] - 1) * stride + (contraction.domain[tap] - 1) * dilation;
+    const Index place = min((corner[position] + steps[i] * dilation) * stride + corner[tap], last);
     corner[position] = place / stride;
     corner[tap] = place % stride;
   }
@@ -172,7 +179,8 @@ Indices Winograd::input_point(Indices corner, const Dims& steps) const {
 Dims Winograd::patches() const {
   Shape extents = contraction.domain;
   for (const Axis& a : axes)
-    extents[a.position] = ceil_div(extents[a.position], a.filter.results());
+    extents[a.position] =
+        ceil_div(extents[a.position], a.dilation * a.filter.results()) * a.dilation;
   return bounds(extents_of(extents, contraction.m));
 }
 
