@@ -23,8 +23,10 @@ struct Ranking {
 Ranking ranking_for(const std::string& key) {
   if (key == "kernel_count" || key == "distinct_kernel_count")
     return {"the launches with the least arithmetic, in FLOP", {"flops"}, true};
-  if (key == "context_bytes")
-    return {"the launches with the most in use", {"arena_bytes", "scratch_bytes", "state_bytes"}};
+  Ranking memory{"the launches with the most in use",
+                 {"arena_bytes", "scratch_bytes", "state_bytes"}};
+  if (key == "ram_bytes") memory.keys.emplace_back("stack_bytes");
+  if (key == "ram_bytes" || key == "context_bytes") return memory;
   if (key == "file_bytes" || key == "flash_bytes")
     return {"the launches with the most weights and code", {"weight_bytes", "code_bytes"}};
   return {"the launches with the most", {key}};

@@ -22,6 +22,8 @@ std::map<std::string, int64_t> shares_of(const Launch& launch, const Variant& va
   const Kernel& kernel = variant.kernels.at(launch.kernel);
   if (kernel.scratch_bytes != 0) shares["scratch_bytes"] = kernel.scratch_bytes;
   const Code& code = variant.code;
+  if (variant.target.cpu.microcontroller && !code.stacks.empty())
+    shares["stack_bytes"] = code.stacks.at(launch.kernel);
   if (variant.target.is_gpu()) {
     // A kernel's text runs from its name to the brace that closes it, at the start of a line.
     const size_t start = code.bytes.find(" " + kernel.name + "(");

@@ -69,6 +69,11 @@ def test_the_kernels_to_blame_come_first(target, broken):
     assert len(blamed("code_bytes")) >= 4
 
 
+@pytest.mark.parametrize("key", ["stack_bytes", "ram_bytes", "flash_bytes"])
+def test_a_firmware_budget_names_kernels_too(key, broken):
+    assert "widen" in broken("--target=cpu:cortex-m4", "--strip", f"--budget={key}=1")
+
+
 def test_a_budget_may_be_for_one_target(broken, tmp_path):
     targets = ["--target=cpu", "--target=opencl"]
     message = broken(*targets, "--budget=cpu/arena_bytes=1M", "--budget=opencl/arena_bytes=1K")

@@ -126,9 +126,10 @@ def test_encodings_give_the_same_bundle(tmp_path):
         ("at : at + n", "at : 2 * at", "line 12, column 31: the length of a slice"),
         ('["at", {', '["w", {', "line 13, column 5: 'w' is an input or a constant"),
         ('"axes"', '"axis"', 'line 15, column 65: "axis" has no meaning here'),
+        ("[1, 16]", "// \0 [1, 16]", "line 3, column 20: not valid JSON: a NUL"),
         ("[1, 16]", "[" * 1000, "nest more than"),
     ],
-    ids=lambda value: value[:16],
+    ids=lambda value: value[:16].replace("\0", ""),
 )
 def test_errors_give_their_place(tmp_path, old, new, message):
     assert old in EXAMPLE

@@ -35,6 +35,8 @@ static int32_t answer(void* to, const void* from, size_t bytes) {
   return result;
 }
 
+/* NOLINTBEGIN(misc-unused-parameters): the signatures are the driver's. */
+
 int32_t clGetPlatformIDs(uint32_t room, void** platforms, uint32_t* count) {
   *platforms = &platform;
   *count = 1;
@@ -123,3 +125,5 @@ COUNTS(clEnqueueNDRangeKernel)
 COUNTS(clGetEventProfilingInfo)
 COUNTS(clFlush)
 COUNTS(clFinish)
+
+/* NOLINTEND(misc-unused-parameters) */

@@ -84,6 +84,12 @@ class Assembler {
   explicit Assembler(std::string_view text) : text_(text) {}
 
   Document run() {
+    // The parser would take a NUL for the end of a comment, or of the text. Padding may be that.
+    text_ = text_.substr(0, text_.find_last_not_of('\0') + 1);
+    if (const size_t nul = text_.find('\0'); nul != std::string_view::npos) {
+      advance(nul);
+      place_.reject("not valid JSON: a NUL character");
+    }
     nlohmann::json::sax_parse(Cursor{text_.begin(), &read_}, Cursor{text_.end(), &read_}, this,
                               nlohmann::json::input_format_t::json, true, true);
     return std::move(document_);
