@@ -89,8 +89,8 @@ std::optional<Scalar> Builder::as_literal(Value value) const {
   return state_->definitions.at(value.number).literal;
 }
 
-Value Builder::parameter() {
-  kernel().parameters.emplace_back();
+Value Builder::parameter(bool is_image) {
+  kernel().parameters.push_back({.is_image = is_image});
   return builtin(instruction::Builtin::Kind::argument,
                  static_cast<int>(kernel().parameters.size()) - 1);
 }
@@ -99,6 +99,8 @@ Value Builder::builtin(instruction::Builtin::Kind kind, int number) {
   using Kind = instruction::Builtin::Kind;
   Type type{DType::i32};
   if (kind == Kind::argument || kind == Kind::scratch) type = Type::pointer(AddressSpace::global);
+  if (kind == Kind::argument && kernel().parameters.at(number).is_image)
+    type = Type::pointer(AddressSpace::image);
   if (kind == Kind::shared) type = Type::pointer(AddressSpace::shared);
   if (kind == Kind::counter) kernel().counters = std::max(kernel().counters, number + 1);
   return state_->pure(instruction::Builtin{kind, number},
@@ -198,6 +200,10 @@ void Builder::store(Value pointer, Value value, int alignment, Value mask) {
   const std::optional<Scalar> known = mask ? as_literal(mask) : std::nullopt;
   if (known && known->bits == 0) return;
   emit(kind, mask && !known ? Values{pointer, value, mask} : Values{pointer, value});
+}
+
+Value Builder::read_image(Value image, Value x, Value y) {
+  return state_->pure(instruction::ReadImage{}, "r", {image, x, y}, {DType::f32, 4});
 }
 
 Values Builder::loop(const Index& begin, const Index& end, Values initial, const LoopBody& body) {

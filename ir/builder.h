@@ -30,8 +30,8 @@ class Builder {
   /// The value in every lane, if it is a literal.
   std::optional<Scalar> as_literal(Value value) const;
 
-  /// Adds a parameter and gives its pointer.
-  Value parameter();
+  /// Adds a parameter and gives its pointer, or its image.
+  Value parameter(bool is_image = false);
   Value builtin(instruction::Builtin::Kind kind, int number = 0);
   Value literal(Scalar value, int lanes = 1);
   /// A literal of another value's type.
@@ -64,6 +64,7 @@ class Builder {
   /// An alignment of 0 is that of one element.
   Value load(Type type, Value pointer, int alignment = 0, Value mask = {});
   void store(Value pointer, Value value, int alignment = 0, Value mask = {});
+  Value read_image(Value image, Value x, Value y);
 
   using LoopBody = std::function<Values(const Index& counter, const Values& carried)>;
   /// Counts from `begin` to below `end`, and gives the last carried values. A single trip makes no

@@ -62,6 +62,14 @@ class Verifier {
     expect(op == Op::bitcast || result.lanes == last.lanes, "an operation keeps its lanes");
   }
 
+  void check_pixel(const Instruction& i) const {
+    const Value pixel = i.is<ReadImage>() ? i.results.at(0) : i.operands.at(3);
+    expect(type(i.operands.at(0)).space == AddressSpace::image &&
+               type(i.operands.at(1)) == Type{DType::i32} &&
+               type(i.operands.at(2)) == Type{DType::i32} && type(pixel) == Type{DType::f32, 4},
+           "a pixel is four f32 at two i32 coordinates of an image");
+  }
+
   void check_types(const Instruction& i) const {
     if (const auto* compute = i.as<Compute>()) {
       check_compute(i, compute->op);
@@ -77,6 +85,8 @@ class Verifier {
       const Value data = i.is<Load>() ? i.results.at(0) : i.operands.at(1);
       expect(type(i.operands.at(0)).is_pointer(), "memory is reached through a pointer");
       if (i.operands.size() > mask) is_condition(i.operands[mask], type(data).lanes);
+    } else if (i.is<ReadImage>() || i.is<WriteImage>()) {
+      check_pixel(i);
     } else if (i.is<Loop>()) {
       same_types(i.operands, 2, i.results);
       same_types(i.blocks.at(0).arguments, 1, i.results);
@@ -114,6 +124,8 @@ std::string describe(const Compute& i) {
 std::string describe(const Advance&) { return "advance"; }
 std::string describe(const Load& i) { return fmt::format("load.align{}", i.alignment); }
 std::string describe(const Store& i) { return fmt::format("store.align{}", i.alignment); }
+std::string describe(const ReadImage&) { return "read_image"; }
+std::string describe(const WriteImage&) { return "write_image"; }
 std::string describe(const Prefetch& i) { return fmt::format("prefetch.l{}", i.cache_level); }
 std::string describe(const Dot& i) { return i.mixed ? "dot.mixed" : "dot"; }
 std::string describe(const WidenBytes& i) { return i.odd ? "widen.odd" : "widen.even"; }
@@ -143,6 +155,7 @@ std::string definitions(const Kernel& kernel, const Values& values) {
     const Type& type = kernel.type(value);
     std::string name(to_string(type.element));
     if (type.is_pointer()) name = type.space == AddressSpace::global ? "global" : "shared";
+    if (type.space == AddressSpace::image) name = "image";
     if (type.lanes > 1) name += fmt::format("x{}", type.lanes);
     text += fmt::format("v{}:{} ", value.number, name);
   }
@@ -186,6 +199,8 @@ bool is_primitive(Op op) {
 void verify(const Kernel& kernel) {
   try {
     Verifier(kernel).check(kernel.body);
+    for (const Parameter& p : kernel.parameters)
+      expect(!(p.is_image && p.reads && p.writes), "no image is both read and written");
   } catch (const Bug& broken) {
     bug("kernel {}: {}", kernel.name, broken.what());
   }

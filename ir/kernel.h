@@ -13,9 +13,9 @@
 
 namespace ingot {
 
-enum class AddressSpace : uint8_t { none, global, shared };
+enum class AddressSpace : uint8_t { none, global, shared, image };
 
-/// A scalar, a vector of any number of lanes, or a pointer to bytes.
+/// A scalar, a vector of any number of lanes, a pointer to bytes, or an image.
 struct Type {
   DType element = DType::f32;
   int lanes = 1;
@@ -44,7 +44,7 @@ struct Literal {
 /// (): something that the launch supplies. Numbers are i32.
 struct Builtin {
   enum class Kind : uint8_t {
-    argument,    // the global pointer of parameter `number`
+    argument,    // the global pointer, or the image, of parameter `number`
     counter,     // the trip number of the enclosing repeat at depth `number`
     tile_begin,  // CPU: this call's range of tiles
     tile_end,
@@ -86,6 +86,13 @@ struct Load {
 struct Store {
   int alignment;
 };
+
+/// (image, i32 x, i32 y): a pixel's four channels as f32, or zeros outside the image. No kernel
+/// both reads and writes one image, so this is pure.
+struct ReadImage {};
+
+/// (image, i32 x, i32 y, four f32): a whole pixel, inside the image.
+struct WriteImage {};
 
 /// (pointer): a hint, which never faults.
 struct Prefetch {
@@ -158,13 +165,15 @@ struct AwaitPredecessors {};
 
 }  // namespace instruction
 
-using InstructionKind = std::variant<
-    instruction::Literal, instruction::Builtin, instruction::Compute, instruction::Swizzle,
-    instruction::Advance, instruction::Load, instruction::Store, instruction::Prefetch,
-    instruction::Dot, instruction::WidenBytes, instruction::MultiplyHigh, instruction::Loop,
-    instruction::Branch, instruction::Barrier, instruction::ShuffleXor, instruction::AsyncCopy,
-    instruction::AsyncCommit, instruction::AsyncWait, instruction::LoadMatrix, instruction::Mma,
-    instruction::AtomicAdd, instruction::LaunchDependents, instruction::AwaitPredecessors>;
+using InstructionKind =
+    std::variant<instruction::Literal, instruction::Builtin, instruction::Compute,
+                 instruction::Swizzle, instruction::Advance, instruction::Load, instruction::Store,
+                 instruction::Prefetch, instruction::Dot, instruction::WidenBytes,
+                 instruction::MultiplyHigh, instruction::Loop, instruction::Branch,
+                 instruction::Barrier, instruction::ShuffleXor, instruction::AsyncCopy,
+                 instruction::AsyncCommit, instruction::AsyncWait, instruction::LoadMatrix,
+                 instruction::Mma, instruction::AtomicAdd, instruction::LaunchDependents,
+                 instruction::AwaitPredecessors, instruction::ReadImage, instruction::WriteImage>;
 
 struct Block;
 
@@ -195,6 +204,7 @@ struct Block {
 struct Parameter {
   bool reads = false;
   bool writes = false;
+  bool is_image = false;
 };
 
 struct Kernel {

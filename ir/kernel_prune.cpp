@@ -9,8 +9,8 @@ namespace {
 using namespace instruction;
 
 bool has_effect(const Instruction& i) {
-  return i.is<Store>() || i.is<Prefetch>() || i.is<Barrier>() || i.is<AsyncCopy>() ||
-         i.is<AsyncCommit>() || i.is<AsyncWait>() || i.is<AtomicAdd>() ||
+  return i.is<Store>() || i.is<WriteImage>() || i.is<Prefetch>() || i.is<Barrier>() ||
+         i.is<AsyncCopy>() || i.is<AsyncCommit>() || i.is<AsyncWait>() || i.is<AtomicAdd>() ||
          i.is<LaunchDependents>() || i.is<AwaitPredecessors>();
 }
 
@@ -53,6 +53,8 @@ class PointerTracer {
       } else {
         if (i.is<Load>() || i.is<AtomicAdd>()) mark(i.operands[0], &Parameter::reads);
         if (i.is<Store>() || i.is<AtomicAdd>()) mark(i.operands[0], &Parameter::writes);
+        if (i.is<ReadImage>()) mark(i.operands[0], &Parameter::reads);
+        if (i.is<WriteImage>()) mark(i.operands[0], &Parameter::writes);
         if (i.is<AsyncCopy>()) mark(i.operands[1], &Parameter::reads);
       }
     }

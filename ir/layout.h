@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ir/access.h"
@@ -20,6 +21,19 @@ struct Layout {
   /// If set, the rest of the array holds this, written afresh whenever the tensor is.
   std::optional<Scalar> halo;
 
+  /// The array as an image. A pixel holds four neighbours along the innermost axis, whose extent is
+  /// padded with zeros to whole pixels.
+  struct Pixels {
+    static constexpr int lanes = 4;
+    int64_t width;
+    int64_t height;
+    int64_t channels;  // the innermost extent, less its padding
+    /// How many axes of `order` number the rows. If none is given the array is folded: its pixels
+    /// fill the rows one after another.
+    std::optional<int> row_axes;
+  };
+  std::optional<Pixels> image;
+
   /// Row-major, with `innermost` moved to the end if it is given.
   static Layout dense(DType dtype, const Shape& extents, int innermost = -1);
 
@@ -31,7 +45,11 @@ struct Layout {
   Indices distinct(Indices coordinates) const;
   int64_t byte_size() const { return element_count(extents) * bytes(dtype); }
 
-  /// The guards of `access` but those that the halo makes needless, for a tensor of `shape`.
+  /// In an image: an element's place in its row, which is 4 x + its channel, and the row.
+  std::pair<Index, Index> in_image(const Indices& coordinates) const;
+
+  /// The guards of `access` but those that the halo, or the zeros around an image, make needless,
+  /// for a tensor of `shape`.
   Indices needed_guards(const Access& access, const Shape& shape) const;
 };
 

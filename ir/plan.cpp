@@ -18,7 +18,10 @@ void verify_launch(const Launch& launch, int position, const Plan& plan, const V
     expect(
         region.space != Space::constants || end <= variant.constants.at(region.index).byte_size(),
         "a region is inside its constant");
-    const bool read_only = region.space == Space::constants || region.space == Space::input ||
+    const bool is_image = region.space == Space::image;
+    expect(is_image == kernel.parameters[i].is_image, "an image is given as an image");
+    const bool read_only = (is_image && variant.images.at(region.index).constant) ||
+                           region.space == Space::constants || region.space == Space::input ||
                            region.space == Space::dims;
     expect(!read_only || !kernel.parameters[i].writes, "nothing read-only is written");
   }
@@ -29,7 +32,7 @@ void verify_launch(const Launch& launch, int position, const Plan& plan, const V
 }
 
 std::string describe(const Launch& launch, const Variant& variant) {
-  constexpr std::array spaces{"constant", "state", "arena", "input", "output", "dims"};
+  constexpr std::array spaces{"constant", "state", "arena", "input", "output", "dims", "image"};
   const Kernel& kernel = variant.kernels.at(launch.kernel);
   std::string text = (launch.barrier ? "barrier, " : "") + kernel.name;
   for (size_t i = 0; i < launch.arguments.size(); ++i) {

@@ -16,7 +16,8 @@ enum class Space : uint8_t {
   arena,
   input,  // `index` names the caller's tensor
   output,
-  dims,  // the current value of each symbol, as i32
+  dims,   // the current value of each symbol, as i32
+  image,  // `index` names one of the variant's images
 };
 
 /// Bytes within a space.

@@ -66,12 +66,23 @@ struct Code {
   std::vector<uint32_t> stacks;   // the bytes of stack that each CPU kernel takes, with its calls
 };
 
+/// Pixels of four channels, which a GPU reads through its texture path.
+struct Image {
+  int64_t width = 0;
+  int64_t height = 0;
+  DType dtype = DType::f32;     // or f16
+  std::optional<int> constant;  // what it holds, row after row; otherwise it is working memory
+
+  int64_t byte_size() const { return width * height * 4 * bytes(dtype); }
+};
+
 struct Variant {
   Target target;
   std::vector<Kernel> kernels;
   Code code;
   std::vector<PackedConstant> constants;
   std::vector<Plan> plans;  // one for each signature
+  std::vector<Image> images;
 };
 
 struct Program {

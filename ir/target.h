@@ -59,6 +59,11 @@ struct GpuTraits {
   bool dependent_launch = false;
   bool blocks_cooperate = false;  // `AtomicAdd` passes one block's writes on to another
   bool f64 = false;
+  /// Launches are dear and local memory is little help, so products are tiled in registers alone,
+  /// and independent work shares a launch.
+  bool mobile = false;
+  int tile_registers = 64;  // the floats that a thread of such a tile may hold
+  int64_t image_side = 0;   // the most pixels along a side of an image; 0 keeps all in buffers
 };
 
 struct Target {

@@ -189,7 +189,8 @@ enum {
   INGOT_SPACE_ARENA,
   INGOT_SPACE_INPUT, /* `index` says which */
   INGOT_SPACE_OUTPUT,
-  INGOT_SPACE_DIMENSIONS /* one int32_t a dimension */
+  INGOT_SPACE_DIMENSIONS, /* one int32_t a dimension */
+  INGOT_SPACE_IMAGE       /* OpenCL only: `index` says which of the variant's */
 };
 
 typedef struct ingot_format_argument {
@@ -198,6 +199,21 @@ typedef struct ingot_format_argument {
   uint8_t space;
   uint16_t index;
 } ingot_format_argument;
+
+/* An RGBA image2d. */
+typedef struct ingot_format_image {
+  uint32_t width;
+  uint32_t height;
+  uint32_t channel_bytes; /* 2 for halves, 4 for floats */
+  /* Its rows, end to end among the constants; or, for working memory, the start of the arena. */
+  ingot_format_argument contents;
+} ingot_format_image;
+
+/* The places where a kernel reads an image. Only tools use this. */
+typedef struct ingot_format_image_reads {
+  uint32_t all;
+  uint32_t gated;
+} ingot_format_image_reads;
 
 enum { INGOT_COMMAND_LAUNCH, INGOT_COMMAND_REPEAT };
 enum { INGOT_LAUNCH_BARRIER = 1 /* waits for every earlier launch */ };
@@ -232,7 +248,10 @@ enum {
 enum {
   INGOT_VARIANT_EXACT_LEVEL = 1, /* runs on that compute capability alone, as sm_90a does */
   /* After its list of sections, the indices hold an arena offset for each record of the tensors. */
-  INGOT_VARIANT_IO_IN_ARENA = 2
+  INGOT_VARIANT_IO_IN_ARENA = 2,
+  /* After its list of sections, the indices hold a count, that many ingot_format_image, and an
+   * ingot_format_image_reads for each kernel. */
+  INGOT_VARIANT_IMAGES = 4
 };
 
 /* Positions in a variant's list of sections. The initial state may be shorter than the state. */

@@ -172,8 +172,8 @@ Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Vari
   for (DraftStep& draft : steps) {
     std::vector<Region> regions;
     for (const int id : draft.buffers) {
-      auto& [region, constant] = buffers[id];
-      if (constant) {
+      Region& region = buffers[id].region;
+      if (std::optional<PackedConstant>& constant = buffers[id].constant) {
         region.index = static_cast<int>(variant.constants.size());
         variant.constants.push_back(*std::exchange(constant, std::nullopt));
       } else if (region.space == Space::state && region.offset < 0) {

@@ -14,6 +14,8 @@ namespace ingot {
 struct Buffer {
   Region region;  // in the arena and among the constants, its place is settled last
   std::optional<PackedConstant> constant;
+  std::optional<Image> image;
+  bool keeps_size = false;  // a kernel counts on the zeros beyond the image's edges
 };
 
 struct Placement {
@@ -54,7 +56,7 @@ struct Problem {
   /// The domain's axes that number the rows.
   std::vector<int> row_axes() const;
 
-  /// Where an access leads, if the node is stored with fixed strides.
+  /// Where an access leads, if the node is stored in a buffer with fixed strides.
   std::optional<Location> locate(NodeId node, const Access& access) const;
   /// The offset of each of the group's reads that is no literal, and last that of its store.
   /// They serve to compare loop orders.

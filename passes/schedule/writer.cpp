@@ -82,8 +82,12 @@ Value KernelWriter::through(NodeId node, const Access& access, int lanes, bool s
   const Shape& shape = problem.graph[node].shape;
   const bool is_loaded = !problem.group.computes(node) && !as_splat(problem.graph, node);
   const DType own = problem.graph[node].dtype;
-  const DType dtype = is_loaded && as_stored ? placement.layout.dtype : own;
+  const bool in_image = is_loaded && placement.layout.image;
+  const DType stored = in_image ? DType::f32 : placement.layout.dtype;
+  const DType dtype = is_loaded && as_stored ? stored : own;
   Indices guards = is_loaded ? placement.layout.needed_guards(access, shape) : access.guards;
+  if (in_image && guards.size() < access.guards.size())
+    buffers_[placement.buffer].keeps_size = true;
   std::erase_if(guards, [](const Index& guard) { return guard.low() >= 0; });
   const auto fill = [&] { return b.convert(b.literal(access.fill), dtype); };
   if (std::ranges::any_of(guards, [](const Index& guard) { return guard.high() < 0; }))
@@ -134,8 +138,8 @@ Value KernelWriter::element(const Request& request) {
 }
 
 Indices KernelWriter::protection(const Request& request) const {
-  if (!request.speculative) return {};
   const Layout& layout = problem.placements[request.node.number].layout;
+  if (!request.speculative || layout.image) return {};
   const Shape& shape = problem.graph[request.node].shape;
   const Scalar fill = layout.halo.value_or(Scalar{});
   return layout.needed_guards(Access::padded(layout.distinct(request.coordinates), shape, fill),

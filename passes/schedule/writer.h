@@ -32,7 +32,7 @@ class KernelWriter {
   /// must be stored exactly once, since the result may be replacing an operand.
   void store(const Indices& point, int lanes = 1, const Indices& guards = {});
 
-  /// The destination, by the root's coordinates.
+  /// The destination, by the root's coordinates. An image takes only whole pixels.
   void write(const Indices& coordinates, Value value, int lanes = 1, const Indices& guards = {});
   Value read_back(const Indices& coordinates);
 
@@ -52,6 +52,10 @@ class KernelWriter {
   Value constant(PackedConstant packed);
   Value workspace(int64_t bytes);
   Value counters(int64_t count);
+  /// Weights that lie as a layout says, which may be in an image; and a load from such a place.
+  Placement constant(PackedConstant packed, const Layout& layout);
+  /// What comes from an image is f32, and the guards are not applied to it.
+  Value load(const Placement& from, const Indices& coordinates, int lanes, const Indices& guards);
 
   /// Whether the loops around the kernel want it to run. No value if they always do.
   Value is_active();
@@ -82,7 +86,8 @@ class KernelWriter {
 
   /// The guards that keep a load inside its buffer.
   Indices protection(const Request& request) const;
-  Value load(const Placement& from, const Indices& coordinates, int lanes, const Indices& guards);
+  Value load_pixels(const Placement& from, const Indices& coordinates, int lanes);
+  void write_pixel(const Indices& coordinates, Value value, const Indices& guards);
   Index offset(const Layout& layout, const Indices& coordinates);
   int alignment(const Placement& placement, const Index& offset) const;
   Value add_buffer(Buffer buffer);

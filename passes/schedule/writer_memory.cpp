@@ -45,7 +45,7 @@ Value KernelWriter::holds(const Indices& guards, int lanes) {
 Value KernelWriter::pointer(int buffer) {
   Value& known = pointers_[buffer];
   if (!known) {
-    known = b.parameter();
+    known = b.parameter(buffers_[buffer].image.has_value());
     arguments_.push_back(buffer);
   }
   return known;
@@ -114,6 +114,7 @@ int KernelWriter::alignment(const Placement& placement, const Index& offset) con
 
 Value KernelWriter::load(const Placement& from, const Indices& coordinates, int lanes,
                          const Indices& guards) {
+  if (from.layout.image) return load_pixels(from, coordinates, lanes);
   const DType dtype = from.layout.dtype;
   const auto load_run = [&](const Index& start, int count) {
     return b.load({dtype, count}, b.advance(pointer(from.buffer), start * bytes(dtype)),
@@ -151,6 +152,7 @@ Value KernelWriter::load(const Placement& from, const Indices& coordinates, int 
 void KernelWriter::write(const Indices& coordinates, Value value, int lanes,
                          const Indices& guards) {
   const Placement& to = problem.destination;
+  if (to.layout.image) return write_pixel(coordinates, b.broadcast(value, lanes), guards);
   value = b.broadcast(convert(value, to.layout.dtype), lanes);
   if (has_lane_offsets(to.layout, coordinates)) {
     const Index position = offset(to.layout, coordinates);
