@@ -28,11 +28,12 @@ class AcrossWriter {
         length_(config.rows.length(domain_)) {}
 
   void write() {
-    constexpr double chunk_cycles = 8192;
     const int64_t vectors = ceil_div(length_.high(), config_.lanes);
-    const double band_cycles = config_.vector_cycles * static_cast<double>(config_.band);
+    constexpr double least_cycles = 4;  // to move a vector, however little is done to it
+    const double band_cycles =
+        std::max(config_.vector_cycles, least_cycles) * static_cast<double>(config_.band);
     const int64_t per_chunk =
-        std::clamp<int64_t>(static_cast<int64_t>(chunk_cycles / band_cycles), 1, vectors);
+        std::clamp<int64_t>(static_cast<int64_t>(task_cycles / band_cycles), 1, vectors);
     const std::vector<int>& outer = config_.rows.outer;
     Shape work = extents_of(domain_, outer);
     if (config_.neighbours > 1) work.back() = ceil_div(work.back(), config_.neighbours);

@@ -64,12 +64,10 @@ double total_cycles(const Problem& problem, const IntegerMatmul& p) {
 /// Gives the number of tasks.
 int64_t choose_blocks(const Problem& problem, IntegerMatmul& p, double cycles) {
   const CpuTraits& cpu = problem.target.cpu;
-  constexpr double least_task_cycles = 2048;
   constexpr int64_t enough_tasks = 16;
   const int64_t batch = p.contraction.size(p.batch);
   const int64_t wanted = ceil_div(
-      std::clamp<int64_t>(static_cast<int64_t>(cycles / least_task_cycles), 1, enough_tasks),
-      batch);
+      std::clamp<int64_t>(static_cast<int64_t>(cycles / task_cycles), 1, enough_tasks), batch);
 
   const int64_t cached = std::max<int64_t>(cpu.l2_bytes / 16 / (p.rows * p.row_bytes()), 1);
   const int64_t panel_bytes = p.contraction.size(p.k) * p.vectors * p.form.lanes;

@@ -11,8 +11,8 @@ namespace {
 
 using Kind = instruction::Builtin::Kind;
 
-/// A tile is long enough for handing it to a worker not to matter, and there are never very many.
-constexpr int64_t tile_work = 8192;
+/// Less work than this is over before a second worker would have begun on it.
+constexpr int64_t least_shared_work = 12000;
 constexpr int64_t most_tiles = 1024;
 
 }  // namespace
@@ -166,9 +166,11 @@ void for_each_vector(Builder& b, const Shape& extents, Indices point, const Swee
 void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
                     const std::function<void(const Index&, const Index&)>& body) {
   Builder& b = writer.b;
+  work = std::max<int64_t>(work, 1);
+  const bool is_shared =
+      !writer.problem.target.cpu.microcontroller && count > least_shared_work / work;
   const int64_t per_tile =
-      std::max(ceil_div(tile_work, std::max<int64_t>(work, 1)),
-               ceil_div(count, writer.problem.target.cpu.microcontroller ? 1 : most_tiles));
+      std::max(ceil_div(task_cycles, work), ceil_div(count, is_shared ? most_tiles : 1));
   const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(count, per_tile), 1);
   const Index begin = b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1) * per_tile;
   const Index end = min(b.bind(b.builtin(Kind::tile_end), 1, tiles) * per_tile, count);
@@ -184,6 +186,20 @@ Value starts_afresh(KernelWriter& writer) {
       b.compute(Op::bit_or, {is_zero(begin), is_zero(b.load({DType::i32}, header))});
   b.store(header, b.like(begin, 1));
   return is_first;
+}
+
+void unless_held(Builder& b, Value label, const Index& block,
+                 const std::function<void()>& prepare) {
+  const Value number = b.convert(b.value(block), DType::i32);
+  const Value is_held = b.compute(Op::equal, {b.load({DType::i32}, label), number});
+  b.when(b.compute(Op::bit_not, {is_held}), [&] {
+    prepare();
+    b.store(label, number);
+  });
+}
+
+void hold_nothing(Builder& b, Value label) {
+  b.store(label, b.literal(Scalar::of_integer(DType::i32, -1)));
 }
 
 void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,

@@ -14,6 +14,8 @@ inline constexpr double cycles_per_operation = 0.5;
 inline constexpr double operation_latency = 4;
 inline constexpr double memory_bytes_per_cycle = 4;
 inline constexpr int64_t cache_line = 64;
+/// A task is long enough for its bookkeeping not to matter.
+inline constexpr int64_t task_cycles = 2048;
 
 /// Divides `count` tasks of about `work` operations among the kernel's tiles, and runs `body` on
 /// the range of them that this call is given.
@@ -23,6 +25,9 @@ void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
 /// first, or scratch memory after the header is as the last call left it.
 Value starts_afresh(KernelWriter& writer);
 inline constexpr int64_t scratch_header = 4;
+/// Runs `prepare` unless the i32 at `label` says that scratch memory holds that block already.
+void unless_held(Builder& b, Value label, const Index& block, const std::function<void()>& prepare);
+void hold_nothing(Builder& b, Value label);
 
 /// How many elements of a type fill a vector register.
 int lanes_of(const Target& target, DType dtype);

@@ -17,8 +17,11 @@ class MatmulWriter {
   void write() {
     if (p_.columns == Matmul::Columns::packed) pack_panels();
     if (p_.is_copied()) {
-      panels_ = b_.builtin(instruction::Builtin::Kind::scratch);
-      b_.kernel().scratch_bytes = p_.panels_per_block * p_.panel_bytes();
+      const Value scratch = b_.builtin(instruction::Builtin::Kind::scratch);
+      copied_block_ = b_.advance(scratch, scratch_header);
+      panels_ = b_.advance(scratch, cache_line);
+      b_.kernel().scratch_bytes = cache_line + (p_.panels_per_block * p_.panel_bytes());
+      b_.when(starts_afresh(w_), [&] { hold_nothing(b_, copied_block_); });
     }
     Shape tasks = extents_of(c_.domain, p_.batch);
     tasks.push_back(ceil_div(columns_, p_.width() * p_.panels_per_block));
@@ -29,7 +32,12 @@ class MatmulWriter {
       point_ = Indices(c_.domain.size());
       for (size_t i = 0; i < p_.batch.size(); ++i) point_[p_.batch[i]] = task[i];
       first_panel_ = task[p_.batch.size()] * p_.panels_per_block;
-      if (p_.is_copied()) for_each_panel([&](const Panel& panel) { copy(panel); });
+      if (p_.is_copied()) {
+        const Index block = flatten(std::span(task).first(task.size() - 1),
+                                    bounds({tasks.begin(), tasks.end() - 1}));
+        unless_held(b_, copied_block_, block,
+                    [&] { for_each_panel([&](const Panel& panel) { copy(panel); }); });
+      }
       write_tiles(task.back() * p_.tiles_per_task);
     });
   }
@@ -276,7 +284,8 @@ class MatmulWriter {
   const Contraction& c_;
   Index columns_;
   Value panels_;
-  Indices point_;  // of the current task: its batch coordinates
+  Value copied_block_;  // where scratch memory says which block it holds
+  Indices point_;       // of the current task: its batch coordinates
   Index first_panel_;
 };
 

@@ -117,7 +117,6 @@ int steps_at_once(const Problem& problem, const Matmul& p) {
 }
 
 void choose_blocks(const Problem& problem, Matmul& p) {
-  constexpr double task_cycles = 8192;
   constexpr int64_t enough_tasks = 32;
   const int64_t batch = p.contraction.size(p.batch);
   int64_t panels =
@@ -130,8 +129,8 @@ void choose_blocks(const Problem& problem, Matmul& p) {
   const double cycles =
       tile_cycles(problem, p, p.tile.vectors) * static_cast<double>(p.panels_per_block);
   int64_t tiles = static_cast<int64_t>(task_cycles / cycles) + 1;
-  // Each task copies its panels afresh, so it should have many rows to use them on.
-  if (p.is_copied()) tiles = std::max<int64_t>(tiles, 64);
+  // A worker that takes a task may have to copy its panels for that alone.
+  if (p.is_copied()) tiles = std::max<int64_t>(tiles, 8);
   p.tiles_per_task = ceil_div(p.tiles(), ceil_div(p.tiles(), tiles));
 }
 

@@ -26,9 +26,11 @@ class PipelineWriter {
   }
 
   void write() {
-    const Stage& last = stages_.back();
-    const auto work = static_cast<int64_t>(last.generator.cost / nanoseconds_per_cycle);
-    for_this_range(w_, last.slice->rows, work, [&](const Index& begin, const Index& end) {
+    double nanoseconds = 0;
+    for (const Stage& stage : stages_) nanoseconds += stage.generator.cost;
+    // The plain generator has no estimate.
+    const auto work = static_cast<int64_t>(std::min(nanoseconds / nanoseconds_per_cycle, 1e9));
+    for_this_range(w_, stages_.back().slice->rows, work, [&](const Index& begin, const Index& end) {
       b_.when(starts_afresh(w_), [&] {
         for (size_t i = 0; i + 1 < stages_.size(); ++i) {
           set_next(i, ring(i).first - 1);

@@ -37,7 +37,7 @@ class WinogradWriter {
     const int64_t work = p_.points() * tile_.rows * p_.depth() * tile_.vectors / 2;
     const auto tasks = [&](const Index& begin, const Index& end) {
       b_.when(starts_afresh(w_), [&] {
-        b_.loop(0, per_block, [&](const Index& tile) { b_.store(source_of(tile), number(-1)); });
+        b_.loop(0, per_block, [&](const Index& tile) { hold_nothing(b_, source_of(tile)); });
       });
       b_.loop(begin / per_block, ceil_div(end, per_block), [&](const Index& pass) {
         const Index block = pass / p_.panels();
@@ -53,12 +53,10 @@ class WinogradWriter {
   void write_pass(const Index& block, const Index& panel, const Index& begin, const Index& end) {
     const Index first_patch = block * block_patches_;
     b_.loop(begin, end, [&](const Index& tile) {
-      const Value source = b_.load({DType::i32}, source_of(tile));
-      b_.when(b_.compute(Op::bit_not, {b_.compute(Op::equal, {source, number(block)})}), [&] {
+      unless_held(b_, source_of(tile), block, [&] {
         b_.loop(tile * tile_.rows, (tile + 1) * tile_.rows, [&](const Index& patch) {
           prepare(patch, corner_of(min(first_patch + patch, patches_ - 1)));
         });
-        b_.store(source_of(tile), number(block));
       });
     });
     b_.loop(0, p_.stored_points(), [&](const Index& stored) {
@@ -104,7 +102,6 @@ class WinogradWriter {
     weights_ = w_.constant(std::move(packed));
   }
 
-  Value number(const Index& block) { return b_.convert(b_.value(block), DType::i32); }
   Value source_of(const Index& tile) { return b_.advance(scratch_, scratch_header + tile * 4); }
 
   Index input_offset(const Index& point, const Index& patch, const Index& depth) const {
