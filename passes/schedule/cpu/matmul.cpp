@@ -26,9 +26,11 @@ class MatmulWriter {
     Shape tasks = extents_of(c_.domain, p_.batch);
     tasks.push_back(ceil_div(columns_, p_.width() * p_.panels_per_block));
     tasks.push_back(ceil_div(p_.length(p_.m), p_.tile.rows * p_.tiles_per_task));
+    if (p_.rows_first) std::swap(tasks.end()[-2], tasks.back());
     const int64_t work =
         p_.tiles_per_task * p_.panels_per_block * p_.depth() * p_.tile.rows * p_.tile.vectors / 2;
-    for_each_point(w_, tasks, work, [&](const Indices& task) {
+    for_each_point(w_, tasks, work, [&](Indices task) {
+      if (p_.rows_first) std::swap(task.end()[-2], task.back());
       point_ = Indices(c_.domain.size());
       for (size_t i = 0; i < p_.batch.size(); ++i) point_[p_.batch[i]] = task[i];
       first_panel_ = task[p_.batch.size()] * p_.panels_per_block;
@@ -240,7 +242,7 @@ class MatmulWriter {
                           }};
     // Between them, a block's tiles fetch the next block, unless the last trip has left it near.
     const auto repeats = [](const Index& i) { return i.uses(Variable::Kind::counter); };
-    if (std::ranges::none_of(w_.problem.destination.layout.origin, repeats) &&
+    if (!p_.rows_first && std::ranges::none_of(w_.problem.destination.layout.origin, repeats) &&
         p_.columns == Matmul::Columns::packed && p_.panels() > p_.panels_per_block &&
         p_.tiles() > 1) {
       // How many tiles a run-time length makes is not known, so then the first few do it all.

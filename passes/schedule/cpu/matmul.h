@@ -32,6 +32,8 @@ struct Matmul {
   TileShape tile;
   int64_t panels_per_block = 0;  // a block of panels stays in cache while all rows pass by
   int64_t tiles_per_task = 0;
+  /// Small weights stay in every worker's cache, so workers can keep to rows that they wrote.
+  bool rows_first = false;
 
   bool is_copied() const { return columns == Columns::copied || columns == Columns::transposed; }
   /// The product of some extents, of which only the first may be a run-time value.
