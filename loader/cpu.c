@@ -12,12 +12,14 @@
 #endif
 
 #include "host.h"
+#include "pace.h"
 
 #define MAX_THREADS 256
 
 typedef struct cpu_context {
   size_t working_bytes; /* the arena and every worker's scratch; the state follows them */
   ingot_pool* pool;
+  ingot_pace paces[]; /* one for each entry point */
 } cpu_context;
 
 /* More threads than any launch has tiles would only ever wait. */
@@ -42,7 +44,8 @@ static uint32_t useful_threads(const ingot_model* model, uint32_t asked) {
 static ingot_status cpu_create(ingot_context* context, const ingot_context_options* options,
                                ingot_error* error) {
   const ingot_model* model = context->model;
-  cpu_context* cpu = context->device_ = calloc(1, sizeof *cpu);
+  cpu_context* cpu = context->device_ =
+      calloc(1, sizeof *cpu + model->bundle.entry_count * sizeof *cpu->paces);
   if (!cpu) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
   size_t arena, scratch;
   ingot_working_bytes(model, &arena, &scratch);
@@ -78,17 +81,8 @@ static void cpu_destroy(ingot_context* context) {
   free(cpu);
 }
 
-static ingot_status cpu_run(const ingot_call* call, ingot_error* error) {
+static void run_alone(const ingot_call* call) {
   const ingot_context* context = call->context;
-  const cpu_context* cpu = context->device_;
-  (void)error;
-  if (context->flags_ & INGOT_POISON) memset(context->arena_, 0xff, cpu->working_bytes);
-#ifndef INGOT_NO_THREADS
-  if (cpu->pool) {
-    ingot_pool_run(cpu->pool, call);
-    return INGOT_OK;
-  }
-#endif
   ingot_cursor cursor;
   ingot_cursor_start(&cursor, context, call->entry);
   const ingot_format_command* launch;
@@ -98,6 +92,36 @@ static ingot_status cpu_run(const ingot_call* call, ingot_error* error) {
                     context->scratch_);
     if (context->profile_) *ingot_profile_counter(context, launch) += ingot_nanoseconds() - start;
   }
+}
+
+#ifndef INGOT_NO_THREADS
+/* Runs of different lengths cannot be compared, so those are always shared. */
+static void run_with_pool(const ingot_call* call, cpu_context* cpu) {
+  const ingot_context* context = call->context;
+  ingot_pace* pace = cpu->paces + call->entry;
+  const uint64_t start = ingot_nanoseconds();
+  if (ingot_pace_is_alone(pace)) {
+    run_alone(call);
+  } else {
+    ingot_pool_run(cpu->pool, call);
+  }
+  if (!context->profile_ && !context->model->bundle.dimension_count)
+    ingot_pace_record(pace, ingot_nanoseconds() - start, context->threads);
+}
+#endif
+
+static ingot_status cpu_run(const ingot_call* call, ingot_error* error) {
+  const ingot_context* context = call->context;
+  cpu_context* cpu = context->device_;
+  (void)error;
+  if (context->flags_ & INGOT_POISON) memset(context->arena_, 0xff, cpu->working_bytes);
+#ifndef INGOT_NO_THREADS
+  if (cpu->pool) {
+    run_with_pool(call, cpu);
+    return INGOT_OK;
+  }
+#endif
+  run_alone(call);
   return INGOT_OK;
 }
 

@@ -3,6 +3,7 @@ loader_test = executable('loader_test',
   'cpu_test.cpp',
   'gpu_test.cpp',
   'opencl_test.cpp',
+  'pace_test.cpp',
   'run_test.cpp',
   'sample.cpp',
   dependencies: [run_dep, emitters_dep, doctest_dep])
