@@ -26,6 +26,7 @@ from contenders import CommandError, Contender, Ingot
 ROOT = Path(__file__).resolve().parent.parent
 DEFAULT_MODELS = ["resnet18", "resnet50", "mobilenet_v2", "minilm_l6"]
 F32_TOLERANCE, F16_TOLERANCE = 1e-3, 1e-2  # of the largest expected value
+QUANTIZED_TOLERANCE = 0.03  # of the range
 FASTEST = "ratio to the fastest"
 
 Row = dict[str, str]
@@ -52,14 +53,14 @@ def error(contender: Contender, expected: zoo.Tensors) -> float:
     return max(errors)
 
 
-def distance(contender: Contender, expected: zoo.Tensors) -> str:
-    """How far a quantized model's results are from the stored ones."""
+def distance(contender: Contender, expected: zoo.Tensors) -> tuple[float, str]:
+    """How far a quantized model's results are from the stored ones: in steps, or of their range."""
     wanted = np.concatenate([array.ravel() for array in expected.values()])
     got = np.concatenate([array.ravel() for array in contender.outputs]).astype(np.float64)
     largest = np.abs(got - wanted).max()
     if wanted.dtype.kind == "f":
-        return f"{largest / np.ptp(wanted):.1%} off"
-    return f"{largest:.0f} steps off" if largest else "exact"
+        return largest / np.ptp(wanted), f"{largest / np.ptp(wanted):.1%} off"
+    return largest, f"{largest:.0f} steps off" if largest else "exact"
 
 
 def time_all(ingot: Contender, peers: list[Contender], rounds: int) -> Row:
@@ -95,9 +96,16 @@ def race(
 def race_quantized(
     ingot: Contender, peers: list[Contender], expected: zoo.Tensors, rounds: int
 ) -> Row:
-    row = {"error": distance(ingot, expected)} | time_all(ingot, peers, rounds)
+    # Integers must be exact. Float outputs come from layers that round their sums in floats, where
+    # one step's difference grows whoever runs them, so there the nearest peer sets the bar.
+    drift = min((distance(peer, expected)[0] for peer in peers), default=0)
+    floats = any(array.dtype.kind == "f" for array in expected.values())
+    own, text = distance(ingot, expected)
+    if not own <= (max(QUANTIZED_TOLERANCE, 2 * drift) if floats else 0):
+        raise CommandError(f"wrong result: {text}")
+    row = {"error": text} | time_all(ingot, peers, rounds)
     for peer in peers:
-        row[column(peer)] += f", {distance(peer, expected)}"
+        row[column(peer)] += f", {distance(peer, expected)[1]}"
     return row
 
 
@@ -145,8 +153,8 @@ def measure(model: Path, options: argparse.Namespace, scratch: Path, report: Rep
         return
     half = any(array.dtype == np.float16 for array in expected.values())
     quantized = is_quantized(model, expected)
-    if quantized:  # integers exactly; sums that round through floats, against the evaluator too
-        contenders.run_command(options.ingot, "verify", folder, *flags)
+    if quantized:  # the strict check: against the evaluator, on seeded inputs
+        contenders.run_command(options.ingot, "verify", model, *flags, *ingot.shape_options)
     for threads in options.threads:
         own = ingot.contender(["--backend", "cpu", "--threads", str(threads)], [])
         peers = contenders.cpu_peers(model, inputs, threads)

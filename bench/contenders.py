@@ -73,13 +73,15 @@ class Ingot:
     ) -> None:
         self.tool, self.scratch, self.bundle = tool, scratch, scratch / "model.bundle"
         self.input_options: list[str] = []
+        self.shape_options: list[str] = []
         command: list[str | Path] = [tool, "compile", model, "-o", self.bundle, *options]
         for position, (name, array) in enumerate(inputs.items()):
             file = scratch / f"input_{position}.npy"
             np.save(file, array)
             self.input_options += ["--input", f"{name}={file}"]
             if array.ndim > 0:
-                command += ["--shape", f"{name}={','.join(map(str, array.shape))}"]
+                self.shape_options += ["--shape", f"{name}={','.join(map(str, array.shape))}"]
+        command += self.shape_options
         self.compile_seconds, self.compile_peak_bytes = measure_process(*command)
 
     def describe(self) -> Any:

@@ -129,6 +129,7 @@ std::string describe(const WriteImage&) { return "write_image"; }
 std::string describe(const Prefetch& i) { return fmt::format("prefetch.l{}", i.cache_level); }
 std::string describe(const Dot& i) { return i.mixed ? "dot.mixed" : "dot"; }
 std::string describe(const WidenBytes& i) { return i.odd ? "widen.odd" : "widen.even"; }
+std::string describe(const LookUp&) { return "look_up"; }
 std::string describe(const MultiplyHigh&) { return "multiply_high"; }
 std::string describe(const Loop&) { return "loop"; }
 std::string describe(const Branch&) { return "branch"; }

@@ -100,10 +100,16 @@ struct Prefetch {
 };
 
 /// (i32 sums, i32 a, i32 b): adds products to the sums, in the shape of `CpuTraits::dot`. `a` and
-/// `b` are words of packed signed elements, and each sum takes an equal run of them.
+/// `b` are words of packed signed elements, and each sum takes an equal run of them. Sums of f32
+/// take pairs of bf16.
 struct Dot {
-  bool mixed = false;  // in place of those, four signed bytes of `a` by four unsigned ones of `b`
+  /// Signed bytes of `a` by unsigned ones of `b`. Any x86 has this for sums of i16, which take two
+  /// products each that must not overflow.
+  bool mixed = false;
 };
+
+/// (pointer, 16 lanes of u8): for each lane, that one of the 256 bytes at the pointer.
+struct LookUp {};
 
 /// (i32 scalar): its even or its odd bytes, each sign-extended to half of a word. For `Dot`.
 struct WidenBytes {
@@ -168,12 +174,13 @@ struct AwaitPredecessors {};
 using InstructionKind =
     std::variant<instruction::Literal, instruction::Builtin, instruction::Compute,
                  instruction::Swizzle, instruction::Advance, instruction::Load, instruction::Store,
-                 instruction::Prefetch, instruction::Dot, instruction::WidenBytes,
-                 instruction::MultiplyHigh, instruction::Loop, instruction::Branch,
-                 instruction::Barrier, instruction::ShuffleXor, instruction::AsyncCopy,
-                 instruction::AsyncCommit, instruction::AsyncWait, instruction::LoadMatrix,
-                 instruction::Mma, instruction::AtomicAdd, instruction::LaunchDependents,
-                 instruction::AwaitPredecessors, instruction::ReadImage, instruction::WriteImage>;
+                 instruction::Prefetch, instruction::Dot, instruction::LookUp,
+                 instruction::WidenBytes, instruction::MultiplyHigh, instruction::Loop,
+                 instruction::Branch, instruction::Barrier, instruction::ShuffleXor,
+                 instruction::AsyncCopy, instruction::AsyncCommit, instruction::AsyncWait,
+                 instruction::LoadMatrix, instruction::Mma, instruction::AtomicAdd,
+                 instruction::LaunchDependents, instruction::AwaitPredecessors,
+                 instruction::ReadImage, instruction::WriteImage>;
 
 struct Block;
 

@@ -51,7 +51,8 @@ class PointerTracer {
       } else if (i.is<Advance>() || i.is<Compute>()) {
         for (const Value operand : i.operands) flow(operand, i.results[0]);
       } else {
-        if (i.is<Load>() || i.is<AtomicAdd>()) mark(i.operands[0], &Parameter::reads);
+        if (i.is<Load>() || i.is<LookUp>() || i.is<AtomicAdd>())
+          mark(i.operands[0], &Parameter::reads);
         if (i.is<Store>() || i.is<AtomicAdd>()) mark(i.operands[0], &Parameter::writes);
         if (i.is<ReadImage>()) mark(i.operands[0], &Parameter::reads);
         if (i.is<WriteImage>()) mark(i.operands[0], &Parameter::writes);

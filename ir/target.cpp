@@ -48,8 +48,10 @@ std::vector<Target> x86_targets() {
   Target cascade_lake = extend(v4, "cascadelake", "cascadelake", {"avx512vnni"});
   cascade_lake.cpu.mixed_dot = true;
   Target ice_lake = extend(cascade_lake, "icelake", "icelake-server", {"avx512vbmi"});
+  ice_lake.cpu.looks_up_bytes = true;
   ice_lake.cpu.l1_bytes = 48 << 10;
   Target zen4 = extend(ice_lake, "znver4", "znver4", {"avx512bf16"});
+  zen4.cpu.bf16_dot = true;
   zen4.cpu.l1_bytes = 32 << 10;
   Target sapphire_rapids = extend(ice_lake, "sapphirerapids", "sapphirerapids", {"avx512bf16"});
   sapphire_rapids.cpu.l2_bytes = 2 << 20;
@@ -63,7 +65,8 @@ std::vector<Target> aarch64_targets() {
                             .fma = true,
                             .converts_half = true,
                             .rounds = true,
-                            .multiplies_high = true}};
+                            .multiplies_high = true,
+                            .looks_up_bytes = true}};
   const Target armv8 = extend(base, "aarch64", "generic", {"neon"});
   Target a55 = extend(armv8, "cortex-a55", "cortex-a55", {"dotprod"});
   a55.cpu.dot = {.bits = 8, .depth = 4, .lanes = 4};

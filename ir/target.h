@@ -30,7 +30,9 @@ struct CpuTraits {
   bool rounds = false;           // floor, ceil, round and trunc, in hardware
   bool multiplies_high = false;  // it has `instruction::MultiplyHigh`
   DotShape dot;
-  bool mixed_dot = false;  // it also has the mixed form of `instruction::Dot`
+  bool mixed_dot = false;       // it also has the mixed form of `instruction::Dot`
+  bool bf16_dot = false;        // and its form for bf16, at twice the speed of f32
+  bool looks_up_bytes = false;  // it has `instruction::LookUp`
   /// One thread runs the steps in order, and bytes of RAM and of code count as much as time does.
   bool microcontroller = false;
   int64_t l1_bytes = 32 << 10;

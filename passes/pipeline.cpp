@@ -15,6 +15,7 @@
 #include "passes/graph/result_scales.h"
 #include "passes/graph/shard.h"
 #include "passes/graph/simplify.h"
+#include "passes/graph/tabulate.h"
 #include "passes/graph/weights.h"
 #include "passes/plan/assign.h"
 #include "passes/plan/chains.h"
@@ -43,7 +44,8 @@ class Lowering {
   void add_entry(const Entry& entry, Program& program) {
     const Target& target = variant_.target;
     const std::string name = entry.name + "." + target.name;
-    Graph graph = lighten_requantization(unpack_weights(entry.graph, target), target);
+    Graph graph = unpack_weights(entry.graph, target);
+    graph = lighten_requantization(tabulate_bytes(graph, target), target);
     graph = isolate_windows(isolate_outputs(graph), target);
     dump(options_, name + ".isolated", graph);
 

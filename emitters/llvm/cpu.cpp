@@ -187,6 +187,7 @@ class CpuLowering final : public Lowering {
   Results special(const Instruction& instruction, const Results& operands) override {
     if (const auto* how = instruction.as<in::Dot>())
       return {how->mixed ? mixed_dot(operands) : dot(operands[0], operands[1], operands[2])};
+    if (instruction.is<in::LookUp>()) return {look_up(operands[0], operands[1])};
     if (instruction.is<in::MultiplyHigh>()) return {multiply_high(operands)};
     if (const auto* widen = instruction.as<in::WidenBytes>())
       return {widen_bytes(operands[0], widen->odd)};
@@ -214,9 +215,12 @@ class CpuLowering final : public Lowering {
     if (triple.isThumb() && shape.bits == 16)
       return ir_.CreateIntrinsic(intrinsic::arm_smlad, {a, b, sums});
 
-    llvm::Type* elements = with_lanes(ir_.getIntNTy(shape.bits), shape.lanes * shape.depth);
+    const bool is_float = sums->getType()->isFPOrFPVectorTy();
+    llvm::Type* elements = with_lanes(is_float ? ir_.getBFloatTy() : ir_.getIntNTy(shape.bits),
+                                      shape.lanes * shape.depth);
     a = ir_.CreateBitCast(a, elements);
     b = ir_.CreateBitCast(b, elements);
+    if (is_float) return ir_.CreateIntrinsic(intrinsic::x86_avx512bf16_dpbf16ps_512, {sums, a, b});
     if (triple.isAArch64()) {
       return ir_.CreateIntrinsic(intrinsic::aarch64_neon_sdot, {sums->getType(), elements},
                                  {sums, a, b});
@@ -257,6 +261,35 @@ class CpuLowering final : public Lowering {
     return ir_.CreateIntrinsic(
         lanes == 8 ? intrinsic::x86_avx512_vpdpbusd_256 : intrinsic::x86_avx512_vpdpbusd_512,
         {operands[0], as_bytes(operands[2]), as_bytes(operands[1])});
+  }
+
+  llvm::Value* look_up(llvm::Value* table, llvm::Value* positions) {
+    const auto part = [&](int number) {
+      llvm::Type* type = with_lanes(ir_.getInt8Ty(), cpu_.vector_bytes);
+      return ir_.CreateAlignedLoad(type, ir_.CreateConstGEP1_32(type, table, number),
+                                   llvm::Align(1));
+    };
+    llvm::Type* type = positions->getType();
+    if (module().getTargetTriple().isAArch64()) {
+      llvm::Value* found = positions;  // a lane stays as it is until its quarter comes
+      for (int i = 0; i < 16; i += 4) {
+        llvm::Value* within =
+            ir_.CreateSub(positions, llvm::ConstantInt::get(type, uint64_t{16} * i));
+        found =
+            ir_.CreateIntrinsic(intrinsic::aarch64_neon_tbx4, {type},
+                                {found, part(i), part(i + 1), part(i + 2), part(i + 3), within});
+      }
+      return found;
+    }
+    llvm::Value* wide = ir_.CreateShuffleVector(positions, llvm::createSequentialMask(0, 16, 48));
+    const auto half = [&](int first) {
+      return ir_.CreateIntrinsic(intrinsic::x86_avx512_vpermi2var_qi_512,
+                                 {part(first), wide, part(first + 1)});
+    };
+    llvm::Value* lower = half(0);
+    llvm::Value* upper = half(2);
+    return ir_.CreateShuffleVector(ir_.CreateSelect(ir_.CreateIsNeg(wide), upper, lower),
+                                   llvm::createSequentialMask(0, 16, 0));
   }
 
   llvm::Value* widen_bytes(llvm::Value* word, bool odd) {

@@ -15,6 +15,30 @@ Indices at_point(Indices indices, const Indices& point) {
   return indices;
 }
 
+/// Whether a gather takes one of 256 constant bytes for each byte, and the target does that at
+/// once.
+bool is_byte_table(const Problem& problem, const Node& gather) {
+  constexpr int64_t size = 256;
+  const auto* table = problem.graph[gather.operands[0]].as<node::Constant>();
+  return problem.target.cpu.looks_up_bytes && table && table->value.shape == Dims{size} &&
+         !table->value.as_splat() && is_integer(gather.dtype) && bits(gather.dtype) == 8 &&
+         gather.operands.size() == 2 && problem.graph[gather.operands[1]].dtype == DType::u8 &&
+         gather.as<node::Gather>()->access == Access{{loaded(0, size)}};
+}
+
+Value look_up(Builder& b, Value table, Value positions, DType dtype) {
+  constexpr int each = 16;
+  const int lanes = b.type(positions).lanes;
+  Values parts;
+  for (int first = 0; first < lanes; first += each) {
+    std::vector<int> picks;
+    for (int i = 0; i < each; ++i) picks.push_back(std::min(first + i, lanes - 1));
+    parts.push_back(
+        b.emit(instruction::LookUp{}, {table, b.swizzle({positions}, picks)}, {{dtype, each}})[0]);
+  }
+  return b.extract(b.join(parts), 0, lanes);
+}
+
 }  // namespace
 
 KernelWriter::KernelWriter(const Problem& problem, std::vector<Buffer>& buffers)
@@ -185,6 +209,9 @@ Value KernelWriter::gather(const Request& request, const Access& access) {
   if (std::ranges::all_of(indices, [&](Value index) { return b.type(index).lanes == 1; })) {
     return fetch(request.coordinates, 0, request.lanes);
   }
+  if (is_byte_table(problem, node))
+    return look_up(b, pointer(problem.placements[node.operands[0].number].buffer), indices[0],
+                   node.dtype);
   Values lanes;
   for (int lane = 0; lane < request.lanes; ++lane) {
     lanes.push_back(fetch(at_lane(request.coordinates, lane), lane, 1));

@@ -45,7 +45,7 @@ class KernelWriter {
   Index clamped(Value integer, const Variable& range);
 
   Value pointer(int buffer);
-  /// Lets a vector that starts in a buffer reach beyond its end. Fails for the caller's buffers.
+  /// Lets two vectors that start in a buffer reach past its end. Fails for the caller's buffers.
   bool pad(const Placement& placement);
   /// Further buffers, which are as aligned as the arena: weights; memory for this launch alone; and
   /// i32 counters that are zero when it starts, and that it must leave so.

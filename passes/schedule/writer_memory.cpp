@@ -54,8 +54,8 @@ Value KernelWriter::pointer(int buffer) {
 bool KernelWriter::pad(const Placement& placement) {
   Region& region = buffers_[placement.buffer].region;
   if (region.space != Space::arena) return false;
-  region.bytes =
-      std::max(region.bytes, placement.layout.byte_size() + problem.target.cpu.vector_bytes);
+  region.bytes = std::max(
+      region.bytes, placement.layout.byte_size() + (int64_t{2} * problem.target.cpu.vector_bytes));
   return true;
 }
 

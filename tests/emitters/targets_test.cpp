@@ -56,7 +56,8 @@ Example read_example(const fs::path& folder) {
   return example;
 }
 
-/// Padded integer convolutions with every extreme operand, whose sizes fit no tile or dot product.
+/// Padded integer convolutions with every extreme operand, whose sizes fit no tile or dot product,
+/// and a look-up in a table of bytes.
 Example integer_convolutions() {
   struct Layer {
     DType data, weights;
@@ -93,6 +94,11 @@ Example integer_convolutions() {
          window});
     graph.output("y" + name, sums);
   }
+  constexpr int64_t bytes_looked_up = 333;
+  example.inputs.push_back(noise(DType::u8, {bytes_looked_up}));
+  graph.output("found", graph.gather(graph.constant(noise(DType::i8, {256})),
+                                     {graph.input("positions", DType::u8, {bytes_looked_up})},
+                                     {bytes_looked_up}, {{loaded(0, 256)}}));
   for (const Tensor& output : evaluate(graph, example.inputs))
     example.outputs.push_back(output.dense());
   return example;

@@ -29,6 +29,7 @@ struct Recipe {
   uint64_t seed = 0;
   std::vector<int> steps;
   bool half = false;    // f16 for certain, where otherwise one seed in three has it
+  bool bf16 = false;    // f32 at that precision
   bool narrow = false;  // only the steps with narrow integers and weights
 };
 

@@ -17,6 +17,7 @@ constexpr const char* usage = R"(Runs seeded random graphs on one target against
   --device N|NAME       as for `ingot run`
   --seed N --count N    seeds N, N + 1, ...; default 0 and 100
   --half                f16 in every graph, for tensor cores
+  --bf16                f32 graphs at precision bf16
   --narrow              only quantized layers and narrow weights
   --small-memory        plan memory as for a microcontroller; after --target
   --tiny                the four fixed graphs instead
@@ -33,6 +34,7 @@ struct Options {
   uint64_t seed = 0;
   int count = 100;
   bool half = false;
+  bool bf16 = false;
   bool narrow = false;
   bool tiny = false;
   int configurations = 2;
@@ -49,12 +51,13 @@ std::vector<int> parse_list(const std::string& text) {
 }
 
 Options parse_options(int count, char** arguments) {
-  static constexpr std::array<option, 15> known{
+  static constexpr std::array<option, 16> known{
       {{"target", required_argument, nullptr, 't'},
        {"device", required_argument, nullptr, 'd'},
        {"seed", required_argument, nullptr, 's'},
        {"count", required_argument, nullptr, 'n'},
        {"half", no_argument, nullptr, 'f'},
+       {"bf16", no_argument, nullptr, 'b'},
        {"narrow", no_argument, nullptr, 'w'},
        {"small-memory", no_argument, nullptr, 'm'},
        {"tiny", no_argument, nullptr, 'y'},
@@ -72,6 +75,7 @@ Options parse_options(int count, char** arguments) {
       case 's': options.seed = std::stoull(optarg); break;
       case 'n': options.count = std::stoi(optarg); break;
       case 'f': options.half = true; break;
+      case 'b': options.bf16 = true; break;
       case 'w': options.narrow = true; break;
       case 'm': options.setup.target.cpu.microcontroller = true; break;
       case 'y': options.tiny = true; break;
@@ -131,6 +135,7 @@ void report(const Case& subject, const Failure& failure, const std::string& sele
 bool passes_seed(uint64_t seed, const Options& options) {
   Recipe recipe = random_recipe(seed);
   recipe.half = options.half;
+  recipe.bf16 = options.bf16;
   recipe.narrow = options.narrow;
   if (options.steps) recipe.steps = *options.steps;
   std::optional<Failure> failure = attempt(random_case(recipe), seed, options);
@@ -139,8 +144,9 @@ bool passes_seed(uint64_t seed, const Options& options) {
   std::string steps;
   for (const int step : recipe.steps) steps += fmt::format("{}{}", steps.empty() ? "" : ",", step);
   report(random_case(recipe), *failure,
-         fmt::format("--seed {} --count 1 --steps={}{}{}", seed, steps,
-                     options.half ? " --half" : "", options.narrow ? " --narrow" : ""),
+         fmt::format("--seed {} --count 1 --steps={}{}{}{}", seed, steps,
+                     options.half ? " --half" : "", options.bf16 ? " --bf16" : "",
+                     options.narrow ? " --narrow" : ""),
          options);
   return false;
 }

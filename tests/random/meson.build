@@ -18,6 +18,7 @@ foreach name, arguments : {
     'tiny graphs on cuda': '--tiny --target ptx:sm_80',
     'tiny graphs through ptxas': '--tiny --target ptx:sm_90 --assemble',
     'random graphs on cpu': '--count 60',
+    'bf16 graphs on cpu': '--bf16 --seed 8000 --count 8',
     'narrow graphs on cpu': '--narrow --seed 6000 --count 8',
     'narrow graphs on x86-64-v3': '--narrow --seed 7000 --count 8 --target cpu:x86-64-v3',
     'random graphs in small memory': '--seed 8000 --count 20 --configurations 1 --small-memory',

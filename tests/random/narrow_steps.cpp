@@ -66,7 +66,7 @@ Tracked fixed_point_layer(Sketch& sketch, const Tracked& x, const Tracked& /*oth
   return {convert(result, sketch.dtype()) * (1.0 / 64), true};
 }
 
-/// Requantizes through floats, as ONNX does, and may add a constant and do so again.
+/// Requantizes through floats, as ONNX does, and may apply a function and do so again.
 Tracked rounded_layer(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
   if (!x.exact) return {};
   Dice& dice = sketch.dice;
@@ -81,7 +81,8 @@ Tracked rounded_layer(Sketch& sketch, const Tracked& x, const Tracked& /*other*/
         full(sketch.graph(), DType::f32, static_cast<double>(dice.between(3, 40)) / 1000);
     const Value zero = zero_point(sketch, dtype);
     steps = quantize(real, scale, zero, dtype);
-    real = dequantize(steps, scale, zero) + 0.3;
+    real = dequantize(steps, scale, zero);
+    real = dice.one_in(2) ? real + 0.3 : real / (abs(real) + 1) / 0.7 / 1.3;
   }
   return {convert(steps, sketch.dtype()) * (1.0 / 128), true};
 }

@@ -65,8 +65,9 @@ Recipe random_recipe(uint64_t seed) {
 Case random_case(const Recipe& recipe) {
   Dice dice(recipe.seed);
   const int64_t numbers = dice.between(0, recipe.half ? 1 : 5);
-  Sketch sketch(dice.next(), numbers == 0 ? DType::f16 : DType::f32,
-                numbers == 1 ? Precision::f16 : Precision::exact);
+  const Precision usual = numbers == 1 ? Precision::f16 : Precision::exact;
+  Sketch sketch(dice.next(), numbers == 0 && !recipe.bf16 ? DType::f16 : DType::f32,
+                recipe.bf16 ? Precision::bf16 : usual);
 
   Shape shape = to_shape(first_shape(dice));
   std::vector<std::vector<int64_t>> symbols(3);

@@ -9,6 +9,7 @@ namespace {
 
 constexpr double f32_tolerance = 1e-4;
 constexpr double f16_tolerance = 1e-2;
+constexpr double bf16_tolerance = 8e-2;
 
 }  // namespace
 
@@ -75,7 +76,8 @@ ops::Value Sketch::integers(DType dtype, const Dims& shape, int64_t low, int64_t
 
 void Sketch::output(const Tracked& result) {
   graph().output(fmt::format("y{}", graph().outputs.size()), result.value.id());
-  tolerances_.push_back(result.exact ? 0 : is_half() ? f16_tolerance : f32_tolerance);
+  const double half_tolerance = precision_ == Precision::bf16 ? bf16_tolerance : f16_tolerance;
+  tolerances_.push_back(result.exact ? 0 : is_half() ? half_tolerance : f32_tolerance);
 }
 
 ops::Value Sketch::state(const Shape& shape) {

@@ -39,7 +39,7 @@ Tensor every_byte(const Encoding& encoding) {
 }
 
 Value look_up_byte(const Tensor& table, Value x) {
-  return look_up(table, convert(x, DType::i32) - Encoding{x.dtype()}.lowest());
+  return look_up(table, x.dtype() == DType::u8 ? x : bitcast(x, DType::u8) + 128);
 }
 
 }  // namespace

@@ -33,10 +33,13 @@ Tensor column_sums(const Tensor& packed, int64_t steps, const DotForm& form, int
 
 std::optional<DotForm> DotForm::of(const Problem& problem, const Contraction& c) {
   const CpuTraits& cpu = problem.target.cpu;
-  if (cpu.dot.lanes <= 1 || c.accumulator != DType::i32 || c.k.empty() ||
-      !is_static(extents_of(c.domain, c.k)) || !is_packable(problem.graph, c.columns)) {
+  if (cpu.dot.lanes <= 1 || c.k.empty() || !is_static(extents_of(c.domain, c.k)) ||
+      !is_packable(problem.graph, c.columns)) {
     return {};
   }
+  if (c.precision == Precision::bf16 && c.accumulator == DType::f32 && cpu.bf16_dot)
+    return DotForm{DType::bf16, DType::bf16, 0, cpu.dot.lanes};
+  if (c.accumulator != DType::i32) return {};
   const DType data = problem.graph[c.rows.node].dtype;
   const DType weights = problem.graph[c.columns.node].dtype;
   if ((data == DType::i8 || data == DType::u8) && weights == DType::i8 &&
@@ -65,7 +68,7 @@ DotWeights::DotWeights(KernelWriter& writer, const DotForm& form,
                        const Indices& guards)
     : b_(writer.b),
       form_(form),
-      stored_(writer.problem.graph[columns.node].dtype),
+      stored_(is_float(form.weights) ? form.weights : writer.problem.graph[columns.node].dtype),
       steps_(shape.end()[-3]) {
   PackedConstant packed = pack(writer.problem.graph, columns, shape, point, guards, stored_);
   words_ = writer.constant(packed);
@@ -79,7 +82,7 @@ DotWeights::DotWeights(KernelWriter& writer, const DotForm& form,
 }
 
 Value DotWeights::initial(const Index& strip) const {
-  if (!initial_) return b_.literal({DType::i32, 0}, form_.lanes);
+  if (!initial_) return b_.literal({form_.sums(), 0}, form_.lanes);
   const int size = form_.lanes * DotForm::word_bytes;
   return b_.load({DType::i32, form_.lanes}, b_.advance(initial_, strip * size), size);
 }

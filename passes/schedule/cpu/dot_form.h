@@ -1,5 +1,5 @@
-// What the generators for narrow integers share: how a contraction's operands are put to the vector
-// unit's dot product, which multiplies words of four bytes or two halves. The sums are exact.
+// What the generators for narrow operands share: how a contraction is put to the vector unit's dot
+// product, which multiplies words of four bytes or two halves. Sums of integers are exact.
 #pragma once
 
 #include <optional>
@@ -24,7 +24,8 @@ struct DotForm {
   int depth() const { return word_bytes / bytes(data); }
   bool is_mixed() const { return data == DType::u8; }
   /// The vector operations that one product takes.
-  int operations() const { return bytes(data); }
+  int operations() const { return data == DType::i16 ? 2 : 1; }
+  DType sums() const { return is_float(data) ? DType::f32 : DType::i32; }
 
   Value to_data(KernelWriter& writer, Value elements) const;
   Value multiply_add(Builder& b, Value sums, Value weight_words, Value data_words) const;

@@ -9,9 +9,9 @@ namespace ingot::cpu {
 void add_matmul(const Problem& problem, Candidates& candidates);
 /// Convolutions, with fewer multiplications.
 void add_winograd(const Problem& problem, Candidates& candidates);
-/// Contractions of narrow integers with constant weights, by the vector unit's dot product.
-void add_integer_matmul(const Problem& problem, Candidates& candidates);
-void add_integer_depthwise(const Problem& problem, Candidates& candidates);
+/// Contractions of narrow integers or bf16 with constant weights, by the vector unit's dot product.
+void add_dot_matmul(const Problem& problem, Candidates& candidates);
+void add_dot_depthwise(const Problem& problem, Candidates& candidates);
 /// A few rows times packed weights, or large ones of `panel_dtype`. Says whether it suits.
 bool add_matvec(const Problem& problem, DType panel_dtype, Candidates& candidates);
 /// Vectors of neighbouring results: elementwise work, pooling, and depthwise convolution.

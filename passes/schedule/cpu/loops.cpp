@@ -228,8 +228,8 @@ void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
 
 Candidates candidates(const Problem& problem) {
   Candidates all;
-  add_integer_matmul(problem, all);
-  add_integer_depthwise(problem, all);
+  add_dot_matmul(problem, all);
+  add_dot_depthwise(problem, all);
   if (!all.empty()) return all;
   add_matmul(problem, all);
   // The others read weights as they lie, which is slower, and would not be shared with other

@@ -1,4 +1,4 @@
-#include "passes/schedule/cpu/integer_matmul.h"
+#include "passes/schedule/cpu/dot_matmul.h"
 
 #include <algorithm>
 #include <bit>
@@ -13,9 +13,9 @@ namespace {
 /// Results that are narrowed to bytes together fill a short vector.
 constexpr int epilogue_lanes = 16;
 
-class IntegerMatmulWriter {
+class DotMatmulWriter {
  public:
-  IntegerMatmulWriter(KernelWriter& writer, const IntegerMatmul& matmul)
+  DotMatmulWriter(KernelWriter& writer, const DotMatmul& matmul)
       : w_(writer),
         b_(writer.b),
         p_(matmul),
@@ -103,9 +103,9 @@ class IntegerMatmulWriter {
     all.insert(all.end(), p_.k.begin(), p_.k.end());
     const int64_t depth = c_.size(p_.k);
     const bool is_dense = length_.is_constant() && contiguous_count(all) == std::ssize(all) &&
-                          (depth % form_.depth() == 0 || p_.m.empty());
+                          (depth % form_.depth() == 0 || (p_.m.empty() && !is_float(form_.data)));
     // Loads reach beyond the last row, which may be here or in a row pipeline's ring just before.
-    b_.kernel().scratch_bytes = w_.problem.target.cpu.vector_bytes;
+    b_.kernel().scratch_bytes = int64_t{2} * w_.problem.target.cpu.vector_bytes;
     if (is_dense && source_dtype() == form_.data) return source_at(point_of(first));
 
     const Value scratch = b_.builtin(instruction::Builtin::Kind::scratch);
@@ -159,6 +159,9 @@ class IntegerMatmulWriter {
       if (run % lanes != 0) piece(run / lanes * lanes, static_cast<int>(run % lanes));
       return Values{};
     });
+    // A weight of zero does not cancel a NaN.
+    if (is_float(form_.data) && c_.size(p_.k) % form_.depth() != 0)
+      b_.store(b_.advance(row, c_.size(p_.k) * bytes(form_.data)), b_.literal({form_.data, 0}));
   }
 
   Indices with_columns(Indices point, const Index& panel, int first, int lanes) const {
@@ -253,7 +256,7 @@ class IntegerMatmulWriter {
 
   KernelWriter& w_;
   Builder& b_;
-  const IntegerMatmul& p_;
+  const DotMatmul& p_;
   const Contraction& c_;
   const DotForm& form_;
   Index length_;
@@ -266,8 +269,8 @@ class IntegerMatmulWriter {
 
 }  // namespace
 
-void write_integer_matmul(KernelWriter& writer, const IntegerMatmul& matmul, double task_cycles) {
-  IntegerMatmulWriter(writer, matmul).write(task_cycles);
+void write_dot_matmul(KernelWriter& writer, const DotMatmul& matmul, double task_cycles) {
+  DotMatmulWriter(writer, matmul).write(task_cycles);
 }
 
 }  // namespace ingot::cpu

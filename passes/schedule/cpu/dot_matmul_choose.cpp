@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "ir/error.h"
+#include "passes/schedule/cpu/dot_matmul.h"
 #include "passes/schedule/cpu/generators.h"
-#include "passes/schedule/cpu/integer_matmul.h"
 #include "passes/schedule/cpu/loops.h"
 
 namespace ingot::cpu {
@@ -12,8 +12,8 @@ namespace {
 constexpr int most_rows = 12;
 constexpr int most_vectors = 8;
 
-IntegerMatmul analyse(const Problem& problem, const Contraction& c, const DotForm& form) {
-  IntegerMatmul p{c, form, c.batch, c.m, c.n.back(), c.k, form.data == DType::i8 ? form.lanes : 1};
+DotMatmul analyse(const Problem& problem, const Contraction& c, const DotForm& form) {
+  DotMatmul p{c, form, c.batch, c.m, c.n.back(), c.k, form.data == DType::i8 ? form.lanes : 1};
   p.batch.insert(p.batch.end(), c.n.begin(), c.n.end() - 1);
   while (p.m.size() > 1 && !is_static(extents_of(c.domain, {p.m.begin() + 1, p.m.end()}))) {
     p.batch.push_back(p.m[0]);
@@ -25,7 +25,11 @@ IntegerMatmul analyse(const Problem& problem, const Contraction& c, const DotFor
   return p;
 }
 
-bool fits_registers(const Problem& problem, const IntegerMatmul& p) {
+int64_t panel_bytes(const DotMatmul& p) {
+  return p.contraction.size(p.k) * p.vectors * p.form.lanes * (is_float(p.form.weights) ? 2 : 1);
+}
+
+bool fits_registers(const Problem& problem, const DotMatmul& p) {
   // A single row takes its weights straight from memory.
   const int weights = p.rows > 1 ? p.vectors : 1;
   const int data = p.steps_a_load > 1 ? p.rows : p.form.operations();
@@ -33,7 +37,7 @@ bool fits_registers(const Problem& problem, const IntegerMatmul& p) {
 }
 
 /// A step is bound by its products, their latency, or its loads.
-double tile_cycles(const Problem& problem, const IntegerMatmul& p, int64_t rows, int64_t vectors) {
+double tile_cycles(const Problem& problem, const DotMatmul& p, int64_t rows, int64_t vectors) {
   if (rows == 0 || vectors == 0) return 0;
   const auto sums = static_cast<double>(rows * vectors);
   const double loads = static_cast<double>(vectors) + (static_cast<double>(rows) / p.steps_a_load);
@@ -46,7 +50,7 @@ double tile_cycles(const Problem& problem, const IntegerMatmul& p, int64_t rows,
          (sums * operation_cycles(problem) / 2);
 }
 
-double total_cycles(const Problem& problem, const IntegerMatmul& p) {
+double total_cycles(const Problem& problem, const DotMatmul& p) {
   const int64_t length = p.contraction.size(p.m);
   const auto row_cycles = [&](int64_t rows) {
     const int64_t whole = p.strips() / p.vectors;
@@ -58,11 +62,15 @@ double total_cycles(const Problem& problem, const IntegerMatmul& p) {
   // Tiles that straddle the lines of an image divide to find where each row goes.
   if (p.m.size() > 1 && p.contraction.domain[p.m.back()].high() % p.rows != 0)
     cycles += static_cast<double>(length * p.panels());
+  // Weights that the cache does not hold come from memory, which serves few streams best.
+  if (const int64_t size = p.panels() * panel_bytes(p); size > problem.target.cpu.l2_bytes / 2)
+    cycles = std::max(
+        cycles, static_cast<double>(size) * (1 + (0.01 * p.vectors)) / memory_bytes_per_cycle / 2);
   return cycles * static_cast<double>(p.contraction.size(p.batch));
 }
 
 /// Gives the number of tasks.
-int64_t choose_blocks(const Problem& problem, IntegerMatmul& p, double cycles) {
+int64_t choose_blocks(const Problem& problem, DotMatmul& p, double cycles) {
   const CpuTraits& cpu = problem.target.cpu;
   constexpr int64_t enough_tasks = 16;
   const int64_t batch = p.contraction.size(p.batch);
@@ -70,9 +78,8 @@ int64_t choose_blocks(const Problem& problem, IntegerMatmul& p, double cycles) {
       std::clamp<int64_t>(static_cast<int64_t>(cycles / task_cycles), 1, enough_tasks), batch);
 
   const int64_t cached = std::max<int64_t>(cpu.l2_bytes / 16 / (p.rows * p.row_bytes()), 1);
-  const int64_t panel_bytes = p.contraction.size(p.k) * p.vectors * p.form.lanes;
   // Each block gathers the rows again, so there are as few as the cache and the workers allow.
-  int64_t blocks = ceil_div(p.panels() * panel_bytes, cpu.l2_bytes / 4);
+  int64_t blocks = ceil_div(p.panels() * panel_bytes(p), cpu.l2_bytes / (p.tiles() > 1 ? 4 : 32));
   p.tiles_per_chunk =
       ceil_div(p.tiles(), std::max(ceil_div(p.tiles(), cached), ceil_div(wanted, blocks)));
   const int64_t chunks = ceil_div(p.tiles(), p.tiles_per_chunk);
@@ -83,12 +90,12 @@ int64_t choose_blocks(const Problem& problem, IntegerMatmul& p, double cycles) {
 
 }  // namespace
 
-void add_integer_matmul(const Problem& problem, Candidates& candidates) {
+void add_dot_matmul(const Problem& problem, Candidates& candidates) {
   if (!problem.contraction()) return;
   const Contraction c(problem.graph, *problem.contraction());
   const std::optional<DotForm> form = DotForm::of(problem, c);
   if (!form || c.n.empty() || !c.domain[c.n.back()].is_constant()) return;
-  IntegerMatmul p = analyse(problem, c, *form);
+  DotMatmul p = analyse(problem, c, *form);
   for (p.vectors = 1; p.vectors <= std::min<int64_t>(most_vectors, p.strips()); ++p.vectors) {
     for (p.rows = 1; p.rows <= std::min<int64_t>(most_rows, c.size(p.m)); ++p.rows) {
       if (!fits_registers(problem, p)) break;
@@ -96,7 +103,7 @@ void add_integer_matmul(const Problem& problem, Candidates& candidates) {
       const double task_cycles = cycles / static_cast<double>(choose_blocks(problem, p, cycles));
       candidates.push_back({fmt::format("dot_{}x{}", p.rows, p.vectors * form->lanes),
                             cycles * nanoseconds_per_cycle, [=](KernelWriter& writer) {
-                              write_integer_matmul(writer, p, task_cycles);
+                              write_dot_matmul(writer, p, task_cycles);
                             }});
     }
   }

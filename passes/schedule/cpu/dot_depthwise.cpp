@@ -142,7 +142,8 @@ std::optional<Depthwise> analyse(const Problem& problem) {
   if (!problem.contraction()) return {};
   const Contraction c(problem.graph, *problem.contraction());
   const std::optional<DotForm> form = DotForm::of(problem, c);
-  if (!form || !c.n.empty() || c.batch.size() != 1 || c.m.empty() || !is_static(c.domain))
+  if (!form || is_float(form->data) || !c.n.empty() || c.batch.size() != 1 || c.m.empty() ||
+      !is_static(c.domain))
     return {};
   const std::optional<Location> data = problem.locate(c.rows.node, c.rows.access);
   if (!data || step_along(data->offset, c.batch[0]) != 1) return {};
@@ -175,7 +176,7 @@ double line_cycles(const Problem& problem, const Depthwise& p) {
 
 }  // namespace
 
-void add_integer_depthwise(const Problem& problem, Candidates& candidates) {
+void add_dot_depthwise(const Problem& problem, Candidates& candidates) {
   std::optional<Depthwise> p = analyse(problem);
   if (!p) return;
   constexpr int64_t most_neighbours = 14;

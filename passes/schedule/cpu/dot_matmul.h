@@ -1,13 +1,13 @@
-// Convolutions and matrix products of narrow integers with constant weights. A chunk of rows is
-// first gathered into scratch memory, as the dot product wants its elements, so the inner loop is
-// the same for every window, stride and layout.
+// Convolutions and matrix products of narrow integers or bf16 with constant weights. A chunk of
+// rows is first gathered into scratch memory, as the dot product wants its elements, so the inner
+// loop is the same for every window, stride and layout.
 #pragma once
 
 #include "passes/schedule/cpu/dot_form.h"
 
 namespace ingot::cpu {
 
-struct IntegerMatmul {
+struct DotMatmul {
   Contraction contraction;
   DotForm form;
   std::vector<int> batch;  // all result axes but those below
@@ -30,6 +30,6 @@ struct IntegerMatmul {
   int64_t tiles() const { return ceil_div(contraction.size(m), rows); }
 };
 
-void write_integer_matmul(KernelWriter& writer, const IntegerMatmul& matmul, double task_cycles);
+void write_dot_matmul(KernelWriter& writer, const DotMatmul& matmul, double task_cycles);
 
 }  // namespace ingot::cpu
