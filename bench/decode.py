@@ -32,6 +32,7 @@ def locate(kind: str, options: argparse.Namespace) -> Path:
     """The folder of the model with such weights, which is made on first use."""
     folder: Path = options.models_dir / f"{Path(options.model).name}_{kind}"
     if not (folder / "expected.txt").exists():
+        arguments: list[str | Path]
         if kind == "f32":
             script, arguments = "export.py", [folder, "--model", options.model]
         else:

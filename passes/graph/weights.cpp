@@ -82,6 +82,7 @@ class Packer {
 
   NodeId operator()(Graph& result, Node node, NodeId old_id) {
     rewrite_body(node, pack_weights);
+    if (stored_[old_id.number]) return result.add(std::move(node));  // it will be folded
     const DType dtype = node.dtype;
     for (size_t i = 0; i < weight_operands(node); ++i) {
       const std::optional<Read> narrow = narrow_operand(result, original_[old_id], i);

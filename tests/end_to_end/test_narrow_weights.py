@@ -99,6 +99,17 @@ def test_halves_that_are_only_multiplied_by_stay_halves(tmp_path):
     check(model, 16.5, "cpu", tmp_path)  # OneHot has a small table too
 
 
+def test_a_product_of_constants_is_still_folded(tmp_path):
+    nodes, weights, _ = TABLES["int8 by channel"]
+    graph = f"""(float[{DEPTH}] x) => (float[{DEPTH}] y) {{ {nodes}
+        row = MatMul(mix, table) y = Add(x, row) }}"""
+    model = make_model(graph, 21, mix=random(WORDS), **weights)
+    bundle = compile_model(model, tmp_path)
+    inputs = {"x": random(DEPTH)}
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))
+    assert inspect(bundle)["variants"][0]["weight_bytes"] == 4 * DEPTH
+
+
 def test_onnx_runtimes_four_bit_operators_keep_their_weights_narrow(tmp_path):
     graph = f"""(int64[n] tokens) => (float[n, {WORDS}] y) {{
         x = com.microsoft.GatherBlockQuantized<block_size = 32>(table, tokens, scales, zeros)

@@ -104,15 +104,15 @@ Value narrow_matrix(Sketch& sketch, int64_t depth, int64_t columns) {
   const int64_t count = dice.among({4, 16, 16, 256});
   const DType dtype = dice.among({DType::i8, DType::u8});
   const int64_t low = dtype == DType::i8 ? -count / 2 : 0;
+  const int64_t middle = low + (count / 2);
   const int64_t block = dice.among<int64_t>({depth, depth, 32, 32, 16, 128, 24, 6});
   const int64_t blocks = ceil_div(depth, block);
   const auto spread = [&](Value parameters) {
     return view(parameters, {depth, columns}, {axis(0, depth) / block, axis(1, columns)});
   };
   const Value steps = matrix(depth, dtype, low, low + count - 1);
-  const Value zero = dice.one_in(2)
-                         ? spread(matrix(blocks, dtype, low, low + count - 1))
-                         : full(sketch.graph(), dtype, static_cast<double>(low + (count / 2)));
+  const Value zero = dice.one_in(2) ? spread(matrix(blocks, dtype, low, low + count - 1))
+                                    : full(sketch.graph(), dtype, static_cast<double>(middle));
   const Value scales = sketch.weights({blocks, columns}, depth * count * count / 16);
   return convert(dequantize(steps, spread(scales), zero), sketch.dtype());
 }
