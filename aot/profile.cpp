@@ -73,7 +73,12 @@ void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
   const LaunchLimits most =
       is_fixed ? gpu.limits : LaunchLimits{{largest, largest, largest}, {1024, 1024, 1024}, 1024};
   keys.read("compute_units", gpu.compute_units, 1, 4096);
-  keys.read("shared_bytes", gpu.shared_bytes, 16 << 10, is_fixed ? gpu.shared_bytes : 1 << 20);
+  if (gpu.mobile) {
+    keys.read("image_side", gpu.image_side, 0, INT16_MAX);
+    keys.read("tile_registers", gpu.tile_registers, 32, 256);
+  }
+  keys.read("shared_bytes", gpu.shared_bytes, gpu.mobile ? 0 : 16 << 10,
+            is_fixed ? gpu.shared_bytes : 1 << 20);
   keys.read("max_threads", gpu.limits.block_threads, is_fixed ? gpu.warp_size : 1,
             most.block_threads);
   if (!is_fixed) keys.read("max_block", gpu.limits.block, most.block);

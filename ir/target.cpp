@@ -144,6 +144,29 @@ Target expanded_mma() {
   return target;
 }
 
+Target mobile(std::string_view name, int warp_size, int compute_units, int tile_registers,
+              int64_t image_side) {
+  return {.name = fmt::format("opencl:{}", name),
+          .backend = Backend::opencl,
+          .gpu = {.warp_size = warp_size,
+                  .compute_units = compute_units,
+                  .mobile = true,
+                  .tile_registers = tile_registers,
+                  .image_side = image_side}};
+}
+
+std::vector<Target> mobile_targets() {
+  // OpenCL 1.2 promises this side wherever there are images.
+  Target images = mobile("images", 32, 4, 72, 8192);
+  images.gpu.f64 = true;
+  // Its local memory is only ordinary memory.
+  Target mali = mobile("mali-g76", 8, 10, 64, 0);
+  mali.gpu.shared_bytes = 0;
+  // An Adreno's tile takes half of the 181 registers that one warp could have.
+  return {images, mobile("adreno-630", 64, 2, 90, 16384), mobile("adreno-640", 64, 2, 90, 16384),
+          mali};
+}
+
 }  // namespace
 
 std::vector<Target> known_targets() {
@@ -158,6 +181,7 @@ std::vector<Target> known_targets() {
   add({nvidia(75, 40, 64), nvidia(80, 108, 163), nvidia(86, 82, 99), nvidia(89, 128, 99),
        nvidia(90, 132, 227)});
   add({opencl(), expanded_mma()});
+  add(mobile_targets());
   return targets;
 }
 

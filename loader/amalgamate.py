@@ -45,6 +45,7 @@ OMITTED_BY = {
     "cuda.c": "INGOT_NO_CUDA",
     "cuda_graph.c": "INGOT_NO_CUDA",
     "opencl.c": "INGOT_NO_OPENCL",
+    "opencl_images.c": "INGOT_NO_OPENCL",
     "opencl_program.c": "INGOT_NO_OPENCL",
 }
 ADDED_BY = {"zstd.c": "INGOT_WITH_ZSTD", "ed25519.c": "INGOT_WITH_ED25519"}

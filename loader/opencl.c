@@ -24,6 +24,7 @@ typedef struct opencl_entry {
 typedef struct opencl_context {
   void* arena;
   void* dimensions;
+  void** images; /* NULL for each that holds weights */
   size_t arena_bytes;
   int32_t uploaded[INGOT_MAX_DIMENSIONS];
   opencl_entry* entries;
@@ -82,6 +83,11 @@ static ingot_status opencl_read(ingot_context* context, void* memory, void* to, 
 
 /* ---- Contexts. ---- */
 
+/* A buffer comes with an offset. */
+static uint32_t opencl_parameter_count(const ingot_format_argument* argument) {
+  return argument->space == INGOT_SPACE_IMAGE ? 1 : 2;
+}
+
 /* Sets a launch's arguments: all of them, or only the tensors that need an update. */
 static ingot_status opencl_set_arguments(const ingot_context* context, const opencl_entry* entry,
                                          const ingot_format_command* launch, void* kernel, int all,
@@ -90,7 +96,10 @@ static ingot_status opencl_set_arguments(const ingot_context* context, const ope
   const opencl_context* opencl = context->device_;
   const opencl_api* api = &device->api;
   const ingot_format_argument* argument = ingot_arguments(&context->model->bundle, launch);
+  uint32_t next = 0;
   for (uint32_t i = 0; i < launch->arguments.count; ++i, ++argument) {
+    const uint32_t first = next;
+    next += opencl_parameter_count(argument);
     opencl_binding place = {0};
     switch (argument->space) {
       case INGOT_SPACE_CONSTANTS: place.buffer = device->constants[argument->index]; break;
@@ -98,12 +107,17 @@ static ingot_status opencl_set_arguments(const ingot_context* context, const ope
       case INGOT_SPACE_ARENA: place.buffer = opencl->arena; break;
       case INGOT_SPACE_INPUT: place = entry->bindings[argument->index]; break;
       case INGOT_SPACE_OUTPUT: place = entry->bindings[entry->input_count + argument->index]; break;
+      case INGOT_SPACE_IMAGE:
+        place.buffer = device->images[argument->index];
+        if (!place.buffer) place.buffer = opencl->images[argument->index];
+        break;
       default: place.buffer = opencl->dimensions;
     }
     if (!all && !place.needs_update) continue;
     place.offset += ingot_offset(argument);
-    OPENCL_TRY(clSetKernelArg, kernel, 2 * i, sizeof place.buffer, (const void*)&place.buffer);
-    OPENCL_TRY(clSetKernelArg, kernel, 2 * i + 1, sizeof place.offset, &place.offset);
+    OPENCL_TRY(clSetKernelArg, kernel, first, sizeof place.buffer, (const void*)&place.buffer);
+    if (next == first + 1) continue;
+    OPENCL_TRY(clSetKernelArg, kernel, first + 1, sizeof place.offset, &place.offset);
   }
   return INGOT_OK;
 }
@@ -191,6 +205,7 @@ static ingot_status opencl_create(ingot_context* context, const ingot_context_op
   if (!status) status = opencl_allocate(context, opencl->arena_bytes, &opencl->arena, error);
   if (!status) status = opencl_allocate(context, model->state_bytes, &state, error);
   context->state_ = state;
+  if (!status) status = ingot_opencl_make_images(model, INGOT_SPACE_ARENA, &opencl->images, error);
   const size_t dimension_bytes = sizeof opencl->uploaded;
   if (!status) status = opencl_allocate(context, dimension_bytes, &opencl->dimensions, error);
   if (!status) status = opencl_fill(context, opencl->dimensions, 0, dimension_bytes, error);
@@ -217,6 +232,7 @@ static void opencl_destroy(ingot_context* context) {
     free((void*)entry->kernels);
     free(entry->bindings);
   }
+  ingot_opencl_free_images(context->model->device_, opencl->images);
   opencl_free(context, opencl->arena);
   opencl_free(context, opencl->dimensions);
   opencl_free(context, context->state_);
@@ -287,8 +303,12 @@ static ingot_status opencl_launch(const ingot_context* context, const ingot_form
                                   void* object, const int32_t* trips, ingot_error* error) {
   const opencl_api* api = opencl_api_of(context);
   const ingot_format_kernel* kernel = ingot_kernel(context->model, launch);
+  uint32_t first_trip = 0;
+  for (uint32_t i = 0; kernel->scalar_count && i < launch->arguments.count; ++i) {
+    first_trip += opencl_parameter_count(ingot_arguments(&context->model->bundle, launch) + i);
+  }
   for (uint32_t i = 0; i < kernel->scalar_count; ++i) {
-    OPENCL_TRY(clSetKernelArg, object, 2 * launch->arguments.count + i, sizeof *trips, trips + i);
+    OPENCL_TRY(clSetKernelArg, object, first_trip + i, sizeof *trips, trips + i);
   }
   size_t global[3], local[3];
   for (int axis = 0; axis < 3; ++axis) {
@@ -346,6 +366,9 @@ static ingot_status opencl_enqueue(const ingot_call* call, int* uses_host, ingot
   }
   const size_t poisoned = context->flags_ & INGOT_POISON ? opencl->arena_bytes : 0;
   ingot_status status = opencl_fill(context, opencl->arena, 0xff, poisoned, error);
+  if (!status && context->flags_ & INGOT_POISON) {
+    status = ingot_opencl_poison_images(context, opencl->images, error);
+  }
   if (!status) status = opencl_bind(call, entry, uses_host, error);
   if (!status) status = opencl_rebind(call, entry, error);
   if (!status) status = opencl_launch_all(call, entry, error);
@@ -436,12 +459,13 @@ static ingot_status opencl_load_contents(ingot_model* model, void* context, ingo
   }
   model->native_context = context;
   for (uint32_t slot = INGOT_SLOT_CONSTANTS; slot < model->variant_->sections.count; ++slot) {
+    if (!ingot_opencl_needs_buffer(model, slot)) continue;
     const size_t bytes = (size_t)ingot_slot(&model->bundle, model->variant_, slot)->bytes;
     OPENCL_MAKE(opencl->constants[slot], clCreateBuffer, context,
                 OPENCL_READ_ONLY | OPENCL_COPY_HOST_MEMORY, bytes ? bytes : 1,
                 bytes ? (const void*)model->sections_[slot] : "");
   }
-  return INGOT_OK;
+  return ingot_opencl_make_images(model, INGOT_SPACE_CONSTANTS, &opencl->images, error);
 }
 
 static void opencl_unload(ingot_model* model) {
@@ -449,6 +473,7 @@ static void opencl_unload(ingot_model* model) {
   for (int slot = 0; slot < INGOT_MAX_VARIANT_SECTIONS; ++slot) {
     if (opencl->constants[slot]) opencl->api.clReleaseMemObject(opencl->constants[slot]);
   }
+  ingot_opencl_free_images(opencl, opencl->images);
   if (opencl->program) opencl->api.clReleaseProgram(opencl->program);
   if (model->native_context) opencl->api.clReleaseContext(model->native_context);
   free(opencl);
@@ -469,6 +494,7 @@ ingot_status ingot_opencl_load(ingot_model* model, const ingot_options* options,
   model->driver_ = &opencl_driver;
   ingot_status status = ingot_import_driver(libraries, imports, count, count, &opencl->api, error);
   if (!status) status = opencl_find_device(model, options, on_gpu, error);
+  if (!status) status = ingot_opencl_check_images(model, error);
   if (!status) status = ingot_place_sections(model, error);
   if (!status) status = opencl_load_contents(model, options->native_context, error);
   return status ? status : ingot_opencl_build(model, options->cache_folder, error);

@@ -10,6 +10,9 @@ enum {
   OPENCL_OUT_OF_HOST_MEMORY = -6,
   OPENCL_TYPE_GPU = 4,
   OPENCL_DEVICE_TYPE = 0x1000,
+  OPENCL_DEVICE_IMAGE_WIDTH = 0x1011,
+  OPENCL_DEVICE_IMAGE_HEIGHT = 0x1012,
+  OPENCL_DEVICE_IMAGE_SUPPORT = 0x1016,
   OPENCL_DEVICE_SINGLE_FP_CONFIG = 0x101b,
   OPENCL_DEVICE_NAME = 0x102b,
   OPENCL_DRIVER_VERSION = 0x102d,
@@ -23,6 +26,10 @@ enum {
   OPENCL_READ_WRITE = 1,
   OPENCL_READ_ONLY = 4,
   OPENCL_COPY_HOST_MEMORY = 32,
+  OPENCL_RGBA = 0x10b5,
+  OPENCL_HALF = 0x10dd,
+  OPENCL_FLOAT = 0x10de,
+  OPENCL_IMAGE_2D = 0x10f1,
   OPENCL_PROGRAM_DEVICES = 0x1163,
   OPENCL_PROGRAM_BINARY_SIZES = 0x1165,
   OPENCL_PROGRAM_BINARIES = 0x1166,
@@ -32,6 +39,14 @@ enum {
 };
 
 #define OPENCL_TYPE_ALL 0xffffffffu
+
+/* cl_image_desc */
+typedef struct opencl_image_shape {
+  uint32_t type;
+  size_t width, height, depth, array_size, row_pitch, slice_pitch;
+  uint32_t mip_levels, samples;
+  void* buffer;
+} opencl_image_shape;
 
 /* The last three parameters of every enqueueing function: events to wait for, and its own. */
 #define OPENCL_EVENTS uint32_t, void* const*, void**
@@ -59,11 +74,15 @@ enum {
   X(int32_t, clSetKernelArg, void*, uint32_t, size_t, const void*)                              \
   X(int32_t, clReleaseKernel, void*)                                                            \
   X(void*, clCreateBuffer, void*, uint64_t, size_t, const void*, int32_t*)                      \
+  X(void*, clCreateImage, void*, uint64_t, const uint32_t*, const opencl_image_shape*,          \
+    const void*, int32_t*)                                                                      \
   X(int32_t, clReleaseMemObject, void*)                                                         \
   X(int32_t, clEnqueueWriteBuffer, void*, void*, uint32_t, size_t, size_t, const void*,         \
     OPENCL_EVENTS)                                                                              \
   X(int32_t, clEnqueueReadBuffer, void*, void*, uint32_t, size_t, size_t, void*, OPENCL_EVENTS) \
   X(int32_t, clEnqueueFillBuffer, void*, void*, const void*, size_t, size_t, size_t,            \
+    OPENCL_EVENTS)                                                                              \
+  X(int32_t, clEnqueueFillImage, void*, void*, const void*, const size_t*, const size_t*,       \
     OPENCL_EVENTS)                                                                              \
   X(int32_t, clEnqueueNDRangeKernel, void*, void*, uint32_t, const size_t*, const size_t*,      \
     const size_t*, OPENCL_EVENTS)                                                               \

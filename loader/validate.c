@@ -93,6 +93,8 @@ static int argument_is_valid(const ingot_bundle* bundle, const ingot_format_vari
                              const ingot_format_entry* entry, const ingot_format_plan* plan,
                              const ingot_format_argument* argument) {
   uint64_t size = (uint64_t)4 * INGOT_MAX_DIMENSIONS;
+  /* That back end checks its images itself. */
+  if (argument->space == INGOT_SPACE_IMAGE) return variant->backend == INGOT_BACKEND_OPENCL;
   if (argument->space == INGOT_SPACE_CONSTANTS) {
     if (argument->index < INGOT_SLOT_CONSTANTS || argument->index >= variant->sections.count) {
       return 0;

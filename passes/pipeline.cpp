@@ -6,8 +6,10 @@
 #include <set>
 
 #include "ir/error.h"
+#include "passes/graph/clamp_windows.h"
 #include "passes/graph/fuse.h"
 #include "passes/graph/isolate.h"
+#include "passes/graph/levels.h"
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
 #include "passes/graph/reciprocals.h"
@@ -20,8 +22,10 @@
 #include "passes/plan/assign.h"
 #include "passes/plan/chains.h"
 #include "passes/plan/finish.h"
+#include "passes/plan/images.h"
 #include "passes/plan/interface.h"
 #include "passes/plan/layouts.h"
+#include "passes/plan/merge.h"
 #include "passes/plan/order.h"
 #include "passes/schedule/choose.h"
 #include "passes/schedule/cpu/row_pipeline.h"
@@ -46,6 +50,7 @@ class Lowering {
     const std::string name = entry.name + "." + target.name;
     Graph graph = unpack_weights(entry.graph, target);
     graph = lighten_requantization(tabulate_bytes(graph, target), target);
+    if (target.gpu.mobile) graph = order_by_level(clamp_windows(graph));
     graph = isolate_windows(isolate_outputs(graph), target);
     dump(options_, name + ".isolated", graph);
 
@@ -67,8 +72,11 @@ class Lowering {
     std::vector<Group> groups = fuse(graph);
     if (variant_.target.cpu.microcontroller) groups = order_for_memory(graph, std::move(groups));
     std::vector<Layout> layouts = choose_layouts(graph, groups, variant_.target);
-    const Assignment assignment =
+    const int first_buffer = static_cast<int>(buffers_.size());
+    Assignment assignment =
         assign_buffers(graph, std::move(groups), std::move(layouts), inputs, outputs, buffers_);
+    if (variant_.target.gpu.image_side > 0 && !options_.generic_only)
+      move_to_images(graph, assignment, buffers_, first_buffer, variant_.target.gpu);
     const auto& [placements, tasks] = assignment;
     const Pipelines pipelines = is_in_loop ? Pipelines{} : find_pipelines(graph, assignment);
     for (int i = 0; i < std::ssize(tasks); ++i) {
@@ -82,6 +90,7 @@ class Lowering {
         add_launch(graph, placements, tasks[i], predicate);
       }
     }
+    launch_waiting();
   }
 
   struct Pipeline {
@@ -166,6 +175,7 @@ class Lowering {
     for (size_t i = inputs.size(); i < node.operands.size(); ++i) {
       inputs.push_back(placements[node.operands[i].number]);
     }
+    launch_waiting();
     const size_t start = steps_.size();
     steps_.push_back({Repeat{loop.trips.high()}});
     add_guard(predicate.guards, loop.trips - 1 - counter(loop.depth, loop.trips));
@@ -198,8 +208,19 @@ class Lowering {
     chosen.write(writer);
     Launch launch = task.kind == Task::Kind::halo ? Launch{.sources = {problem.root().source}}
                                                   : describe_work(problem);
-    launch.kernel = add_kernel(writer.b.finish(), chosen.name);
-    steps_.push_back({std::move(launch), writer.arguments(), task.fills});
+    DraftLaunch next{
+        writer.b.finish(), chosen.name, {std::move(launch), writer.arguments(), task.fills}};
+    if (!can_merge(waiting_, next, variant_.target.gpu)) launch_waiting();
+    waiting_.push_back(std::move(next));
+    if (!variant_.target.gpu.mobile || options_.separate_launches) launch_waiting();
+  }
+
+  void launch_waiting() {
+    if (waiting_.empty()) return;
+    auto [kernel, name, step] = waiting_.size() == 1 ? std::move(waiting_[0]) : merge(waiting_);
+    std::get<Launch>(step.step).kernel = add_kernel(std::move(kernel), name);
+    steps_.push_back(std::move(step));
+    waiting_.clear();
   }
 
   int add_kernel(Kernel kernel, const std::string& name) {
@@ -220,6 +241,7 @@ class Lowering {
   Predicate always_;
   std::vector<Buffer> buffers_;
   std::vector<DraftStep> steps_;
+  std::vector<DraftLaunch> waiting_;  // for others that may share their launch
 };
 
 Variant lower_variant(const Model& model, Program& program, const Target& target,

@@ -33,6 +33,8 @@ struct PassOptions {
   std::map<std::string, int64_t> shard_axes;
   /// May name another candidate than the cheapest. Any other answer leaves that one.
   std::function<std::string(const Choice&)> choose;
+  /// Gives each choice a step of its own, to be timed alone, where a target would merge launches.
+  bool separate_launches = false;
   /// For tests: use only the plain generator, or each kernel's n-th best configuration, counted
   /// round and round.
   bool generic_only = false;

@@ -133,6 +133,41 @@ void add_footprint(const BundleFile& file, const ingot_format_variant& variant, 
   json["flash_bytes"] = file.bytes().size();
 }
 
+struct ImageCounts {
+  uint64_t reads = 0;
+  uint64_t gated_reads = 0;
+  uint64_t working_bytes = 0;
+};
+
+/// Takes records from the front of a list of words that the loader's core has not checked.
+template <class Record>
+std::span<const Record> take(const BundleFile& file, std::span<const uint32_t>& words,
+                             size_t count) {
+  const size_t length = count * (sizeof(Record) / alignof(uint32_t));
+  if (length > words.size()) fail("{}: damaged bundle: bad images", file.name());
+  const std::span records(reinterpret_cast<const Record*>(words.data()), count);
+  words = words.subspan(length);
+  return records;
+}
+
+ImageCounts count_images(const BundleFile& file, const ingot_format_variant& variant) {
+  ImageCounts counts;
+  if ((variant.flags & INGOT_VARIANT_IMAGES) == 0) return counts;
+  std::span<const uint32_t> words = file.table<uint32_t>(INGOT_TABLE_INDICES)
+                                        .subspan(variant.sections.first + variant.sections.count);
+  const uint32_t count = take<uint32_t>(file, words, 1)[0];
+  for (const auto& image : take<ingot_format_image>(file, words, count)) {
+    if (image.contents.space == INGOT_SPACE_ARENA)
+      counts.working_bytes += uint64_t{image.width} * image.height * 4 * image.channel_bytes;
+  }
+  const auto reads = take<ingot_format_image_reads>(file, words, variant.kernels.count);
+  for (const LaunchPlace& launch : file.launches(variant)) {
+    counts.reads += reads[launch.kernel].all;
+    counts.gated_reads += reads[launch.kernel].gated;
+  }
+  return counts;
+}
+
 Json describe_variant(const BundleFile& file, const ingot_format_variant& variant,
                       const Notes& notes) {
   uint64_t arena = 0;
@@ -152,18 +187,21 @@ Json describe_variant(const BundleFile& file, const ingot_format_variant& varian
   }
   if (variant.backend == INGOT_BACKEND_CUDA) needs.push_back(fmt::format("sm_{}", variant.level));
   const Json launches = describe_launches(file, variant, notes);
+  const ImageCounts images = count_images(file, variant);
   const auto aligned = [](int64_t size) { return round_up(size, INGOT_ALIGNMENT); };
   Json json{{"target", file.string(variant.name)},
             {"backend", backend_name(variant.backend)},
             {"requires", needs},
             {"kernel_count", launches.size()},
             {"distinct_kernel_count", variant.kernels.count},
-            {"read_image", 0},  // the format has buffers only
-            {"gated_read_image", 0},
+            {"read_image", images.reads},
+            {"gated_read_image", images.gated_reads},
             {"arena_bytes", arena},
+            {"image_bytes", images.working_bytes},
             {"scratch_bytes", scratch},
             {"state_bytes", variant.state_bytes},
-            {"context_bytes", aligned(arena) + aligned(scratch) + variant.state_bytes},
+            {"context_bytes",
+             aligned(arena) + aligned(scratch) + variant.state_bytes + images.working_bytes},
             {"weight_bytes", weights},
             {"code_bytes", file.section(variant, INGOT_SLOT_CODE).bytes},
             {"cubin_bytes", file.cubin(variant) ? file.cubin(variant)->bytes : 0}};

@@ -69,6 +69,12 @@ std::string show_variant(const Json& variant, const Json& entries) {
       {"each context", fmt::format("{} of arena, {} of state, {} of scratch a thread",
                                    size_of(variant["arena_bytes"]), size_of(variant["state_bytes"]),
                                    size_of(variant["scratch_bytes"]))});
+  if (variant["read_image"] != 0) {
+    facts.push_back(
+        {"images", fmt::format("{} in each context; {} reads, {} of them gated",
+                               size_of(variant["image_bytes"]), text_of(variant["read_image"]),
+                               text_of(variant["gated_read_image"]))});
+  }
   if (variant.contains("ram_bytes")) {
     facts.push_back(
         {"firmware",

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "aot/bundle/codes.h"
+#include "aot/bundle/image_reads.h"
 #include "ingot_format.h"
 #include "ir/error.h"
 
@@ -205,20 +206,26 @@ class Encoder {
     }
   }
 
+  static ingot_format_argument argument(uint8_t space, int index, int64_t offset) {
+    return {static_cast<uint32_t>(offset),
+            narrow<uint8_t>(offset >> 32, "an offset, in units of 4 GiB,"), space,
+            static_cast<uint16_t>(index)};
+  }
+
+  ingot_format_argument constant_argument(int number, int64_t offset) const {
+    const PoolPlace& place = placements_->at(number);
+    return argument(INGOT_SPACE_CONSTANTS, INGOT_SLOT_CONSTANTS + slots_.at(place.pool),
+                    place.offset + offset);
+  }
+
   void add_argument(uint8_t space, int index, int64_t offset) {
-    add(INGOT_TABLE_ARGUMENTS,
-        ingot_format_argument{static_cast<uint32_t>(offset),
-                              narrow<uint8_t>(offset >> 32, "an offset, in units of 4 GiB,"), space,
-                              static_cast<uint16_t>(index)});
+    add(INGOT_TABLE_ARGUMENTS, argument(space, index, offset));
   }
 
   void add_argument(const Region& region) {
     switch (region.space) {
-      case Space::constants: {
-        const PoolPlace& place = placements_->at(region.index);
-        const int slot = INGOT_SLOT_CONSTANTS + slots_.at(place.pool);
-        return add_argument(INGOT_SPACE_CONSTANTS, slot, place.offset + region.offset);
-      }
+      case Space::constants:
+        return add(INGOT_TABLE_ARGUMENTS, constant_argument(region.index, region.offset));
       case Space::state: return add_argument(INGOT_SPACE_STATE, 0, region.offset);
       case Space::arena: return add_argument(INGOT_SPACE_ARENA, 0, region.offset);
       case Space::input: return add_argument(INGOT_SPACE_INPUT, region.index, region.offset);
@@ -304,6 +311,24 @@ class Encoder {
     });
   }
 
+  template <class Record>
+  void add_words(const Record& record) {
+    using Words = std::array<uint32_t, sizeof record / sizeof(uint32_t)>;
+    for (const uint32_t word : std::bit_cast<Words>(record)) add(INGOT_TABLE_INDICES, word);
+  }
+
+  void add_images(const Variant& variant) {
+    add_words(static_cast<uint32_t>(variant.images.size()));
+    for (const Image& image : variant.images) {
+      add_words(ingot_format_image{static_cast<uint32_t>(image.width),
+                                   static_cast<uint32_t>(image.height),
+                                   static_cast<uint32_t>(bytes(image.dtype)),
+                                   image.constant ? constant_argument(*image.constant, 0)
+                                                  : argument(INGOT_SPACE_ARENA, 0, 0)});
+    }
+    for (const Kernel& kernel : variant.kernels) add_words(count_image_reads(kernel));
+  }
+
   void add_processor(const Target& target, ingot_format_variant& record) {
     const Processor processor = processor_of(target);
     record.architecture = processor.architecture;
@@ -323,6 +348,10 @@ class Encoder {
     record.backend = backend_code(target.backend);
     record.state_bytes = program_.state_bytes;
     record.sections = add_sections(number);
+    if (!variant.images.empty()) {
+      record.flags = INGOT_VARIANT_IMAGES;
+      add_images(variant);
+    }
     for (const Plan& plan : variant.plans) {
       for (const int64_t offset : plan.port_offsets) {
         record.flags = INGOT_VARIANT_IO_IN_ARENA;

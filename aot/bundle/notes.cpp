@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "aot/bundle/image_reads.h"
 #include "aot/bundle/lifetimes.h"
 #include "ir/error.h"
 #include "ir/program.h"
@@ -18,9 +19,17 @@ std::map<std::string, int64_t> shares_of(const Launch& launch, const Variant& va
     if (region.space == Space::state) shares["state_bytes"] += region.bytes;
     if (region.space == Space::constants)
       shares["weight_bytes"] += variant.constants.at(region.index).byte_size();
+    if (region.space == Space::image) {
+      const Image& image = variant.images.at(region.index);
+      shares[image.constant ? "weight_bytes" : "image_bytes"] += image.byte_size();
+    }
   }
   const Kernel& kernel = variant.kernels.at(launch.kernel);
   if (kernel.scratch_bytes != 0) shares["scratch_bytes"] = kernel.scratch_bytes;
+  if (!variant.images.empty()) {
+    const auto [all, gated] = count_image_reads(kernel);
+    shares.insert({{"read_image", all}, {"gated_read_image", gated}});
+  }
   const Code& code = variant.code;
   if (variant.target.cpu.microcontroller && !code.stacks.empty())
     shares["stack_bytes"] = code.stacks.at(launch.kernel);

@@ -21,6 +21,8 @@ constexpr int64_t comfortable_pool_bytes = int64_t{1} << 30;
 struct Blob {
   const PackedConstant* constant;
   std::set<size_t> users;  // variants
+  /// An image is a copy. If all of a pool is images, the device need not hold the pool as well.
+  bool is_image = false;
 };
 
 /// Returns the distinct blobs, and fills in the number of each constant's.
@@ -44,6 +46,9 @@ std::vector<Blob> find_blobs(const Program& program, std::vector<std::vector<siz
       blobs[found->second].users.insert(user);
       numbers.back().push_back(found->second);
     }
+    for (const Image& image : program.variants[user].images) {
+      if (image.constant) blobs[numbers.back()[*image.constant]].is_image = true;
+    }
   }
   return blobs;
 }
@@ -56,10 +61,10 @@ ConstantLayout lay_out_constants(const Program& program) {
 
   ConstantLayout layout;
   std::vector<PoolPlace> places;
-  std::map<std::set<size_t>, size_t> open_pools;
+  std::map<std::pair<std::set<size_t>, bool>, size_t> open_pools;
   for (const Blob& blob : blobs) {
     const int64_t size = blob.constant->byte_size();
-    auto [open, is_new] = open_pools.try_emplace(blob.users);
+    auto [open, is_new] = open_pools.try_emplace({blob.users, blob.is_image});
     if (is_new || layout.pools[open->second].bytes + size > comfortable_pool_bytes) {
       // Past the format's limit the last pool takes the rest, which is only less economical.
       if (layout.pools.size() < max_pools) layout.pools.emplace_back();

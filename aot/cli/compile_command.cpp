@@ -74,9 +74,10 @@ void list_targets() {
   for (const Target& target : known_targets()) {
     if (target.is_gpu()) {
       const GpuTraits& gpu = target.gpu;
-      fmt::print("{:24}{} threads and {} KiB of shared memory a block{}\n", target.name,
+      fmt::print("{:24}{} threads and {} KiB of shared memory a block{}{}\n", target.name,
                  gpu.limits.block_threads, gpu.shared_bytes / 1024,
-                 gpu.mma == GpuTraits::Support::native ? ", tensor cores" : "");
+                 gpu.mma == GpuTraits::Support::native ? ", tensor cores" : "",
+                 gpu.image_side > 0 ? ", images" : "");
     } else if (target.cpu.vector_bytes == 0) {
       fmt::print("{:24}no vectors\n", target.name);
     } else {

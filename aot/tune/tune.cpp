@@ -27,6 +27,7 @@ std::vector<Choice> survey(const Model& model, const Target& target, PassOptions
     fail("{} cannot be tuned: ingot-run needs an operating system", target.name);
   std::vector<Choice> choices;
   options.dump = nullptr;
+  options.separate_launches = true;
   options.choose = [&](const Choice& choice) {
     choices.push_back(choice);
     return std::string();
@@ -76,6 +77,7 @@ Program compile_candidates(const Model& model, const CompileOptions& options,
                            const TuningTable& known, const CandidateLimits& limits) {
   if (options.devices > 1) fail("tune for one device; the table then serves shards of that size");
   CompileOptions trying = options;
+  trying.separate_launches = true;
   std::vector<Round> rounds;
   std::map<std::tuple<std::string, int, int>, std::string> candidates;
   for (Target target : options.targets) {

@@ -2,6 +2,8 @@
 // OpenCL's vector types.
 #include "emitters/opencl/source.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -62,6 +64,11 @@ class KernelWriter {
   std::string parameter_list() const {
     std::string list;
     for (size_t i = 0; i < kernel_.parameters.size(); ++i) {
+      if (const Parameter& parameter = kernel_.parameters[i]; parameter.is_image) {
+        list += fmt::format(",\n    __{}_only image2d_t image{}",
+                            parameter.writes ? "write" : "read", i);
+        continue;
+      }
       // Written buffers may be one allocation, but no byte is reached through two of them.
       list += fmt::format(",\n    __global {}uchar* restrict buffer{}, ulong offset{}",
                           kernel_.parameters[i].writes ? "" : "const ", i, i);
@@ -115,7 +122,11 @@ class KernelWriter {
     if (const auto* literal = instruction.as<in::Literal>()) {
       lanes_[result.number] = Lanes(kernel_.type(result).lanes, opencl::literal(literal->value));
     } else if (const auto* launch = instruction.as<in::Builtin>()) {
-      define(result, {builtin(*launch)});
+      if (kernel_.type(result).space == AddressSpace::image) {
+        lanes_[result.number] = {fmt::format("image{}", launch->number)};  // no variable holds one
+      } else {
+        define(result, {builtin(*launch)});
+      }
     } else if (const auto* how = instruction.as<in::Compute>()) {
       define(result, how->op == Op::bitcast ? bitcast(operands[0], kernel_.type(result))
                                             : compute(*how, operands, kernel_.type(result)));
@@ -130,6 +141,11 @@ class KernelWriter {
       load(result, operands, read->alignment);
     } else if (const auto* written = instruction.as<in::Store>()) {
       store(operands, written->alignment);
+    } else if (instruction.is<in::ReadImage>()) {
+      read_image(result, operands);
+    } else if (instruction.is<in::WriteImage>()) {
+      line("write_imagef({}, {}, (float4)({}));", lane(operands[0]), pixel_place(operands),
+           fmt::join(lanes(operands[3]), ", "));
     } else if (instruction.is<in::Loop>()) {
       loop(instruction);
     } else if (instruction.is<in::Branch>()) {
@@ -244,6 +260,18 @@ class KernelWriter {
     }
   }
 
+  std::string pixel_place(const Values& operands) const {
+    return fmt::format("(int2)({}, {})", lane(operands[1]), lane(operands[2]));
+  }
+
+  void read_image(Value result, const Values& operands) {
+    const std::string pixel =
+        variable("float4", fmt::format("read_imagef({}, ingot_sampler, {})", lane(operands[0]),
+                                       pixel_place(operands)));
+    for (const char channel : {'x', 'y', 'z', 'w'})
+      lanes_[result.number].push_back(fmt::format("{}.{}", pixel, channel));
+  }
+
   void loop(const Instruction& instruction) {
     const Block& body = instruction.blocks[0];
     for (size_t i = 0; i < instruction.results.size(); ++i) {
@@ -277,6 +305,10 @@ class KernelWriter {
   int variables_ = 0;
 };
 
+bool has_images(const Kernel& kernel) {
+  return std::ranges::any_of(kernel.parameters, &Parameter::is_image);
+}
+
 bool uses_f64(const Kernel& kernel, const Block& block) {
   return std::ranges::any_of(block.instructions, [&](const Instruction& instruction) {
     return std::ranges::any_of(instruction.results,
@@ -291,6 +323,12 @@ bool uses_f64(const Kernel& kernel, const Block& block) {
 std::string opencl_source(std::span<const Kernel> kernels) {
   std::string source = opencl::prelude(std::ranges::any_of(
       kernels, [](const Kernel& kernel) { return uses_f64(kernel, kernel.body); }));
+  if (std::ranges::any_of(kernels, has_images)) {
+    // Clamping gives the border's colour, which for RGBA is zero in every channel.
+    source +=
+        "__constant sampler_t ingot_sampler =\n"
+        "    CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;\n";
+  }
   for (const Kernel& kernel : kernels) source += "\n" + KernelWriter(kernel).run();
   return source;
 }

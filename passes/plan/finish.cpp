@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "passes/plan/arena.h"
+#include "passes/plan/images.h"
 #include "passes/plan/overlap.h"
 
 namespace ingot {
@@ -29,11 +30,11 @@ class ArenaPlanner {
     }
   }
 
-  void find_lifetimes() {
+  void find_lifetimes(Space space = Space::arena) {
     for (int time = 0; time < std::ssize(steps_); ++time) {
       for (const int id : steps_[time].buffers) {
         const Region& region = buffers_[id].region;
-        if (region.space == Space::arena && numbers_.emplace(id, allocations_.size()).second)
+        if (region.space == space && numbers_.emplace(id, allocations_.size()).second)
           allocations_.push_back({region.bytes, time, time});
         if (!numbers_.contains(id)) continue;
         Allocation& a = allocations_[numbers_[id]];
@@ -51,6 +52,12 @@ class ArenaPlanner {
         outlive_last_step_.insert(i);
       }
     }
+  }
+
+  std::map<int, Allocation> lifetimes_by_buffer() const {
+    std::map<int, Allocation> lifetimes;
+    for (const auto& [id, number] : numbers_) lifetimes[id] = allocations_[number];
+    return lifetimes;
   }
 
   /// Lets each buffer that a launch is the first to touch overlap those that it is the last to.
@@ -169,6 +176,9 @@ Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Vari
   arena.find_lifetimes();
   if (is_small) arena.allow_overlaps(variant);
   Plan plan = arena.place(variant.target);
+  ArenaPlanner images(steps, buffers);
+  images.find_lifetimes(Space::image);
+  pool_images(images.lifetimes_by_buffer(), buffers, variant);
   for (DraftStep& draft : steps) {
     std::vector<Region> regions;
     for (const int id : draft.buffers) {

@@ -38,7 +38,8 @@ Candidates rank_candidates(const Problem& problem, bool winograd) {
 
 std::string fingerprint(const Problem& problem) {
   const auto layout_text = [](const Layout& layout) {
-    return fmt::format("{}{}{}{}", to_string(layout.dtype), to_string(layout.extents),
+    return fmt::format("{}{}{}{}{}", layout.image ? "image " : "", to_string(layout.dtype),
+                       to_string(layout.extents),
                        to_string(Indices(layout.order.begin(), layout.order.end())),
                        layout.halo ? to_string(layout.origin) : "");
   };

@@ -50,7 +50,9 @@ int32_t clGetDeviceIDs(void* owner, uint64_t type, uint32_t room, void** devices
 }
 
 int32_t clGetDeviceInfo(void* which, uint32_t query, size_t room, void* to, size_t* size) {
-  const uint64_t bits = OPENCL_TYPE_GPU;
+  const uint64_t bits = OPENCL_TYPE_GPU; /* also the longest side of an image */
+  const uint32_t has_images = !mock_opencl_state.lacks_images;
+  if (query == OPENCL_DEVICE_IMAGE_SUPPORT) return answer(to, &has_images, sizeof has_images);
   if (room == sizeof bits) return answer(to, &bits, sizeof bits);
   const char* text = query == OPENCL_DRIVER_VERSION ? mock_opencl_state.driver_version : "Mock GPU";
   return answer(to, text, strlen(text) + 1);
@@ -95,6 +97,11 @@ void* clCreateBuffer(void* context, uint64_t flags, size_t bytes, const void* fr
   return make(result);
 }
 
+void* clCreateImage(void* context, uint64_t flags, const uint32_t* format,
+                    const opencl_image_shape* shape, const void* rows, int32_t* result) {
+  return make(result);
+}
+
 void* clCreateKernel(void* program, const char* name, int32_t* result) { return make(result); }
 
 #define RELEASES(name) \
@@ -121,6 +128,7 @@ COUNTS(clSetKernelArg)
 COUNTS(clEnqueueWriteBuffer)
 COUNTS(clEnqueueReadBuffer)
 COUNTS(clEnqueueFillBuffer)
+COUNTS(clEnqueueFillImage)
 COUNTS(clEnqueueNDRangeKernel)
 COUNTS(clGetEventProfilingInfo)
 COUNTS(clFlush)

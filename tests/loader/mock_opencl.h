@@ -4,6 +4,7 @@
 typedef struct mock_opencl {
   const char* driver_version;
   int failing_call; /* counted from 1; calls that release something never fail */
+  int lacks_images;
   int refuses_binaries;
 
   int calls;

@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 #include <doctest/doctest.h>
 
+#include <cstring>
+
 #include "tests/loader/mock_opencl.h"
 #include "tests/loader/sample.h"
 
@@ -25,7 +27,64 @@ std::string load(const std::string& cache, const mock_opencl& settings = {.drive
          (mock.source_builds != 0 ? "source" : "only");
 }
 
+/// One launch, which copies an image of weights to a working image. The mock runs no code.
+BundleFile with_images() {
+  const Tensor weights = Tensor::splat(Scalar::of(DType::f32, 1), {16});
+  Variant variant{.target = find_target("opencl:images"),
+                  .kernels = {{.name = "copy"}},
+                  .code = {"code"},
+                  .constants = {{weights, {16}, {{axis(0, 16)}}}},
+                  .images = {{2, 2, DType::f32, 0}, {2, 2, DType::f16}}};
+  variant.kernels[0].parameters = {{.reads = true}, {.writes = true}};
+  variant.plans = {{{Launch{.arguments = {{Space::image, 0}, {Space::image, 1}}}}}};
+  return make_bundle({.signatures = {{"main"}}, .variants = {variant}});
+}
+
+/// What loading says once a word of the bundle has another value.
+std::string error_with(const BundleFile& file, const void* word, uint32_t value) {
+  std::vector<std::byte> bytes(file.bytes().begin(), file.bytes().end());
+  std::memcpy(&bytes[static_cast<const std::byte*>(word) - file.bytes().data()], &value, 4);
+  const ingot_options options{.flags = INGOT_SKIP_CHECKSUMS};
+  ingot_model model{};
+  ingot_error error{};
+  const ingot_status status =
+      ingot_load_memory(&model, bytes.data(), bytes.size(), &options, &error);
+  ingot_unload(&model);
+  return status == INGOT_OK ? "no error" : error.message;
+}
+
 TEST_SUITE("mock OpenCL") {
+  TEST_CASE("a failed call leaks no image, and a device without images is named") {
+    const BundleFile file = with_images();
+    const auto run = [&] { Session(file, {.poison = true}).run({}); };
+    const mock_opencl& mock = fresh_mock();
+    run();
+    // The last call is made while the context is destroyed, which cannot fail.
+    for (int failing = mock.calls - 1; failing > 0; --failing) {
+      fresh_mock().failing_call = failing;
+      CHECK_MENTIONS(error_of(run), "OpenCL");
+      CHECK(mock.live_objects == 0);
+    }
+    fresh_mock().lacks_images = 1;
+    CHECK_MENTIONS(error_of(run), "Mock GPU has no images");
+  }
+
+  TEST_CASE("without checksums, an image that reaches outside the bundle is still refused") {
+    const BundleFile file = with_images();
+    const ingot_format_range sections =
+        file.table<ingot_format_variant>(INGOT_TABLE_VARIANTS)[0].sections;
+    const uint32_t* count =
+        &file.table<uint32_t>(INGOT_TABLE_INDICES)[sections.first + sections.count];
+    const auto* weights = reinterpret_cast<const ingot_format_image*>(count + 1);
+    fresh_mock();
+    CHECK(error_with(file, count, 2) == "no error");
+    CHECK_MENTIONS(error_with(file, count, 1), "bad images");
+    CHECK_MENTIONS(error_with(file, count, 3), "bad images");
+    CHECK_MENTIONS(error_with(file, &weights->height, 3), "bad images");
+    CHECK_MENTIONS(error_with(file, &weights->channel_bytes, 1), "bad images");
+    CHECK_MENTIONS(error_with(file, &weights->contents.offset_low, 4), "bad images");
+  }
+
   TEST_CASE("any one failed OpenCL call comes back as an error, and leaks nothing") {
     const std::vector<Tensor> inputs{tensor(ramp(5, 0)), tensor(ramp(5, 1))};
     const auto calls_made = [&](const mock_opencl& mock) {

@@ -24,6 +24,7 @@ foreach name, arguments : {
     'random graphs in small memory': '--seed 8000 --count 20 --configurations 1 --small-memory',
     'random graphs on opencl': '--seed 1000 --count 3 --configurations 1 --target opencl',
     'random graphs on expanded mma': '--seed 2000 --count 4 --rank 0 --half --target opencl:expanded-mma',
+    'random graphs in images': '--seed 9000 --count 3 --rank 0 --target opencl:images',
     'random graphs on cuda': '--seed 3000 --count 60 --target ptx:sm_80',
     'random graphs through ptxas': '--seed 4000 --count 12 --half --target ptx:sm_90 --assemble',
   }
