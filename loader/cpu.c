@@ -12,14 +12,16 @@
 #endif
 
 #include "host.h"
+#ifndef INGOT_NO_THREADS
 #include "pace.h"
+#endif
 
 #define MAX_THREADS 256
 
 typedef struct cpu_context {
   size_t working_bytes; /* the arena and every worker's scratch; the state follows them */
   ingot_pool* pool;
-  ingot_pace paces[]; /* one for each entry point */
+  struct ingot_pace* paces; /* with a pool, one for each entry point */
 } cpu_context;
 
 /* More threads than any launch has tiles would only ever wait. */
@@ -44,8 +46,7 @@ static uint32_t useful_threads(const ingot_model* model, uint32_t asked) {
 static ingot_status cpu_create(ingot_context* context, const ingot_context_options* options,
                                ingot_error* error) {
   const ingot_model* model = context->model;
-  cpu_context* cpu = context->device_ =
-      calloc(1, sizeof *cpu + model->bundle.entry_count * sizeof *cpu->paces);
+  cpu_context* cpu = context->device_ = calloc(1, sizeof *cpu);
   if (!cpu) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
   size_t arena, scratch;
   ingot_working_bytes(model, &arena, &scratch);
@@ -62,7 +63,8 @@ static ingot_status cpu_create(ingot_context* context, const ingot_context_optio
   context->state_ = context->arena_ + cpu->working_bytes;
 #ifndef INGOT_NO_THREADS
   if (context->threads > 1) {
-    cpu->pool = ingot_pool_create(context->threads, context->scratch_, scratch);
+    cpu->paces = calloc(model->bundle.entry_count, sizeof *cpu->paces);
+    if (cpu->paces) cpu->pool = ingot_pool_create(context->threads, context->scratch_, scratch);
     if (!cpu->pool) {
       return ingot_fail(error, INGOT_ERROR_MEMORY, "cannot start %u threads", context->threads);
     }
@@ -78,6 +80,7 @@ static void cpu_destroy(ingot_context* context) {
   if (cpu->pool) ingot_pool_destroy(cpu->pool);
 #endif
   ingot_unmap(context->arena_, cpu->working_bytes + context->model->state_bytes);
+  free(cpu->paces);
   free(cpu);
 }
 
