@@ -1,0 +1,117 @@
+#include "passes/launcher.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/plan/chains.h"
+#include "passes/schedule/choose.h"
+
+namespace ingot {
+
+Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignment,
+                                   int64_t most_whole_bytes) const {
+  const Target& target = variant_.target;
+  if (target.is_gpu() || options_.generic_only) return {};
+  std::vector<int> feeders = find_feeders(assignment, buffers_);
+  for (int& feeder : feeders) {
+    if (feeder >= 0 && target.cpu.microcontroller &&
+        assignment.tasks[feeder].destination.layout.byte_size() <= most_whole_bytes)
+      feeder = -1;
+  }
+  Pipelines found;
+  for (int last = static_cast<int>(feeders.size()); last-- > 0;) {
+    if (found.streamed.contains(assignment.tasks[last].destination.buffer)) continue;
+    std::vector<int> chain;
+    for (int i = last; i >= 0 && chain.size() < cpu::most_stages; i = feeders[i])
+      chain.insert(chain.begin(), i);
+    const auto problems_of = [&](size_t count) {
+      std::vector<Problem> problems;
+      for (const int i : std::span(chain).last(count)) {
+        const Task& task = assignment.tasks[i];
+        problems.push_back(
+            {target, graph, assignment.placements, task.group, task.destination, always_});
+      }
+      return problems;
+    };
+    cpu::RowPipeline stages = cpu::plan_row_pipeline(
+        problems_of(chain.size()), [this](const Problem& problem) { return by_cost(problem); },
+        target.cpu.microcontroller || options_.configuration_rank % 2 == 1);
+    if (stages.empty()) continue;
+    for (const cpu::Stage& stage : stages) {
+      if (stage.slice->input) found.streamed.insert(stage.slice->input->placement.buffer);
+    }
+    found.by_last_task.emplace(last, Pipeline{problems_of(stages.size()), std::move(stages)});
+  }
+  return found;
+}
+
+void Launcher::add(const Graph& graph, const std::vector<Placement>& placements, const Task& task,
+                   const Predicate& predicate) {
+  const Problem problem{variant_.target,  graph,    placements, task.group,
+                        task.destination, predicate};
+  const bool is_halo = task.kind == Task::Kind::halo;
+  const Candidate chosen = is_halo ? halo_candidate() : as_tuned(problem);
+  KernelWriter writer(problem, buffers_);
+  chosen.write(writer);
+  Launch launch = is_halo ? Launch{.sources = {problem.root().source}} : describe_work(problem);
+  DraftLaunch next{
+      writer.b.finish(), chosen.name, {std::move(launch), writer.arguments(), task.fills}};
+  if (!can_merge(waiting_, next, variant_.target.gpu)) launch_waiting();
+  waiting_.push_back(std::move(next));
+  if (!variant_.target.gpu.mobile || options_.separate_launches) launch_waiting();
+}
+
+void Launcher::add(const Pipeline& pipeline) {
+  KernelWriter writer(pipeline.problems.back(), buffers_);
+  cpu::write_row_pipeline(writer, pipeline.stages, buffers_);
+  std::string name = "rows";
+  for (const cpu::Stage& stage : pipeline.stages) name += "_" + stage.generator.name;
+  Launch launch = describe_work(pipeline.problems);
+  launch.kernel = add_kernel(writer.b.finish(), name);
+  steps().push_back({std::move(launch), writer.arguments(), true});
+}
+
+std::vector<DraftStep>& Launcher::steps() {
+  launch_waiting();
+  return steps_;
+}
+
+void Launcher::launch_waiting() {
+  if (waiting_.empty()) return;
+  auto [kernel, name, step] = waiting_.size() == 1 ? std::move(waiting_[0]) : merge(waiting_);
+  std::get<Launch>(step.step).kernel = add_kernel(std::move(kernel), name);
+  steps_.push_back(std::move(step));
+  waiting_.clear();
+}
+
+Candidate Launcher::by_cost(const Problem& problem) const {
+  if (options_.generic_only) return generic_candidate(problem);
+  const Candidates all = rank_candidates(problem, options_.winograd);
+  return all[options_.configuration_rank % all.size()];
+}
+
+// A launch that a run-time condition may skip could be neither checked nor timed.
+Candidate Launcher::as_tuned(const Problem& problem) const {
+  if (!options_.choose || options_.generic_only || !problem.predicate.flags.empty())
+    return by_cost(problem);
+  const Candidates all = rank_candidates(problem, options_.winograd);
+  Choice choice{variant_.target.name, static_cast<int>(variant_.plans.size()),
+                static_cast<int>(steps_.size()), problem.root().source, fingerprint(problem)};
+  for (const Candidate& candidate : all)
+    choice.candidates.emplace_back(candidate.name, candidate.cost);
+  const auto named = std::ranges::find(all, options_.choose(choice), &Candidate::name);
+  return named == all.end() ? all[options_.configuration_rank % all.size()] : *named;
+}
+
+int Launcher::add_kernel(Kernel kernel, const std::string& name) {
+  const int next = static_cast<int>(variant_.kernels.size());
+  const auto [entry, is_new] = kernel_numbers_.emplace(to_string(kernel), next);
+  if (!is_new) return entry->second;
+  kernel.name = fmt::format("k{}_{}", next, name);
+  if (options_.dump) options_.dump(variant_.target.name + "." + kernel.name, entry->first);
+  verify(kernel);
+  variant_.kernels.push_back(std::move(kernel));
+  return next;
+}
+
+}  // namespace ingot
