@@ -55,8 +55,9 @@ Values multiply_floats(KernelWriter& w, const Matvec& p, const BlockMethod::Line
   const int fields = p.format.rows_per_element();
   const int results = p.rows * vectors;
   // Several sums for each result hide the latency of one another.
-  constexpr int enough_sums = 4;
-  const int chains = (enough_sums + results - 1) / results;
+  constexpr int enough_sums = 8;
+  constexpr int most_chains = 4;
+  const int chains = std::clamp(enough_sums / results, 1, most_chains);
   const auto take = [&](const Index& first, int count, Values sums) {
     Values words;
     for (int k = 0; k < count * fields; ++k) {
@@ -75,7 +76,7 @@ Values multiply_floats(KernelWriter& w, const Matvec& p, const BlockMethod::Line
     return sums;
   };
   const Values zeros(static_cast<size_t>(chains) * results, b.literal({DType::f32, 0}, p.lanes));
-  Values sums = for_lines(b, p.block() / fields, enough_sums, zeros, take);
+  Values sums = for_lines(b, p.block() / fields, most_chains, zeros, take);
   for (int i = chains * results; i-- > results;)
     sums[i - results] = b.compute(Op::add, {sums[i - results], sums[i]});
   sums.resize(results);
