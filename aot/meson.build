@@ -1,5 +1,6 @@
 subdir('bundle')
 subdir('run')
+subdir('probe')
 subdir('explain')
 subdir('report')
 subdir('import')

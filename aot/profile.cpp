@@ -41,6 +41,8 @@ class Keys {
     for (size_t i = 0; i < axes.size(); ++i) axes[i] = integer(key, (*value)[i], 1, high[i]);
   }
 
+  void ignore(const char* key) { take(key); }
+
   void finish() const {
     if (object_.empty()) return;
     fail("unknown key '{}'\n  the keys for this base are {}", object_.begin().key(), known_);
@@ -103,6 +105,7 @@ Target parse_profile(std::string_view text, const std::string& default_name) {
     keys.read("l1_bytes", target.cpu.l1_bytes, 1 << 10, largest);
     keys.read("l2_bytes", target.cpu.l2_bytes, 1 << 10, largest);
   }
+  keys.ignore("measured");  // the probe's other findings
   keys.finish();
   return target;
 }

@@ -13,6 +13,7 @@
 #include "aot/bundle/embed.h"
 #include "aot/bundle/inspect.h"
 #include "aot/bundle/object.h"
+#include "aot/probe/probe.h"
 #include "aot/report/report.h"
 #include "aot/run/run.h"
 #include "aot/tune/measure.h"
@@ -263,6 +264,27 @@ void add_sign(CLI::App& app) {
   });
 }
 
+void add_probe(CLI::App& app) {
+  const auto options = std::make_shared<ProbeOptions>();
+  CLI::App& command = *app.add_subcommand("probe", "Measure a device, and write its profile");
+  add_session_options(command, options->session);
+  command.add_option("-o,--output", options->profile, "Write a profile for --target")
+      ->type_name("FILE.json");
+  command.add_option("--plots", options->plot_folder, "Draw each curve as DIR/NAME.svg")
+      ->type_name("DIR");
+  command.add_option("--base", options->base, "The OpenCL target that the profile builds on")
+      ->type_name("TARGET");
+  command.add_option("--only", options->only, "Run just this experiment; repeatable")
+      ->check(CLI::IsMember({"caches", "registers", "warp", "peaks"}))
+      ->allow_extra_args(false);
+  command.add_option("--memory", options->memory_mib, "The largest array; well above the caches")
+      ->check(CLI::Range(1, 4096).description(""))
+      ->type_name("MIB")
+      ->capture_default_str();
+  command.add_flag("--json", options->json, "Print the profile instead of a table");
+  command.callback([options] { probe_device(*options); });
+}
+
 }  // namespace
 
 void add_session_options(CLI::App& command, SessionOptions& options) {
@@ -299,6 +321,7 @@ void add_bundle_commands(CLI::App& app, Disassembler disassembler) {
   add_embed(app);
   add_object(app);
   add_sign(app);
+  add_probe(app);
 }
 
 int run_tool(const std::string& name, const std::string& description,

@@ -1,4 +1,4 @@
-// What `ingot` and `ingot-run` share: the commands that need only a bundle, and the exit codes.
+// What `ingot` and `ingot-run` share: the commands that need no compiler, and the exit codes.
 #pragma once
 
 #include <string>
@@ -20,7 +20,7 @@ struct SessionOptions;
 int run_tool(const std::string& name, const std::string& description,
              void (*add_commands)(CLI::App& app), int argc, char** argv);
 
-/// Adds `run`, `bench`, `measure`, `merge`, `inspect`, `embed`, `object` and `sign`.
+/// Adds `run`, `bench`, `measure`, `merge`, `inspect`, `embed`, `object`, `sign` and `probe`.
 void add_bundle_commands(CLI::App& app, Disassembler disassembler);
 
 /// Adds --table, --seconds, --input and the following.

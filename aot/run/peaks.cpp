@@ -96,17 +96,25 @@ double best_rate(int threads, const std::function<double(int thread)>& work) {
 
 }  // namespace
 
-Peaks measure_peaks(int threads) {
-  constexpr size_t cached = size_t{128} << 10;
-  const size_t share = std::max((size_t{256} << 20) / threads / cached, size_t{1}) * cached;
-  const size_t size = share * threads;
+std::shared_ptr<void> map_huge_pages(size_t bytes) {
+  constexpr size_t page = size_t{2} << 20;
+  const size_t size = bytes + (2 * page);  // so that whole pages cover both ends
   void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) fail("measuring the memory's speed needs {} MiB", size >> 20);
-  const std::shared_ptr<void> owner(mapped, [size](void* memory) { munmap(memory, size); });
+  std::shared_ptr<void> owner(mapped, [size](void* memory) { munmap(memory, size); });
 #ifdef MADV_HUGEPAGE
   madvise(mapped, size, MADV_HUGEPAGE);
 #endif
-  std::memset(mapped, 1, size);
+  size_t room = size;
+  return {std::move(owner), std::align(page, bytes, mapped, room)};
+}
+
+Peaks measure_peaks(int threads, size_t memory_bytes) {
+  constexpr size_t cached = size_t{128} << 10;
+  const size_t share = std::max(memory_bytes / threads / cached, size_t{1}) * cached;
+  const std::shared_ptr<void> pages = map_huge_pages(share * threads);
+  void* mapped = pages.get();
+  std::memset(mapped, 1, share * threads);
 
   const Loops loops = widest_loops();
   const auto reading = [&](size_t bytes, int times) {
