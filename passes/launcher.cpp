@@ -47,18 +47,30 @@ Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignm
 
 void Launcher::add(const Graph& graph, const std::vector<Placement>& placements, const Task& task,
                    const Predicate& predicate) {
-  const Problem problem{variant_.target,  graph,    placements, task.group,
-                        task.destination, predicate};
+  const auto draft_for = [&](const Target& target) {
+    return draft({target, graph, placements, task.group, task.destination, predicate}, task);
+  };
+  DraftLaunch alone = draft_for(variant_.target);
+  if (!variant_.target.gpu.mobile || options_.separate_launches) return append(std::move(alone));
+
+  Target without_shared = variant_.target;
+  without_shared.gpu.shared_bytes = 0;
+  DraftLaunch part = alone.kernel.shared_bytes == 0 ? alone : draft_for(without_shared);
+  const bool may_merge = is_worth_merging(part, alone);
+  if (!may_merge || !can_merge(waiting_, part, variant_.target.gpu)) launch_waiting();
+  if (!may_merge) return append(std::move(alone));
+  if (waiting_.empty()) first_alone_ = std::move(alone);
+  waiting_.push_back(std::move(part));
+}
+
+DraftLaunch Launcher::draft(const Problem& problem, const Task& task) {
   const bool is_halo = task.kind == Task::Kind::halo;
   const Candidate chosen = is_halo ? halo_candidate() : as_tuned(problem);
   KernelWriter writer(problem, buffers_);
   chosen.write(writer);
   Launch launch = is_halo ? Launch{.sources = {problem.root().source}} : describe_work(problem);
-  DraftLaunch next{
-      writer.b.finish(), chosen.name, {std::move(launch), writer.arguments(), task.fills}};
-  if (!can_merge(waiting_, next, variant_.target.gpu)) launch_waiting();
-  waiting_.push_back(std::move(next));
-  if (!variant_.target.gpu.mobile || options_.separate_launches) launch_waiting();
+  DraftStep step{std::move(launch), writer.arguments(), task.fills};
+  return {writer.b.finish(), chosen.name, std::move(step), chosen.cost};
 }
 
 void Launcher::add(const Pipeline& pipeline) {
@@ -77,11 +89,13 @@ std::vector<DraftStep>& Launcher::steps() {
 }
 
 void Launcher::launch_waiting() {
-  if (waiting_.empty()) return;
-  auto [kernel, name, step] = waiting_.size() == 1 ? std::move(waiting_[0]) : merge(waiting_);
-  std::get<Launch>(step.step).kernel = add_kernel(std::move(kernel), name);
-  steps_.push_back(std::move(step));
+  if (!waiting_.empty()) append(waiting_.size() == 1 ? std::move(first_alone_) : merge(waiting_));
   waiting_.clear();
+}
+
+void Launcher::append(DraftLaunch launch) {
+  std::get<Launch>(launch.step.step).kernel = add_kernel(std::move(launch.kernel), launch.name);
+  steps_.push_back(std::move(launch.step));
 }
 
 Candidate Launcher::by_cost(const Problem& problem) const {

@@ -46,7 +46,9 @@ class Launcher {
  private:
   Candidate by_cost(const Problem& problem) const;
   Candidate as_tuned(const Problem& problem) const;
+  DraftLaunch draft(const Problem& problem, const Task& task);
   void launch_waiting();
+  void append(DraftLaunch launch);
   int add_kernel(Kernel kernel, const std::string& name);
 
   Variant& variant_;
@@ -56,6 +58,7 @@ class Launcher {
   std::map<std::string, int> kernel_numbers_;  // by text
   std::vector<DraftStep> steps_;
   std::vector<DraftLaunch> waiting_;  // for others that may share their launch
+  DraftLaunch first_alone_;           // the first of those, as it runs if none does
 };
 
 }  // namespace ingot

@@ -14,6 +14,9 @@ namespace {
 using Builtin = instruction::Builtin;
 
 constexpr size_t most_parts = 16;
+/// Both are guesses. A part has the others' threads to hide its latency, which its cost leaves out.
+constexpr double launch_nanoseconds = 50e3;
+constexpr double most_slowdown = 2;
 /// What every OpenCL 1.2 device takes: 1,024 bytes of arguments, and eight images to write.
 constexpr size_t most_buffers = 56;
 constexpr int most_written_images = 8;
@@ -42,7 +45,6 @@ class Merger {
     kernel.block = parts_[0].kernel.block;
     for (const DraftLaunch& part : parts_) {
       kernel.grid[0] += element_count(part.kernel.grid);
-      kernel.shared_bytes = std::max(kernel.shared_bytes, part.kernel.shared_bytes);
       const auto& launch = std::get<Launch>(part.step.step);
       for (const std::string& source : launch.sources) {
         if (std::ranges::count(all.sources, source) == 0) all.sources.push_back(source);
@@ -58,7 +60,6 @@ class Merger {
   }
 
  private:
-  /// A chain of choices, so that nothing follows a barrier that only some blocks reach.
   Values write_from(size_t number, int64_t start) {
     const DraftLaunch& part = parts_[number];
     const int64_t end = start + element_count(part.kernel.grid);
@@ -96,6 +97,10 @@ class Merger {
 };
 
 }  // namespace
+
+bool is_worth_merging(const DraftLaunch& part, const DraftLaunch& alone) {
+  return part.cost <= (most_slowdown * alone.cost) + launch_nanoseconds;
+}
 
 bool can_merge(std::span<const DraftLaunch> others, const DraftLaunch& next, const GpuTraits& gpu) {
   if (others.size() >= most_parts) return false;

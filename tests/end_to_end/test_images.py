@@ -142,6 +142,23 @@ def test_no_races_and_nothing_out_of_bounds(tmp_path, keys):
     assert_close(run_on_oclgrind(bundle, INPUTS), reference(NETWORK, INPUTS))
 
 
+def test_shared_launches_have_no_barriers(tmp_path):
+    """Alone, each of these products would share its sums among work-items."""
+    model = make_model(
+        """(float[1, 64] x) => (float[1, 8] y, float[1, 8] z) {
+            y = MatMul(x, one)
+            z = MatMul(x, other)
+        }""",
+        one=random(64, 8),
+        other=random(64, 8, seed=1),
+    )
+    bundle = compile_model(model, tmp_path, *ADRENO)
+    assert variant_of(bundle)["kernel_count"] == 1
+    assert "barrier" not in source_of(bundle)
+    del model.graph.node[1], model.graph.output[1]
+    assert "barrier" in source_of(compile_model(model, tmp_path, *ADRENO))
+
+
 def test_a_gate_that_must_stay_is_counted_and_blamed(tmp_path):
     bundle = compile_model(PADDED, tmp_path, "--target=opencl:images")
     first, second = variant_of(bundle)["kernels"]
