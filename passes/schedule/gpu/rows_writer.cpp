@@ -70,7 +70,9 @@ class RowWriter {
     read_results_ahead(true);
     grid_.when_ready([&] {
       Indices wanted;
-      if (s_.repeat == 1) {
+      // Not every OpenCL driver is right about a barrier under a condition.
+      const bool must_stay = s_.slices > 1 && w_.problem.target.gpu.mobile;
+      if (s_.repeat == 1 && !must_stay) {
         r_.rows.guard_tile(block_[0], int64_t{s_.teams} * row_lanes_, wanted);
       }
       b_.when(b_.holds(wanted), [&] { write_rows(); });
