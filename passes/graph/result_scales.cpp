@@ -74,7 +74,8 @@ Graph fold_result_scales(const Graph& graph) {
   };
   const auto is_private_product = [&](NodeId id) {
     if (graph[id].is<node::View>() && has_one_user(id)) id = graph[id].operands[0];
-    return graph[id].is<node::Contract>() && has_one_user(id) && has_one_user(graph[id].operands[1]);
+    return graph[id].is<node::Contract>() && has_one_user(id) &&
+           has_one_user(graph[id].operands[1]);
   };
   return rewrite(graph, [&](Graph& result, Node node, NodeId old_id) {
     const auto* map = node.as<node::Map>();

@@ -126,9 +126,8 @@ void choose_blocks(const Problem& problem, Matmul& p) {
   panels = std::min(panels, ceil_div(p.panels(), ceil_div(enough_tasks, row_tasks)));
   p.panels_per_block = ceil_div(p.panels(), ceil_div(p.panels(), panels));
 
-  p.rows_first =
-      p.columns == Matmul::Columns::packed && p.tiles() >= 8 &&
-      p.panels() * p.panel_bytes() <= problem.target.cpu.l2_bytes / 4;
+  p.rows_first = p.columns == Matmul::Columns::packed && p.tiles() >= 8 &&
+                 p.panels() * p.panel_bytes() <= problem.target.cpu.l2_bytes / 4;
 
   const double cycles =
       tile_cycles(problem, p, p.tile.vectors) * static_cast<double>(p.panels_per_block);
