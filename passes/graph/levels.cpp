@@ -15,7 +15,7 @@ Graph order_by_level(const Graph& graph) {
     for (const NodeId operand : node.operands) level = std::max(level, levels[operand.number]);
     if (node.is<node::Contract>() || node.is<node::Reduce>()) ++level;
   }
-  std::ranges::stable_sort(order, {}, [&](NodeId id) { return levels[id.number]; });
+  std::ranges::sort(order, {}, [&](NodeId id) { return std::pair(levels[id.number], id.number); });
 
   Graph result;
   NodeIds moved(graph.size());

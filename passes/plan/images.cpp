@@ -13,11 +13,14 @@ namespace {
 /// the image's sides, so that what lies beyond it is beyond the image: [H, N | W, C].
 std::optional<Layout> image_for(Layout layout, const GpuTraits& gpu) {
   std::vector<int>& order = layout.order;
-  const auto long_axes =
-      std::ranges::stable_partition(order, [&](int a) { return layout.extents[a] == 1; });
+  std::vector<int> long_axes = order;
+  const auto is_long = [&](int a) { return layout.extents[a] != 1; };
+  std::erase_if(long_axes, std::not_fn(is_long));
+  std::erase_if(order, is_long);
+  order.insert(order.end(), long_axes.begin(), long_axes.end());
   const int rank = static_cast<int>(order.size());
   if (long_axes.size() < 3) return gpu::as_image(std::move(layout), rank - 1, gpu);
-  std::rotate(long_axes.begin(), order.end() - 3, order.end() - 2);
+  std::rotate(order.end() - std::ssize(long_axes), order.end() - 3, order.end() - 2);
   return gpu::as_image(std::move(layout), rank - 2, gpu);
 }
 
@@ -83,8 +86,8 @@ void pool_images(const std::map<int, Allocation>& lifetimes, std::vector<Buffer>
   std::vector<int> order;
   for (const auto& [id, lifetime] : lifetimes) order.push_back(id);
   // Those that need an image of their own size come first, and the others fill the gaps.
-  std::ranges::stable_sort(order, std::greater(), [&](int id) {
-    return std::pair(buffers[id].keeps_size, buffers[id].region.bytes);
+  std::ranges::sort(order, std::greater(), [&](int id) {
+    return std::tuple(buffers[id].keeps_size, buffers[id].region.bytes, -id);
   });
   std::vector<Image>& images = variant.images;
   std::map<int, std::vector<Allocation>> tenants;  // by image
