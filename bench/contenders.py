@@ -76,6 +76,9 @@ class Ingot:
         self.shape_options: list[str] = []
         command: list[str | Path] = [tool, "compile", model, "-o", self.bundle, *options]
         for position, (name, array) in enumerate(inputs.items()):
+            if array.ndim == 0 and array.dtype.kind == "i":  # a setting, such as a sample rate
+                self.shape_options += ["--bind", f"{name}={array}"]
+                continue
             file = scratch / f"input_{position}.npy"
             np.save(file, array)
             self.input_options += ["--input", f"{name}={file}"]

@@ -313,7 +313,7 @@ class Encoder {
 
   template <class Record>
   void add_words(const Record& record) {
-    using Words = std::array<uint32_t, sizeof record / sizeof(uint32_t)>;
+    using Words = std::array<uint32_t, sizeof record / 4>;
     for (const uint32_t word : std::bit_cast<Words>(record)) add(INGOT_TABLE_INDICES, word);
   }
 
