@@ -20,7 +20,8 @@ class Contender {
  public:
   enum class Purpose : uint8_t { checking, timing, profiling };
 
-  Contender(const BundleFile& file, const std::string& variant, RunOptions options, Purpose purpose)
+  Contender(const BundleFile& file, const std::string& variant, const RunOptions& options,
+            Purpose purpose)
       : session_(file, session_for(options.session, variant, purpose)) {
     const int given = options.entry.empty() ? 0 : session_.find_entry(options.entry);
     for (int entry = 0; entry < static_cast<int>(file.bundle().entry_count); ++entry) {

@@ -144,6 +144,16 @@ def test_unsupported_operators_are_listed_together(tmp_path):
     assert "custom 'Mystery': 'CUSTOM_2'" in message
 
 
+@pytest.mark.parametrize(("dtype", "name"), [("uint32", "u32"), ("int64", "i64")])
+def test_a_quantized_result_must_fit_in_an_i32(dtype, name, tmp_path):
+    net = Net()
+    x = net.input(net.kind("int8"), [1, 4])
+    operands = [x, net.weights("int8", [3, 4], 0.3, None)]
+    net.check("FULLY_CONNECTED", operands, options("FullyConnected"), Kind(dtype, (0.5,)))
+    message = refusal("compile", save(net.serialize(), tmp_path), "-o", tmp_path / "bundle")
+    assert f"a quantized tensor cannot be {name}" in message
+
+
 def test_damage_is_named(tmp_path):
     net = Net()
     shape = net.constant([2, 2], INT)

@@ -104,6 +104,13 @@ Tensor densify(const schema::Tensor& tensor, std::span<const std::byte> data) {
   return result.tensor();
 }
 
+/// Quantized arithmetic is done in i32, which must hold every stored value.
+int32_t end_of_range(Op neutral_for, DType dtype) {
+  if (!is_integer(dtype) || (bits(dtype) >= 32 && dtype != DType::i32))
+    fail("a quantized tensor cannot be {}", to_string(dtype));
+  return static_cast<int32_t>(identity(neutral_for, dtype).as_integer());
+}
+
 }  // namespace
 
 float Encoding::scale() const {
@@ -119,13 +126,8 @@ int32_t Encoding::zero() const {
   return static_cast<int32_t>(zero_points[0]);
 }
 
-int32_t Encoding::lowest() const {
-  return static_cast<int32_t>(identity(Op::max, dtype).as_integer());
-}
-
-int32_t Encoding::highest() const {
-  return static_cast<int32_t>(identity(Op::min, dtype).as_integer());
-}
+int32_t Encoding::lowest() const { return end_of_range(Op::max, dtype); }
+int32_t Encoding::highest() const { return end_of_range(Op::min, dtype); }
 
 Dims to_dims(const flatbuffers::Vector<int32_t>* vector) {
   return vector == nullptr ? Dims{} : Dims(vector->begin(), vector->end());

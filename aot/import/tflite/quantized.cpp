@@ -89,13 +89,12 @@ Value saturate(Value x, DType dtype) {
 }
 
 Value clamp_to(Value x, const Encoding& encoding, Activation activation) {
-  if (!is_integer(encoding.dtype) || bits(encoding.dtype) > 32) {
-    fail("a quantized result cannot be {}", to_string(encoding.dtype));
-  }
+  const double lowest = encoding.lowest();
+  const double highest = encoding.highest();
   const auto stored = [&](float real) {
     const double value =
         std::isinf(real) ? real : encoding.zero() + std::round(real / encoding.scale());
-    return std::clamp<double>(value, encoding.lowest(), encoding.highest());
+    return std::clamp(value, lowest, highest);
   };
   const auto [low, high] = range_of(activation);
   return convert(clip(x, stored(low), stored(high)), encoding.dtype);
