@@ -127,7 +127,7 @@ struct Loop {};
 /// (condition): two blocks, whose yields become the results.
 struct Branch {};
 
-/// (): waits for all threads of the block, and orders their shared and global accesses.
+/// (): waits for the threads of the block, and orders their accesses. A CPU only keeps the order.
 struct Barrier {};
 
 /// (32-bit scalar): the operand as the thread holds it whose lane in the warp is ours XOR `mask`.

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import platform
 import re
 import shutil
 import subprocess
@@ -60,6 +61,42 @@ def test_winograd_does_not_swell_the_weights_of_a_small_image(tmp_path):
     bundle = check(model, inputs, tmp_path)
     assert any("winograd" in name for name in kernel_names(bundle))
     assert inspect(bundle)["variants"][0]["weight_bytes"] < 2.1 * 256 * 256 * 9 * 4
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 multiplies bytes as i16")
+@pytest.mark.parametrize(
+    ("dtype", "image", "filters", "attributes"),
+    [
+        ("uint8", (1, 114, 24, 23), (19, 114, 3, 3), "pads=[1,1,1,1]"),  # the most for 6 x 6 points
+        ("uint8", (1, 116, 24, 23), (32, 116, 3, 3), "pads=[1,1,1,1]"),
+        ("int8", (2, 18, 21, 30), (40, 18, 3, 3), "pads=[2,0,2,0], dilations=[2,1]"),
+        ("int8", (1, 32, 40, 41), (32, 32, 7, 7), "pads=[3,3,3,3], strides=[2,2]"),
+        ("uint8", (1, 192, 7, 7), (96, 192, 3, 3), "pads=[1,1,1,1]"),
+    ],
+)
+def test_winograd_is_exact_for_the_most_extreme_bytes(dtype, image, filters, attributes, tmp_path):
+    dice = np.random.default_rng(0)
+    ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    weights = dice.choice(np.int8([-128, 127]), filters)
+    weights[0], weights[1] = -128, 127
+    x = dice.choice(ends, image)
+    x[..., :8], x[..., -8:] = ends
+    model = make_model(
+        f"({dtype}{list(image)} x) => (y) {{ y = ConvInteger<{attributes}>(x, w) }}", w=weights
+    )
+
+    def in_floats(part):
+        graph = f"(float{list(image)} x) => (y) {{ y = Conv<{attributes}>(x, w) }}"
+        return np.int32(reference(make_model(graph, w=np.float32(part)), {"x": np.float32(x)})[0])
+
+    # With four bits of each weight at a time, the sums are exact in f32.
+    expected = 16 * in_floats(weights >> 4) + in_floats(weights & 15)
+    names = []
+    for rank in range(4):
+        bundle = compile_model(model, tmp_path, "--target", "cpu:x86-64-v2", "--rank", rank)
+        np.testing.assert_array_equal(run_bundle(bundle, {"x": x}, "--poison")[0], expected)
+        names += kernel_names(bundle)
+    assert any("winograd" in name for name in names)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1)])

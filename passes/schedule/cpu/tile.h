@@ -31,6 +31,8 @@ struct TileOperands {
   std::function<Value(int vector, const Indices& k)> columns;
   /// Optional. Is called once for each run of `steps` steps from `k` on.
   std::function<void(const Indices& k, int64_t steps)> prefetch;
+  /// They are words of narrow integers, for the dot product.
+  bool are_words = false;
 };
 
 /// The sums over `extents`, row by row.

@@ -1,14 +1,25 @@
 #include "passes/schedule/cpu/winograd.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "passes/schedule/reduction.h"
 
 namespace ingot::cpu {
 namespace {
 
-constexpr int64_t element_bytes = 4;
+constexpr int64_t word_bytes = 4;  // of a sum, and of what one step takes from each operand
 
 /// Rows and points lie an odd number of cache lines apart, since many are touched at once.
 int64_t spaced(int64_t bytes) { return (ceil_div(bytes, cache_line) | 1) * cache_line; }
+
+/// Modulo 2^32, by Newton's iteration, which doubles the bits that are right.
+uint32_t inverse_of(uint32_t odd) {
+  uint32_t inverse = odd;
+  while (inverse * odd != 1) inverse *= 2 - (inverse * odd);
+  return inverse;
+}
 
 /// A task is one tile of patches for one panel of columns. Consecutive tasks of a block are done
 /// together, so few workers get large blocks and many still get work. Scratch memory holds, after
@@ -34,7 +45,7 @@ class WinogradWriter {
     pack_weights();
     b_.kernel().scratch_bytes = product_offset(p_.points(), 0, 0).constant();
     const int64_t per_block = p_.tiles_per_block;
-    const int64_t work = p_.points() * tile_.rows * p_.depth() * tile_.vectors / 2;
+    const int64_t work = p_.points() * tile_.rows * p_.steps() * tile_.vectors / 2;
     const auto tasks = [&](const Index& begin, const Index& end) {
       b_.when(starts_afresh(w_), [&] {
         b_.loop(0, per_block, [&](const Index& tile) { hold_nothing(b_, source_of(tile)); });
@@ -60,7 +71,7 @@ class WinogradWriter {
       });
     });
     b_.loop(0, p_.stored_points(), [&](const Index& stored) {
-      b_.loop(0, p_.depth() / p_.chunk, [&](const Index& chunk) {
+      b_.loop(0, p_.steps() / p_.chunk, [&](const Index& chunk) {
         for (int late = 0; late < p_.late_points(); ++late) {
           b_.loop(begin, end,
                   [&](const Index& tile) { multiply(panel, stored, late, chunk, tile); });
@@ -71,7 +82,7 @@ class WinogradWriter {
             [&](const Index& patch) { finish(panel, patch, corner_of(first_patch + patch)); });
   }
 
-  /// As [panel][stored point][depth][late tap][column].
+  /// As [panel][stored point][step][late tap][column][depth within the step].
   void pack_weights() {
     Dims shape;
     const auto next_axis = [&](int64_t extent) {
@@ -88,13 +99,17 @@ class WinogradWriter {
       early.push_back(p_.axes[i].filter);
     }
     const Index panel = next_axis(p_.panels());
-    for (const int i : order_) point[i] = point[i] + next_axis(domain_[i].constant());
+    for (const int i : order_) {
+      const int unit = i == order_.back() ? p_.depth_a_step() : 1;
+      point[i] = point[i] + next_axis(domain_[i].constant() / unit) * unit;
+    }
     if (p_.is_late) add_taps(p_.axes.back());
     point[c_.n[0]] = panel * tile_.width() + next_axis(tile_.width());
+    if (p_.is_exact()) point[order_.back()] = point[order_.back()] + next_axis(p_.depth_a_step());
 
     Indices guards = inside(point, c_.domain, c_.k);
     add_guard(guards, p_.columns() - 1 - point[c_.n[0]]);
-    PackedConstant packed = pack(w_.problem.graph, c_.columns, shape, point, guards, DType::f32);
+    PackedConstant packed = pack(w_.problem.graph, c_.columns, shape, point, guards, p_.operands());
     if (!early.empty()) {
       packed.transform = {p_.weights(),
                           [early](const Tensor& taps) { return transform_weights(taps, early); }};
@@ -105,15 +120,16 @@ class WinogradWriter {
   Value source_of(const Index& tile) { return b_.advance(scratch_, scratch_header + tile * 4); }
 
   Index input_offset(const Index& point, const Index& patch, const Index& depth) const {
-    const int64_t row_bytes = spaced(p_.depth() * element_bytes);
+    const int64_t row_bytes = spaced(p_.steps() * word_bytes);
     return round_up(scratch_header + (p_.tiles_per_block * 4), cache_line) +
-           point * spaced(block_patches_ * row_bytes) + patch * row_bytes + depth * element_bytes;
+           point * spaced(block_patches_ * row_bytes) + patch * row_bytes +
+           depth * bytes(p_.operands());
   }
 
   Index product_offset(const Index& point, const Index& patch, const Index& column) const {
     return input_offset(p_.points(), 0, 0) +
-           point * spaced(block_patches_ * tile_.width() * element_bytes) +
-           (patch * tile_.width() + column) * element_bytes;
+           point * spaced(block_patches_ * tile_.width() * word_bytes) +
+           (patch * tile_.width() + column) * word_bytes;
   }
 
   /// The domain's point for the first result of a patch.
@@ -165,46 +181,48 @@ class WinogradWriter {
       for (const int i : order_) depth = depth * domain_[i].constant() + first[i];
       const auto read = [&](const Dims& steps) {
         const Access access = c_.rows.access.at(p_.input_point(point, steps));
-        return w_.convert(w_.read(c_.rows.node, access, lanes), DType::f32);
+        return w_.convert(w_.read(c_.rows.node, access, lanes), p_.operands());
       };
       transform(&MinimalFilter::transform_inputs, read, [&](const Dims& steps, Value value) {
         b_.store(b_.advance(scratch_, input_offset(point_number(steps), patch, depth)), value);
       });
     };
-    for_each_vector(b_, domain_, corner, p_.summed, tile_.lanes, body);
+    for_each_vector(b_, domain_, corner, p_.summed, tile_.lanes * p_.depth_a_step(), body);
   }
 
   void multiply(const Index& panel, const Index& stored, int late, const Index& chunk,
                 const Index& tile) {
     const Index point = stored * p_.late_points() + late;
-    const int64_t step_bytes = p_.late_taps() * tile_.width() * element_bytes;
+    const int64_t step_bytes = p_.late_taps() * tile_.width() * word_bytes;
     const Index start =
-        ((panel * p_.stored_points() + stored) * p_.depth() + chunk * p_.chunk) * step_bytes;
+        ((panel * p_.stored_points() + stored) * p_.steps() + chunk * p_.chunk) * step_bytes;
     constexpr int64_t lookahead_bytes = 8192;
     const Lookahead ahead{
         b_.advance(weights_, start + round_up(lookahead_bytes, p_.chunk * step_bytes)),
         late * p_.tiles_per_block + tile, p_.late_points() * p_.tiles_per_block, p_.chunk,
         step_bytes};
-    const Type vector{DType::f32, tile_.lanes};
-    const int alignment = tile_.lanes * element_bytes;
+    const Type vector{c_.accumulator, tile_.lanes};
+    const Type weights{p_.operands(), tile_.lanes * p_.depth_a_step()};
+    const int alignment = tile_.lanes * word_bytes;
     const MinimalFilter& filter = p_.axes.back().filter;
     const TileOperands operands{
         [&](int row, const Indices& k) {
-          const Index at = input_offset(point, tile * tile_.rows + row, chunk * p_.chunk + k[0]);
-          return b_.load({DType::f32}, b_.advance(scratch_, at));
+          const Index depth = (chunk * p_.chunk + k[0]) * p_.depth_a_step();
+          const Index at = input_offset(point, tile * tile_.rows + row, depth);
+          return b_.load({c_.accumulator}, b_.advance(scratch_, at));
         },
         [&](int v, const Indices& k) {
           const auto tap = [&](int i) {
             const Index at =
                 start + k[0] * step_bytes + int64_t{(i * tile_.vectors) + v} * alignment;
-            return b_.load(vector, b_.advance(weights_, at), alignment);
+            return b_.load(weights, b_.advance(weights_, at), alignment);
           };
-          return p_.is_late ? filter.weight(w_, late, tap) : tap(0);
+          return b_.bitcast(p_.is_late ? filter.weight(w_, late, tap) : tap(0), c_.accumulator);
         },
-        [&](const Indices& k, int64_t steps) { ahead.fetch(b_, k[0], steps); }};
+        [&](const Indices& k, int64_t steps) { ahead.fetch(b_, k[0], steps); }, p_.is_exact()};
 
-    const Values sums = multiply_tile(w_, tile_, DType::f32, {p_.chunk}, operands);
-    const double scale = p_.is_late ? filter.scale(late) : 1;
+    const Values sums = multiply_tile(w_, tile_, c_.accumulator, {p_.chunk}, operands);
+    const double scale = p_.is_late && !p_.is_exact() ? filter.scale(late) : 1;
     const auto store = [&](bool adds) {
       for (int i = 0; i < std::ssize(sums); ++i) {
         const Value place =
@@ -212,7 +230,7 @@ class WinogradWriter {
                                                 int64_t{i % tile_.vectors} * tile_.lanes));
         Value sum = sums[i];
         if (adds) {
-          sum = w_.apply(Op::fma, {sum, b_.like(sum, scale), b_.load(vector, place, alignment)});
+          sum = multiply_add(w_, sum, b_.like(sum, scale), b_.load(vector, place, alignment));
         } else if (scale != 1) {
           sum = w_.apply(Op::multiply, {sum, b_.like(sum, scale)});
         }
@@ -223,13 +241,34 @@ class WinogradWriter {
     b_.branch(b_.holds(Indices{-chunk}), [&] { return store(false); }, [&] { return store(true); });
   }
 
+  Value with_whole_scale(Value product, const Dims& steps) {
+    int64_t factor = 1;
+    for (size_t i = 0; i < steps.size(); ++i) {
+      const MinimalFilter& filter = p_.axes[i].filter;
+      factor *= std::llround(static_cast<double>(filter.denominator()) *
+                             filter.scale(static_cast<int>(steps[i])));
+    }
+    return w_.apply(Op::multiply, {product, b_.like(product, static_cast<double>(factor))});
+  }
+
+  /// Sums may have wrapped on the way. That cancels in the odd part of the division, and the result
+  /// is known to leave room for the even part.
+  Value without_denominator(Value sum) {
+    const auto denominator = static_cast<uint32_t>(p_.denominator());
+    const int twos = std::countr_zero(denominator);
+    const auto inverse = static_cast<int32_t>(inverse_of(denominator >> twos));
+    sum = w_.apply(Op::multiply, {sum, b_.like(sum, inverse)});
+    return w_.apply(Op::shift_right, {sum, b_.like(sum, twos)});
+  }
+
   void finish(const Index& panel, const Index& patch, const Indices& corner) {
     const Index first = panel * tile_.vectors;
     const auto body = [&](const Index& column, int lanes, const Indices&, const Values&) {
       const Index within = at_lane({column}, 0)[0] - panel * tile_.width();
       const auto read = [&](const Dims& steps) {
-        return b_.load({DType::f32, lanes},
-                       b_.advance(scratch_, product_offset(point_number(steps), patch, within)));
+        const Index at = product_offset(point_number(steps), patch, within);
+        const Value product = b_.load({c_.accumulator, lanes}, b_.advance(scratch_, at));
+        return p_.is_exact() ? with_whole_scale(product, steps) : product;
       };
       transform(&MinimalFilter::transform_products, read, [&](const Dims& steps, Value value) {
         Indices point = corner;
@@ -240,7 +279,8 @@ class WinogradWriter {
         }
         point[c_.n[0]] = column;
         b_.when(b_.holds(inside(point, c_.domain, positions)), [&] {
-          w_.define(w_.problem.group.reductions[0].node, value);
+          w_.define(w_.problem.group.reductions[0].node,
+                    p_.is_exact() ? without_denominator(value) : value);
           w_.store(point, lanes);
         });
       });

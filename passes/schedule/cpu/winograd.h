@@ -2,6 +2,9 @@
 // filter of r taps come from a patch of n + r - 1 inputs with as many multiplications, not n × r.
 // Patches and weights are transformed, each point of a patch is one matrix product over all else
 // that the convolution sums, and the products are transformed back.
+//
+// Bytes are transformed and multiplied as i16, and their sums are exact: the fractions are cleared
+// by a common denominator, which is divided out last.
 #pragma once
 
 #include <vector>
@@ -21,12 +24,19 @@ struct MinimalFilter {
 
   Values transform_inputs(KernelWriter& writer, const Values& inputs) const;
   Values transform_products(KernelWriter& writer, const Values& products) const;
-  /// A transformed weight is the filter's polynomial at a point, times that point's scale.
+  /// A transformed weight is the filter's polynomial at a point, times that point's scale. Integer
+  /// weights leave the scale to the products.
   Value weight(KernelWriter& writer, int point, const std::function<Value(int)>& tap) const;
   double scale(int point) const;
+
+  /// With up to 6 points, all else is whole: this times any scale, and so the factors by which
+  /// transforms can enlarge their operands.
+  int64_t denominator() const;
+  int64_t input_growth() const;
+  int64_t weight_growth() const;
 };
 
-/// Transforms [taps of each filter..., panel, n] weights into [panel, point, n].
+/// Transforms [taps of each filter..., panel, n] weights, of f32 or i16, into [panel, point, n].
 Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>& filters);
 
 struct Winograd {
@@ -48,7 +58,14 @@ struct Winograd {
 
   TileShape tile;
   int64_t tiles_per_block = 0;  // a block's patches are transformed together, and stay in cache
-  int64_t chunk = 0;            // of the depth; its weights stay in cache for all late points
+  int64_t chunk = 0;            // of the steps; its weights stay in cache for all late points
+
+  bool is_exact() const { return contraction.accumulator == DType::i32; }
+  /// Of transformed inputs and weights. A step multiplies four bytes of them.
+  DType operands() const { return is_exact() ? DType::i16 : DType::f32; }
+  int depth_a_step() const { return is_exact() ? 2 : 1; }
+  /// Of exact sums, over all axes.
+  int64_t denominator() const;
 
   /// The contraction's domain, with phases in place of taps.
   Shape domain() const;
@@ -62,6 +79,7 @@ struct Winograd {
   int late_taps() const { return is_late ? axes.back().filter.taps : 1; }
   int stored_points() const { return points() / late_points(); }
   int64_t depth() const { return element_count(extents_of(domain(), contraction.k)); }
+  int64_t steps() const { return depth() / depth_a_step(); }
   int64_t columns() const { return contraction.size(contraction.n); }
   int64_t panels() const { return ceil_div(columns(), tile.width()); }
   int64_t tiles() const { return ceil_div(element_count(patches()), tile.rows); }

@@ -1,8 +1,10 @@
 // Recognises convolutions, and estimates what each form of Winograd's method would cost.
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ir/error.h"
+#include "passes/schedule/cpu/dot_form.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/winograd.h"
 
@@ -14,6 +16,7 @@ using Axes = std::vector<Winograd::Axis>;
 /// Rounding errors grow quickly with the number of points, and multiply across axes.
 constexpr int most_points_in_a_line = 8;
 constexpr int most_points_in_a_square = 6;
+constexpr int most_whole_points = 6;
 constexpr int fewest_taps = 3;
 
 /// The axis, still without its filter, if the rows depend on a result axis and a reduced one only
@@ -73,20 +76,47 @@ Sweep sweep_of_inputs(const Problem& problem, const Winograd& p) {
   const Access access = c.rows.access.at(p.input_point(axes(domain), last));
   const Index offset = problem.placements[c.rows.node.number].layout.offset(access.coordinates);
   // The offset is given twice, since the last counts as a store.
-  return best_sweep(domain, c.k, {offset, offset}, lanes_of(problem.target, DType::f32));
+  return best_sweep(domain, c.k, {offset, offset}, lanes_of(problem.target, p.operands()));
+}
+
+/// Bytes gain only where the direct product would widen them to i16 too.
+bool suits_types(const Problem& problem, const Contraction& c) {
+  if (c.accumulator == DType::f32) return true;
+  const std::optional<DotForm> form = DotForm::of(problem, c);
+  return form && form->data == DType::i16;
+}
+
+/// Whether, for any operands, transforms fit an i16, and sums an i32 with their denominator's twos.
+bool stays_exact(const Problem& problem, const Winograd& p) {
+  const Contraction& c = p.contraction;
+  const auto largest = [&](const Contraction::Operand& operand) {
+    const DType dtype = problem.graph[operand.node].dtype;
+    return is_signed(dtype) ? int64_t{1} << (bits(dtype) - 1) : (int64_t{1} << bits(dtype)) - 1;
+  };
+  int64_t input = largest(c.rows);
+  int64_t weight = largest(c.columns);
+  const int64_t sum = c.size(c.k) * input * weight;
+  for (const Winograd::Axis& a : p.axes) {
+    if (a.filter.points > most_whole_points) return false;
+    input *= a.filter.input_growth();
+    weight *= a.filter.weight_growth();
+  }
+  const bool has_pairs = !p.summed.inner.empty() && p.domain()[p.summed.inner.back()] % 2 == 0;
+  return has_pairs && std::max(input, weight) <= INT16_MAX &&
+         sum <= INT32_MAX >> std::countr_zero<uint64_t>(p.denominator());
 }
 
 void choose_blocks(const CpuTraits& cpu, Winograd& p) {
   constexpr int64_t fewest_patches = 16;  // to share each weight that is fetched
   constexpr int64_t enough_patches = 64;
   const int64_t patches =
-      std::clamp(cpu.l2_bytes / 2 / (p.points() * p.depth() * 4), fewest_patches, enough_patches);
+      std::clamp(cpu.l2_bytes / 2 / (p.points() * p.steps() * 4), fewest_patches, enough_patches);
   p.tiles_per_block = ceil_div(p.tiles(), ceil_div(p.tiles(), ceil_div(patches, p.tile.rows)));
 
-  p.chunk = p.depth();
+  p.chunk = p.steps();
   const int64_t longest = cpu.l2_bytes / 8 / (p.late_taps() * p.tile.width() * 4);
-  for (int64_t parts = 2; p.chunk > longest && parts <= 4 * p.depth() / longest; ++parts) {
-    if (p.depth() % parts == 0) p.chunk = p.depth() / parts;
+  for (int64_t parts = 2; p.chunk > longest && parts <= 4 * p.steps() / longest; ++parts) {
+    if (p.steps() % parts == 0) p.chunk = p.steps() / parts;
   }
 }
 
@@ -99,7 +129,8 @@ double transform_cycles(const Problem& problem, const Winograd& p) {
     results *= a.filter.results();
   }
   const double store = step_along(problem.offsets({}).back(), c.n[0]) == 1 ? 1 : 1.5 * p.tile.lanes;
-  const auto inputs = static_cast<double>(p.summed.vectors(p.domain(), p.tile.lanes));
+  const auto inputs =
+      static_cast<double>(p.summed.vectors(p.domain(), p.tile.lanes * p.depth_a_step()));
   const auto outputs = static_cast<double>(ceil_div(p.columns(), p.tile.lanes));
   return static_cast<double>(element_count(p.patches())) *
          ((inputs * p.points() * (point_cycles + (p.summed.cycles / 2))) +
@@ -110,20 +141,21 @@ double transform_cycles(const Problem& problem, const Winograd& p) {
 double total_cycles(const Problem& problem, const Winograd& p) {
   // A late weight takes a load for each tap and an operation between them, at all points but two.
   const double late_rows = (p.late_taps() - 1) * (1 - (2.0 / p.late_points()));
+  // A dot product of pairs keeps the pace of a multiply-add of floats.
   const double step = step_cycles(problem.target, DType::f32, p.tile.rows + late_rows,
                                   p.tile.vectors, p.is_late ? 3 * p.late_taps() : 4);
   constexpr double start_cycles = 24;
-  const int64_t chunks = p.depth() / p.chunk;
+  const int64_t chunks = p.steps() / p.chunk;
   const double multiplying = (start_cycles + (static_cast<double>(p.chunk) * step)) *
                              static_cast<double>(p.tiles() * p.panels() * p.points() * chunks);
   // The weights come from memory once, and then from the last cache for each further block.
-  const auto weight_bytes = static_cast<double>(p.weights() * 4);
+  const auto weight_bytes = static_cast<double>(p.weights() * bytes(p.operands()));
   const double streaming =
       weight_bytes * ((1 / memory_bytes_per_cycle) + (static_cast<double>(p.blocks() - 1) / 16));
   // Larger weights also cost space, and time to load, so they must be clearly faster.
   constexpr double cycles_per_added_byte = 0.08;
-  const auto plain_bytes =
-      static_cast<double>(p.columns() * p.contraction.size(p.contraction.k) * 4);
+  const auto plain_bytes = static_cast<double>(p.columns() * p.contraction.size(p.contraction.k) *
+                                               (p.is_exact() ? 1 : 4));
   return transform_cycles(problem, p) + std::max(multiplying, streaming) +
          (0.2 * std::min(multiplying, streaming)) +
          (cycles_per_added_byte * (weight_bytes - plain_bytes));
@@ -143,8 +175,8 @@ Candidate best_tile(const Problem& problem, Winograd p) {
   // The inputs lie at fixed distances, so a tall tile needs no more address registers.
   constexpr int most_rows = 14;
   Candidate best{.cost = INFINITY};
-  for (const TileShape& tile : tile_shapes(problem.target, DType::f32, element_count(p.patches()),
-                                           p.columns(), most_rows)) {
+  for (const TileShape& tile : tile_shapes(problem.target, p.contraction.accumulator,
+                                           element_count(p.patches()), p.columns(), most_rows)) {
     p.tile = tile;
     choose_blocks(problem.target.cpu, p);
     const double cost = total_cycles(problem, p) * nanoseconds_per_cycle;
@@ -184,6 +216,12 @@ Dims Winograd::patches() const {
   return bounds(extents_of(extents, contraction.m));
 }
 
+int64_t Winograd::denominator() const {
+  int64_t product = 1;
+  for (const Axis& a : axes) product *= a.filter.denominator();
+  return product;
+}
+
 int Winograd::points() const {
   int product = 1;
   for (const Axis& a : axes) product *= a.filter.points;
@@ -194,13 +232,14 @@ void add_winograd(const Problem& problem, Candidates& candidates) {
   if (!problem.contraction()) return;
   Winograd p{Contraction(problem.graph, *problem.contraction())};
   const Contraction& c = p.contraction;
-  if (c.accumulator != DType::f32 || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
+  if (!suits_types(problem, c) || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
       !is_packable(problem.graph, c.columns)) {
     return;
   }
   for (const Axes& form : forms_of(c)) {
     p.axes = form;
     p.summed = sweep_of_inputs(problem, p);
+    if (p.is_exact() && !stays_exact(problem, p)) continue;
     for (const bool is_late : {false, true}) {
       p.is_late = is_late;
       candidates.push_back(best_tile(problem, p));

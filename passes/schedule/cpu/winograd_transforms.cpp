@@ -1,9 +1,12 @@
 // The Toom-Cook construction. Points come in the order 0, p, -p, q, -q, ..., infinity, and each
 // pair shares its work as an even and an odd part.
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "passes/schedule/cpu/winograd.h"
+#include "passes/schedule/reduction.h"
 
 namespace ingot::cpu {
 namespace {
@@ -33,7 +36,7 @@ std::vector<double> vanishing(const MinimalFilter& filter, int omitted) {
 /// x + factor × y
 Value plus(KernelWriter& w, Value x, double factor, Value y) {
   if (std::abs(factor) == 1) return w.apply(factor > 0 ? Op::add : Op::subtract, {x, y});
-  return w.apply(Op::fma, {w.b.like(y, factor), y, x});
+  return multiply_add(w, w.b.like(y, factor), y, x);
 }
 
 /// Every second value from `first` on, weighted by coefficients of which the last is 1.
@@ -47,7 +50,53 @@ Value combine(KernelWriter& w, const Values& line, size_t first,
 
 double tap_factor(const MinimalFilter& filter, int point, int tap) {
   if (is_infinity(filter, point)) return tap == filter.taps - 1 ? 1 : 0;
-  return std::pow(root_of(point), tap) * filter.scale(point);
+  return std::pow(root_of(point), tap);
+}
+
+double absolute_sum(const std::vector<double>& coefficients) {
+  double sum = 0;
+  for (const double coefficient : coefficients) sum += std::abs(coefficient);
+  return sum;
+}
+
+template <typename Element>
+Tensor transform_as(const Tensor& weights, const std::vector<MinimalFilter>& filters) {
+  Dims sides;
+  Dims lengths;
+  for (const MinimalFilter& filter : filters) {
+    sides.push_back(filter.points);
+    lengths.push_back(filter.taps);
+  }
+  const int64_t points = element_count(sides);
+  const int64_t taps = element_count(lengths);
+  const int64_t panels = weights.shape[filters.size()];
+  const int64_t each = weights.size() / (taps * panels);
+  const auto factor = [&](int64_t point, int64_t tap) {
+    double product = 1;
+    for (size_t i = filters.size(); i-- > 0; point /= sides[i], tap /= lengths[i]) {
+      const auto own = static_cast<int>(point % sides[i]);
+      product *= tap_factor(filters[i], own, static_cast<int>(tap % lengths[i])) *
+                 (is_float(weights.dtype) ? filters[i].scale(own) : 1);
+    }
+    return product;
+  };
+
+  TensorBuffer result(weights.dtype, {panels, points, each});
+  auto next = result.as<Element>().begin();
+  std::vector<double> sums(each);
+  for (int64_t panel = 0; panel < panels; ++panel) {
+    for (int64_t point = 0; point < points; ++point) {
+      std::ranges::fill(sums, 0);
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const double scale = factor(point, tap);
+        const Element* from =
+            reinterpret_cast<const Element*>(weights.data) + (((tap * panels) + panel) * each);
+        for (int64_t i = 0; scale != 0 && i < each; ++i) sums[i] += scale * from[i];
+      }
+      for (const double sum : sums) *next++ = static_cast<Element>(sum);
+    }
+  }
+  return result.tensor();
 }
 
 }  // namespace
@@ -99,42 +148,29 @@ double MinimalFilter::scale(int point) const {
   return 1 / product;
 }
 
-Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>& filters) {
-  Dims sides;
-  Dims lengths;
-  for (const MinimalFilter& filter : filters) {
-    sides.push_back(filter.points);
-    lengths.push_back(filter.taps);
-  }
-  const int64_t points = element_count(sides);
-  const int64_t taps = element_count(lengths);
-  const int64_t panels = weights.shape[filters.size()];
-  const int64_t each = weights.size() / (taps * panels);
-  const auto factor = [&](int64_t point, int64_t tap) {
-    double product = 1;
-    for (size_t i = filters.size(); i-- > 0; point /= sides[i], tap /= lengths[i]) {
-      product *= tap_factor(filters[i], static_cast<int>(point % sides[i]),
-                            static_cast<int>(tap % lengths[i]));
-    }
-    return product;
-  };
+int64_t MinimalFilter::denominator() const {
+  int64_t common = 1;
+  for (int point = 0; point < points; ++point)
+    common = std::lcm(common, std::llround(1 / scale(point)));
+  return common;
+}
 
-  TensorBuffer result(DType::f32, {panels, points, each});
-  auto next = result.as<float>().begin();
-  std::vector<double> sums(each);
-  for (int64_t panel = 0; panel < panels; ++panel) {
-    for (int64_t point = 0; point < points; ++point) {
-      std::ranges::fill(sums, 0);
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        const double scale = factor(point, tap);
-        const float* from =
-            reinterpret_cast<const float*>(weights.data) + (((tap * panels) + panel) * each);
-        for (int64_t i = 0; scale != 0 && i < each; ++i) sums[i] += scale * from[i];
-      }
-      for (const double sum : sums) *next++ = static_cast<float>(sum);
-    }
-  }
-  return result.tensor();
+int64_t MinimalFilter::input_growth() const {
+  double most = absolute_sum(vanishing(*this, no_pair));
+  for (int pair = 0; pair < pairs_in(*this); ++pair)
+    most = std::max(most, absolute_sum(vanishing(*this, pair)) * (1 + pair_roots.at(pair)));
+  return std::llround(most);
+}
+
+int64_t MinimalFilter::weight_growth() const {
+  double sum = 0;
+  for (int tap = 0; tap < taps; ++tap) sum += std::pow(pair_roots.at(pairs_in(*this) - 1), tap);
+  return std::llround(sum);
+}
+
+Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>& filters) {
+  return weights.dtype == DType::f32 ? transform_as<float>(weights, filters)
+                                     : transform_as<int16_t>(weights, filters);
 }
 
 }  // namespace ingot::cpu
