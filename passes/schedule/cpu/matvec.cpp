@@ -91,7 +91,7 @@ class MatvecWriter {
   /// The same place in the next panel is fetched too, which keeps the memory busy.
   Value load(DType dtype, const Index& position, bool starts_line) {
     const Value place = b_.advance(weights_, position * bytes(dtype));
-    if (starts_line)
+    if (starts_line && p_.prefetches)
       b_.emit(instruction::Prefetch{1}, {b_.advance(place, p_.strips * format_.strip_bytes())});
     return b_.load({dtype, p_.lanes}, place, p_.lanes * bytes(dtype));
   }
@@ -207,6 +207,14 @@ double operations(const CpuTraits& cpu, const Matvec& p) {
   return (decoding + (p.rows * (product + (loads / 4)))) * spilling;
 }
 
+/// Fetching ahead serves one stream best, and the processor's own prefetcher four.
+double memory_cycles(const Matvec& p) {
+  const int streams = p.is_plain ? p.vectors() : p.strips;
+  const int misfit = p.prefetches ? p.strips : std::abs(streams - 4);
+  const auto size = static_cast<double>(p.format.strips() * p.format.strip_bytes());
+  return size * (1 + (0.01 * misfit)) / memory_bytes_per_cycle / 2;
+}
+
 }  // namespace
 
 int Matvec::run() const { return static_cast<int>(std::gcd(block(), strip_width)); }
@@ -215,15 +223,16 @@ bool add_matvec(const Problem& problem, DType panel_dtype, Candidates& candidate
   std::optional<Matvec> p = analyse(problem, panel_dtype);
   if (!p) return false;
   const CpuTraits& cpu = problem.target.cpu;
+  // Floats need so little work that loads run far ahead anyway. Measured with AVX2, a prefetch then
+  // costs a quarter of the speed; with AVX-512 it gains.
+  p->prefetches = p->format.is_quantized() || cpu.vector_bytes != 32;
   for (const bool digits : {false, true}) {
     if (digits && (p->format.bits >= 8 || cpu.dot.lanes != p->lanes)) continue;
     p->by_digits = digits;
-    for (p->strips = 1; p->strips <= 2; p->strips *= 2) {
+    for (p->strips = 1; p->strips <= (p->prefetches ? 2 : 4); p->strips *= 2) {
       const auto vectors = static_cast<double>(p->format.depth * p->format.columns) / p->lanes;
-      const auto size = static_cast<double>(p->format.strips() * p->format.strip_bytes());
-      // Memory serves one stream a little better than two.
-      const double cycles = std::max(vectors * operations(cpu, *p) * cycles_per_operation,
-                                     size * (1 + (0.01 * p->strips)) / memory_bytes_per_cycle / 2);
+      const double cycles =
+          std::max(vectors * operations(cpu, *p) * cycles_per_operation, memory_cycles(*p));
       candidates.push_back(
           {fmt::format("matvec_{}{}x{}", digits ? "digits_" : "", p->rows, p->strips * strip_width),
            cycles * nanoseconds_per_cycle,

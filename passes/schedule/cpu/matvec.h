@@ -19,7 +19,8 @@ struct Matvec {
   /// so that entry points with more rows share it.
   bool is_plain = false;
   bool by_digits = false;  // which of the two methods below it uses
-  int strips = 1;          // that are read side by side
+  bool prefetches = true;
+  int strips = 1;  // that are read side by side
 
   int vectors() const { return strips * WeightFormat::strip_width / lanes; }
   /// Floats make one block.
