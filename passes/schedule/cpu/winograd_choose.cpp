@@ -153,7 +153,7 @@ double total_cycles(const Problem& problem, const Winograd& p) {
   const double streaming =
       weight_bytes * ((1 / memory_bytes_per_cycle) + (static_cast<double>(p.blocks() - 1) / 16));
   // Larger weights also cost space, and time to load, so they must be clearly faster.
-  constexpr double cycles_per_added_byte = 0.08;
+  constexpr double cycles_per_added_byte = 0.1;
   const auto plain_bytes = static_cast<double>(p.columns() * p.contraction.size(p.contraction.k) *
                                                (p.is_exact() ? 1 : 4));
   return transform_cycles(problem, p) + std::max(multiplying, streaming) +
