@@ -14,6 +14,10 @@ endif
 add_languages('cpp', native: false)
 add_project_arguments('-Wno-missing-field-initializers', '-ffp-contract=off', language: 'cpp')
 root_include = include_directories('.')
+precompiled = meson.project_source_root() / 'ir/precompiled/libraries.h'
+if get_option('b_pch') and meson.get_compiler('cpp').get_id() == 'clang'
+  add_project_arguments('-fpch-instantiate-templates', language: 'cpp')
+endif
 fmt_dep = dependency('fmt')
 if get_option('static')
   add_project_link_arguments('-static-libstdc++', '-static-libgcc', '-s', language: 'cpp')

@@ -23,6 +23,7 @@ ir_library = static_library('ingot_ir',
   'splice.cpp',
   'target.cpp',
   include_directories: root_include,
+  cpp_pch: precompiled,
   dependencies: fmt_dep)
 ir_dep = declare_dependency(
   link_with: ir_library, include_directories: root_include, dependencies: fmt_dep)

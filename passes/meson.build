@@ -70,5 +70,6 @@ passes_library = static_library('ingot_passes',
   'schedule/writer_weights.cpp',
   gpu_sources,
   implicit_include_directories: false,
+  cpp_pch: precompiled,
   dependencies: ir_dep)
 passes_dep = declare_dependency(link_with: passes_library, dependencies: ir_dep)

@@ -25,5 +25,6 @@ bundle_library = static_library('ingot_bundle',
   'signature.cpp',
   'typed_header.cpp',
   'writer.cpp',
+  cpp_pch: precompiled,
   dependencies: [bundle_deps, dependency('nlohmann_json')])
 bundle_dep = declare_dependency(link_with: bundle_library, dependencies: bundle_deps)

@@ -16,5 +16,6 @@ run_library = static_library('ingot_run',
   'run.cpp',
   'session.cpp',
   link_with: peaks_library,
+  cpp_pch: precompiled,
   dependencies: [bundle_dep, tensor_file_dep, dependency('nlohmann_json')])
 run_dep = declare_dependency(link_with: run_library, dependencies: [bundle_dep, tensor_file_dep])

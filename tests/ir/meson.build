@@ -4,4 +4,5 @@ test('ir', executable('ir_test',
   'index_test.cpp',
   'layout_test.cpp',
   'scalar_test.cpp',
+  cpp_pch: precompiled,
   dependencies: [ir_dep, doctest_dep]))

@@ -6,6 +6,7 @@ loader_test = executable('loader_test',
   'pace_test.cpp',
   'run_test.cpp',
   'sample.cpp',
+  cpp_pch: precompiled,
   dependencies: [run_dep, emitters_dep, doctest_dep])
 test('loader', loader_test, args: '--test-suite-exclude=mock *', timeout: 120)
 

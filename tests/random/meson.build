@@ -8,6 +8,7 @@ random_graphs = executable('random_graphs',
   'sketch.cpp',
   'tiny_cases.cpp',
   meson.project_source_root() / 'aot/cli/embedded_fmt.cpp',
+  cpp_pch: precompiled,
   dependencies: [compile_dep, import_dep, run_dep],
   link_args: ['-static-libstdc++', '-static-libgcc'])
 
