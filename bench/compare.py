@@ -20,6 +20,8 @@ import numpy as np
 import onnx
 
 import contenders
+import cpu_peers
+import gpu_peers
 import zoo
 from contenders import CommandError, Contender, Ingot
 
@@ -130,40 +132,63 @@ def cost(folder: Path, ingot: Ingot) -> Row:
     }
 
 
-def measure(model: Path, options: argparse.Namespace, scratch: Path, report: Report) -> None:
-    folder = model.parent
-    inputs, expected = zoo.read_data_set(folder)
-    flags = ["--target", options.target or ("ptx:sm_90" if options.gpu else "cpu")]
-    flags += ["--precision", "f16"] if options.gpu else []
-    ingot = Ingot(options.ingot, model, inputs, flags, scratch)
-    report.cost.append(cost(folder, ingot))
-
-    if options.gpu:
-        own = ingot.contender(["--backend", "cuda"], ["--device-io"])
-        network = folder.name.removesuffix("_dynamo")
-        peers = contenders.gpu_peers(network, inputs, with_compile=options.torch_compile)
-        # Seeded weights drift in f16 whoever runs them, so there PyTorch's own drift sets the bar.
-        drift = error(peers[0], expected)
-        if not math.isfinite(drift):
-            raise CommandError("PyTorch's own result in f16 is not finite")
-        trained = network.startswith("trained_")
-        tolerance = F16_TOLERANCE if trained else max(F16_TOLERANCE, 2 * drift)
-        row = race(own, peers, expected, tolerance, options.rounds)
-        report.speed.append({"model": folder.name} | row | {"PyTorch's error": f"{drift:.0e}"})
-        return
+def race_on_cpu(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[Row]:
+    inputs, expected = zoo.read_data_set(model.parent)
     half = any(array.dtype == np.float16 for array in expected.values())
     quantized = is_quantized(model, expected)
     if quantized:  # the strict check: against the evaluator, on seeded inputs
-        contenders.run_command(options.ingot, "verify", model, *flags, *ingot.shape_options)
+        contenders.run_command(options.ingot, "verify", model, *ingot.compile_options)
+    rows = []
     for threads in options.threads:
         own = ingot.contender(["--backend", "cpu", "--threads", str(threads)], [])
-        peers = contenders.cpu_peers(model, inputs, threads)
+        peers = cpu_peers.load_all(model, inputs, threads)
         if quantized:
             row = race_quantized(own, peers, expected, options.rounds)
         else:
             tolerance = F16_TOLERANCE if half else F32_TOLERANCE
             row = race(own, peers, expected, tolerance, options.rounds)
-        report.speed.append({"model": folder.name, "threads": str(threads)} | row)
+        rows.append({"threads": str(threads)} | row)
+    return rows
+
+
+def race_on_cuda(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[Row]:
+    inputs, expected = zoo.read_data_set(model.parent)
+    own = ingot.contender(["--backend", "cuda"], ["--device-io"])
+    network = model.parent.name.removesuffix("_dynamo")
+    peers = gpu_peers.pytorch(network, inputs, options.precision, compiled=options.torch_compile)
+    drift = error(peers[0], expected)
+    if not math.isfinite(drift):
+        raise CommandError(f"PyTorch's own result in {options.precision} is not finite")
+    if options.precision == "f32":
+        tolerance = F32_TOLERANCE
+    elif network.startswith("trained_"):
+        tolerance = F16_TOLERANCE
+    else:  # seeded weights drift with 11 bits whoever runs them, so PyTorch's drift sets the bar
+        tolerance = max(F16_TOLERANCE, 2 * drift)
+    row = race(own, peers, expected, tolerance, options.rounds)
+    return [row | {"PyTorch's error": f"{drift:.0e}"}]
+
+
+def race_on_opencl(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[Row]:
+    inputs, expected = zoo.read_data_set(model.parent)
+    peers = [gpu_peers.tinygrad(model, inputs, beam) for beam in sorted({0, options.beam})]
+    device = ["--backend", "opencl", "--device", gpu_peers.tinygrad_device()]
+    own = ingot.contender(device, ["--device-io"])
+    return [race(own, peers, expected, F32_TOLERANCE, options.rounds)]
+
+
+RACES = {"cpu": race_on_cpu, "cuda": race_on_cuda, "opencl": race_on_opencl}
+TARGETS = {"cpu": "cpu", "cuda": "ptx:sm_90", "opencl": "opencl"}
+
+
+def measure(model: Path, options: argparse.Namespace, scratch: Path, report: Report) -> None:
+    folder = model.parent
+    flags = ["--target", options.target or TARGETS[options.backend]]
+    flags += ["--precision", options.precision] if options.backend == "cuda" else []
+    ingot = Ingot(options.ingot, model, zoo.read_data_set(folder)[0], flags, scratch)
+    report.cost.append(cost(folder, ingot))
+    rows = RACES[options.backend](model, ingot, options)
+    report.speed += [{"model": folder.name} | row for row in rows]
 
 
 def locate(model: str, models_dir: Path) -> Path:
@@ -236,10 +261,12 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add_model_options(parser)
     add = parser.add_argument
-    add("--threads", type=counts, default=[1, 2], metavar="N,N", help="default: 1,2")
-    add("--gpu", action="store_true", help="f16 on CUDA against PyTorch, in place of the CPU")
-    add("--torch-compile", action="store_true", help="with --gpu: add torch.compile as a peer")
-    add("--target", help="default: cpu, or ptx:sm_90 with --gpu")
+    add("--backend", choices=RACES, default="cpu", help="default: cpu")
+    add("--target", help=f"default, by back end: {', '.join(TARGETS.values())}")
+    add("--threads", type=counts, default=[1, 2], metavar="N,N", help="on a CPU; default: 1,2")
+    add("--precision", choices=["f16", "tf32", "f32"], default="f16", help="on CUDA; default: f16")
+    add("--torch-compile", action="store_true", help="on CUDA: add torch.compile as a peer")
+    add("--beam", type=int, default=0, metavar="N", help="on OpenCL: add tinygrad's search")
     add("--chart", type=Path, metavar="FILE", help="draw the CPU's ratios, as .svg or .png")
     return parse(parser)
 

@@ -8,7 +8,6 @@ its time, as a share of the read bandwidth that `ingot bench` measures in the sa
 import argparse
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -41,13 +40,18 @@ def locate(kind: str, options: argparse.Namespace) -> Path:
     return folder
 
 
-def check_tokens(folder: Path, bundle: Path, generate: Path) -> None:
-    expected = (folder / "expected.txt").read_text().split()
-    command: list[str | Path] = [generate, bundle, str(len(expected))]
-    prompt = (folder / "prompt.txt").read_text()
-    result = subprocess.run(command, input=prompt, capture_output=True, text=True, check=False)
-    if result.stdout.split() != expected:
-        raise CommandError(result.stderr.strip() or f"wrong tokens: {result.stdout.strip()}")
+def generate(program: Path, bundle: Path, prompt: list[int], count: int) -> list[int]:
+    output = run_command(program, bundle, str(count), text=" ".join(map(str, prompt)))
+    return [int(word) for word in output.split()]
+
+
+def check_tokens(folder: Path, bundle: Path, program: Path) -> None:
+    prompt, expected = (
+        [int(word) for word in (folder / name).read_text().split()]
+        for name in ("prompt.txt", "expected.txt")
+    )
+    if (tokens := generate(program, bundle, prompt, len(expected))) != expected:
+        raise CommandError(f"wrong tokens: {tokens}")
 
 
 def bytes_a_step(model: Path, weight_bytes: int, past: int) -> int:
