@@ -172,13 +172,13 @@ def race_on_cuda(model: Path, ingot: Ingot, options: argparse.Namespace) -> list
 def race_on_opencl(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[Row]:
     inputs, expected = zoo.read_data_set(model.parent)
     peers = [gpu_peers.tinygrad(model, inputs, beam) for beam in sorted({0, options.beam})]
-    device = ["--backend", "opencl", "--device", gpu_peers.tinygrad_device()]
-    own = ingot.contender(device, ["--device-io"])
-    return [race(own, peers, expected, F32_TOLERANCE, options.rounds)]
+    device = gpu_peers.tinygrad_device()
+    own = ingot.contender(["--backend", "opencl", "--device", device], ["--device-io"])
+    return [{"device": device} | race(own, peers, expected, F32_TOLERANCE, options.rounds)]
 
 
 RACES = {"cpu": race_on_cpu, "cuda": race_on_cuda, "opencl": race_on_opencl}
-TARGETS = {"cpu": "cpu", "cuda": "ptx:sm_90", "opencl": "opencl"}
+TARGETS = {"cpu": "cpu", "cuda": "ptx:sm_90a", "opencl": "opencl"}
 
 
 def measure(model: Path, options: argparse.Namespace, scratch: Path, report: Report) -> None:

@@ -97,7 +97,7 @@ def main() -> None:
     add = parser.add_argument
     add("--past", type=int, default=64, metavar="N", help="tokens in the cache; default: 64")
     add("--rounds", type=int, default=5, metavar="N", help="default: 5")
-    add("--target", default="ptx:sm_90")
+    add("--target", default="ptx:sm_90a")
     options = compare.parse(parser)
 
     model = seeded_model()

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import onnx
+
 from contenders import Contender, time_calls
 from zoo import Tensors
 
@@ -66,6 +68,14 @@ def tinygrad_device() -> str:
     return str(Device["CL"].device_name)
 
 
+def matrices_in(model: Path) -> set[str]:
+    """The names of the model's constants that have more than one axis."""
+    graph = onnx.load(model, load_external_data=False).graph
+    constants = {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    constants |= {tensor.name: tensor for tensor in graph.initializer}
+    return {name for name, tensor in constants.items() if len(tensor.dims) > 1}
+
+
 def tinygrad(model: Path, inputs: Tensors, beam: int) -> Contender:
     """On OpenCL, under its JIT. `beam` is the width of its search for each kernel, or 0."""
     from tinygrad import Context, Device, Tensor, TinyJit
@@ -73,6 +83,7 @@ def tinygrad(model: Path, inputs: Tensors, beam: int) -> Contender:
 
     with Context(DEV="CL", BEAM=beam):
         runner = OnnxRunner(model)
+        runner.const_names -= matrices_in(model)  # its shortcut for constant indices fails on these
         tensors = {name: Tensor(array.copy()).realize() for name, array in inputs.items()}
         launch = TinyJit(lambda **given: [value.realize() for value in runner(given).values()])
 

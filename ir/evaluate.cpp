@@ -174,6 +174,7 @@ Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindin
                            {how->op, how->access.substitute(values), how->extents, how->result});
   }
   if (const auto* how = node.as<node::Contract>()) {
+    expect(!how->attends(), "attention is evaluated before it is recognised");
     return evaluate_contract(
         operands[0], operands[1], node.dtype, shape, current(how->extents, bindings),
         {how->left.substitute(values), how->right.substitute(values), how->extents});

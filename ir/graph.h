@@ -75,10 +75,21 @@ struct Reduce {
 
 /// The sum over `extents` of left × right, each first converted to the node's dtype.
 struct Contract {
+  /// How the left operand comes to be. All but `stored` are computed in this node's kernel, from an
+  /// inner contraction; they are chosen last, for one target, and the evaluator never meets them.
+  enum class Left : uint8_t {
+    stored,
+    computed,
+    softmax,       // the factors are the softmax over `extents` of what `left` reads
+    safe_softmax,  // the same, but zero where that is NaN
+  };
   Access left;
   Access right;
   Shape extents;
   Precision precision = Precision::exact;
+  Left left_is = Left::stored;
+
+  bool attends() const { return left_is == Left::softmax || left_is == Left::safe_softmax; }
 };
 
 struct Concat {

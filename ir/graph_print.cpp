@@ -63,9 +63,11 @@ std::string text_of(const node::Reduce& reduce) {
 
 std::string text_of(const node::Contract& contract) {
   constexpr std::array precisions{"", " in tf32", " in f16", " in bf16"};
-  return fmt::format(
-      "contract{} over {} of {} * {}", precisions.at(static_cast<size_t>(contract.precision)),
-      to_string(contract.extents), to_string(contract.left), to_string(contract.right));
+  constexpr std::array origins{"", "computed ", "softmax ", "safe softmax "};
+  return fmt::format("contract{} over {} of {}{} * {}",
+                     precisions.at(static_cast<size_t>(contract.precision)),
+                     to_string(contract.extents), origins.at(static_cast<size_t>(contract.left_is)),
+                     to_string(contract.left), to_string(contract.right));
 }
 
 std::string text_of(const node::Scatter& scatter) {

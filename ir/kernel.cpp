@@ -140,6 +140,15 @@ std::string describe(const AsyncCommit&) { return "async_commit"; }
 std::string describe(const AsyncWait& i) { return fmt::format("async_wait.{}", i.pending); }
 std::string describe(const LoadMatrix& i) { return i.transpose ? "load_matrix.t" : "load_matrix"; }
 std::string describe(const Mma& i) { return fmt::format("mma.{}", to_string(i.operand)); }
+std::string describe(const WarpgroupMma& i) {
+  return fmt::format("wgmma.{}", to_string(i.operand));
+}
+std::string describe(const AwaitWarpgroup&) { return "await_warpgroup"; }
+std::string describe(const AsyncFence&) { return "async_fence"; }
+std::string describe(const MakeSignal&) { return "make_signal"; }
+std::string describe(const BulkCopy& i) { return fmt::format("bulk_copy.{}", i.bytes); }
+std::string describe(const AwaitSignal&) { return "await_signal"; }
+std::string describe(const PowerOfTwo&) { return "power_of_two"; }
 std::string describe(const AtomicAdd&) { return "atomic_add"; }
 std::string describe(const LaunchDependents&) { return "launch_dependents"; }
 std::string describe(const AwaitPredecessors&) { return "await_predecessors"; }
@@ -217,7 +226,7 @@ std::string to_string(const Kernel& kernel) {
       fmt::format("; counters {}; tiles {}; scratch {}; grid {},{},{}; block {},{},{}; shared {}\n",
                   kernel.counters, kernel.tiles, kernel.scratch_bytes, grid[0], grid[1], grid[2],
                   block[0], block[1], block[2], kernel.shared_bytes);
-  if (kernel.loose_division) text += "loose division\n";
+  if (kernel.loose) text += "loose\n";
   print(kernel, kernel.body, "  ", text);
   return text;
 }

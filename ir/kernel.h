@@ -51,7 +51,7 @@ struct Builtin {
     scratch,  // CPU: a global pointer to this worker's scratch memory, aligned to 64 bytes
     block,    // GPU: the position in the grid, along axis `number`
     thread,   // GPU: the position in the block, along axis `number`
-    shared,   // GPU: a pointer to the block's shared memory, aligned to 128 bytes
+    shared,  // GPU: a pointer to the block's shared memory, aligned to 128 bytes; 1024 with `wgmma`
   };
   Kind kind;
   int number = 0;
@@ -61,7 +61,8 @@ struct Builtin {
 /// one condition for all lanes, and may choose between pointers. A bitcast may change the number of
 /// lanes. This is the machine's operation, not the graph's: only those for which `is_primitive`
 /// holds occur; a division by zero, a shift by the width or more, and a conversion of a float that
-/// does not fit give some value or trap; and f16 and bf16 are only converted to and from f32.
+/// does not fit give some value or trap; f16 and bf16 are only converted to and from f32; and
+/// floats have a minimum and a maximum only in f32 on sm_80 and later.
 struct Compute {
   Op op;
   bool no_overflow = false;  // signed integer arithmetic that is known not to wrap
@@ -160,6 +161,37 @@ struct Mma {
   DType operand;
 };
 
+/// (f32 sums..., then for each 16 of k a shared pointer to A and one to B): `wgmma`. Four warps
+/// start to multiply 64 rows by twice as many columns as there are sums, which lie as those of
+/// `Mma` do. A has lines of 128 bytes, whose chunks of 16 are swizzled by XOR with the line's
+/// number modulo 8; B is [k / 8][column][8]. Gives the new sums, which only `AwaitWarpgroup` may
+/// take.
+struct WarpgroupMma {
+  DType operand;
+};
+
+/// (the results of a `WarpgroupMma`): the same, once they are ready.
+struct AwaitWarpgroup {};
+
+/// (): lets `WarpgroupMma` see what this thread has put in shared memory, after the next barrier.
+struct AsyncFence {};
+
+/// (shared pointer): makes 8 bytes a signal in its phase 0, for use after the next barrier.
+struct MakeSignal {};
+
+/// (shared pointer, global pointer, signal): has the copy engine (TMA) move a multiple of 16
+/// aligned bytes, and then end the signal's phase.
+struct BulkCopy {
+  int bytes;
+};
+
+/// (signal, i32 parity): waits for the end of the phase whose number has that lowest bit.
+struct AwaitSignal {};
+
+/// (f32): 2 to that power by NVIDIA's special function unit, within 2 units in the last place, and
+/// zero in place of a subnormal number.
+struct PowerOfTwo {};
+
 /// (global pointer, i32): adds across the device and gives the old value. It releases this block's
 /// writes from before the last barrier, and acquires those that others have released.
 struct AtomicAdd {};
@@ -180,7 +212,9 @@ using InstructionKind =
                  instruction::AsyncCopy, instruction::AsyncCommit, instruction::AsyncWait,
                  instruction::LoadMatrix, instruction::Mma, instruction::AtomicAdd,
                  instruction::LaunchDependents, instruction::AwaitPredecessors,
-                 instruction::ReadImage, instruction::WriteImage>;
+                 instruction::ReadImage, instruction::WriteImage, instruction::WarpgroupMma,
+                 instruction::AwaitWarpgroup, instruction::AsyncFence, instruction::MakeSignal,
+                 instruction::BulkCopy, instruction::AwaitSignal, instruction::PowerOfTwo>;
 
 struct Block;
 
@@ -226,8 +260,8 @@ struct Kernel {
   std::array<int64_t, 3> grid{1, 1, 1};  // GPU
   std::array<int64_t, 3> block{1, 1, 1};
   int64_t shared_bytes = 0;
-  bool overlaps = false;        // it has an `AwaitPredecessors`, so it may be launched early
-  bool loose_division = false;  // an f32 quotient may be two units in the last place out
+  bool overlaps = false;  // it has an `AwaitPredecessors`, so it may be launched early
+  bool loose = false;     // f32 quotients and exponentials may be a few bits less accurate
 
   const Type& type(Value value) const { return types.at(value.number); }
 };

@@ -11,7 +11,8 @@ using namespace instruction;
 bool has_effect(const Instruction& i) {
   return i.is<Store>() || i.is<WriteImage>() || i.is<Prefetch>() || i.is<Barrier>() ||
          i.is<AsyncCopy>() || i.is<AsyncCommit>() || i.is<AsyncWait>() || i.is<AtomicAdd>() ||
-         i.is<LaunchDependents>() || i.is<AwaitPredecessors>();
+         i.is<LaunchDependents>() || i.is<AwaitPredecessors>() || i.is<AsyncFence>() ||
+         i.is<MakeSignal>() || i.is<BulkCopy>() || i.is<AwaitSignal>();
 }
 
 bool has_effect(const Block& block) {
@@ -56,7 +57,7 @@ class PointerTracer {
         if (i.is<Store>() || i.is<AtomicAdd>()) mark(i.operands[0], &Parameter::writes);
         if (i.is<ReadImage>()) mark(i.operands[0], &Parameter::reads);
         if (i.is<WriteImage>()) mark(i.operands[0], &Parameter::writes);
-        if (i.is<AsyncCopy>()) mark(i.operands[1], &Parameter::reads);
+        if (i.is<AsyncCopy>() || i.is<BulkCopy>()) mark(i.operands[1], &Parameter::reads);
       }
     }
   }

@@ -132,6 +132,12 @@ Target nvidia(int sm, int compute_units, int64_t shared_kilobytes) {
                   .f64 = true}};
 }
 
+Target with_warpgroups(Target target) {
+  target.gpu.warpgroups = true;
+  target.name = "ptx:" + target.gpu.architecture();
+  return target;
+}
+
 /// The source asks for f64 only where the model computes with it.
 Target opencl() { return {.name = "opencl", .backend = Backend::opencl, .gpu = {.f64 = true}}; }
 
@@ -140,6 +146,8 @@ Target expanded_mma() {
   Target target = opencl();
   target.name = "opencl:expanded-mma";
   target.gpu.mma = GpuTraits::Support::expanded;
+  target.gpu.warpgroups = true;
+  target.gpu.shared_bytes = 96 << 10;
   target.gpu.blocks_cooperate = true;
   return target;
 }
@@ -179,7 +187,7 @@ std::vector<Target> known_targets() {
   add({riscv64()});
   add(arm_targets());
   add({nvidia(75, 40, 64), nvidia(80, 108, 163), nvidia(86, 82, 99), nvidia(89, 128, 99),
-       nvidia(90, 132, 227)});
+       nvidia(90, 132, 227), with_warpgroups(nvidia(90, 132, 227))});
   add({opencl(), expanded_mma()});
   add(mobile_targets());
   return targets;

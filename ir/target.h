@@ -56,6 +56,7 @@ struct GpuTraits {
   int64_t shared_bytes = 32 << 10;  // for one block
   LaunchLimits limits;
   Support mma = Support::none;
+  bool warpgroups = false;  // it has `wgmma` and bulk copies, which later chips may lack
   bool shuffles = false;
   bool async_copy = false;
   bool dependent_launch = false;
@@ -66,6 +67,9 @@ struct GpuTraits {
   bool mobile = false;
   int tile_registers = 64;  // the floats that a thread of such a tile may hold
   int64_t image_side = 0;   // the most pixels along a side of an image; 0 keeps all in buffers
+
+  /// As PTX names it, such as "sm_90a".
+  std::string architecture() const { return "sm_" + std::to_string(sm) + (warpgroups ? "a" : ""); }
 };
 
 struct Target {

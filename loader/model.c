@@ -148,15 +148,20 @@ int ingot_cpu_fits(const ingot_bundle* bundle, const ingot_format_variant* varia
   return fits;
 }
 
+/* Code for just one level is better than code that later ones run too. */
+static uint64_t merit(const ingot_format_variant* variant) {
+  return (uint64_t)variant->level << 1 | (variant->flags & INGOT_VARIANT_EXACT_LEVEL);
+}
+
 const ingot_format_variant* ingot_next_variant(const ingot_bundle* bundle, ingot_backend backend,
                                                const ingot_format_variant* previous) {
   const ingot_format_variant* variant = INGOT_RECORDS(bundle, ingot_format_variant, VARIANTS);
   const ingot_format_variant* end = variant + ingot_table(bundle, INGOT_TABLE_VARIANTS)->count;
   const ingot_format_variant* best = NULL;
   for (; variant < end; ++variant) {
-    const int is_untried = !previous || variant->level < previous->level ||
-                           (variant->level == previous->level && variant > previous);
-    if (variant->backend == backend && is_untried && (!best || variant->level > best->level)) {
+    const int is_untried = !previous || merit(variant) < merit(previous) ||
+                           (merit(variant) == merit(previous) && variant > previous);
+    if (variant->backend == backend && is_untried && (!best || merit(variant) > merit(best))) {
       best = variant;
     }
   }

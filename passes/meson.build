@@ -1,10 +1,13 @@
 subdir('schedule/gpu')
 
 passes_library = static_library('ingot_passes',
+  'graph/attention.cpp',
   'graph/clamp_windows.cpp',
+  'graph/depthwise.cpp',
   'graph/fold.cpp',
   'graph/fuse.cpp',
   'graph/group.cpp',
+  'graph/inner.cpp',
   'graph/isolate.cpp',
   'graph/levels.cpp',
   'graph/operand_scales.cpp',

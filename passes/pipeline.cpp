@@ -4,7 +4,9 @@
 #include <limits>
 
 #include "ir/error.h"
+#include "passes/graph/attention.h"
 #include "passes/graph/clamp_windows.h"
+#include "passes/graph/depthwise.h"
 #include "passes/graph/fuse.h"
 #include "passes/graph/isolate.h"
 #include "passes/graph/levels.h"
@@ -47,6 +49,7 @@ class Lowering {
     graph = lighten_requantization(tabulate_bytes(graph, target), target);
     if (target.gpu.mobile) graph = order_by_level(clamp_windows(graph));
     graph = isolate_windows(isolate_outputs(graph), target);
+    if (!options_.generic_only) graph = recognise_attention(fuse_depthwise(graph, target), target);
     dump(options_, name + ".isolated", graph);
 
     // The first buffer of every plan holds the run-time lengths.

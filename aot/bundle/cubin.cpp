@@ -86,7 +86,7 @@ Cubins assemble_cubins(const Program& program) {
     if (variant.target.backend != Backend::cuda || variant.kernels.empty()) continue;
     const TemporaryFolder folder;
     write_file(folder / "module.ptx", variant.code.bytes);
-    run_ptxas({fmt::format("-arch=sm_{}", variant.target.gpu.sm), folder / "module.ptx", "-o",
+    run_ptxas({"-arch=" + variant.target.gpu.architecture(), folder / "module.ptx", "-o",
                folder / "module.cubin"},
               folder);
     cubins[number] = map_file(folder / "module.cubin").text();

@@ -185,7 +185,10 @@ Json describe_variant(const BundleFile& file, const ingot_format_variant& varian
        file.table<ingot_format_requirement>(INGOT_TABLE_REQUIREMENTS, variant.requirements)) {
     needs.push_back(file.string(need.name));
   }
-  if (variant.backend == INGOT_BACKEND_CUDA) needs.push_back(fmt::format("sm_{}", variant.level));
+  if (variant.backend == INGOT_BACKEND_CUDA) {
+    const bool is_exact = (variant.flags & INGOT_VARIANT_EXACT_LEVEL) != 0;
+    needs.push_back(fmt::format("sm_{}{}", variant.level, is_exact ? "a" : ""));
+  }
   const Json launches = describe_launches(file, variant, notes);
   const ImageCounts images = count_images(file, variant);
   const auto aligned = [](int64_t size) { return round_up(size, INGOT_ALIGNMENT); };

@@ -361,9 +361,7 @@ class Encoder {
     if (target.backend == Backend::cpu) add_processor(target, record);
     if (target.backend == Backend::cuda) {
       record.level = target.gpu.sm;
-      if (target.name.ends_with(fmt::format("sm_{}a", target.gpu.sm))) {
-        record.flags = INGOT_VARIANT_EXACT_LEVEL;
-      }
+      if (target.gpu.warpgroups) record.flags |= INGOT_VARIANT_EXACT_LEVEL;
     }
     if (const auto cubin = cubins_.find(number); cubin != cubins_.end()) {
       record.cubin =

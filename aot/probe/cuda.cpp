@@ -183,7 +183,8 @@ class Cuda final : public Gpu {
     const int64_t sm = (10 * ask(CUDA_CAPABILITY_MAJOR)) + ask(CUDA_CAPABILITY_MINOR);
     std::vector<Target> targets = known_targets();
     std::erase_if(targets, [&](const Target& target) {
-      return target.backend != Backend::cuda || target.gpu.sm > sm;
+      return target.backend != Backend::cuda || target.gpu.sm > sm ||
+             (target.gpu.warpgroups && target.gpu.sm != sm);
     });
     if (targets.empty()) {
       throw NoDevice(
@@ -191,7 +192,9 @@ class Cuda final : public Gpu {
                       "  try --backend opencl",
                       description.name, sm));
     }
-    return std::ranges::max(targets, {}, [](const Target& target) { return target.gpu.sm; });
+    return std::ranges::max(targets, {}, [](const Target& target) {
+      return std::pair(target.gpu.sm, target.gpu.warpgroups);
+    });
   }
 
   void describe() {

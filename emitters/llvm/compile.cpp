@@ -59,6 +59,7 @@ void register_back_ends() {
 int ptx_version(const GpuTraits& gpu) {
   if (gpu.sm >= 120) return 87;
   if (gpu.sm >= 100) return 86;
+  if (gpu.warpgroups) return 80;
   if (gpu.sm >= 89) return 78;
   return gpu.sm >= 80 ? 75 : 65;
 }
@@ -74,7 +75,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   std::string features;
   for (const std::string& feature : target.cpu.features) features += "+" + feature + ",";
   if (target.is_gpu()) {
-    processor = fmt::format("sm_{}", target.gpu.sm);
+    processor = target.gpu.architecture();
     features = fmt::format("+ptx{}", ptx_version(target.gpu));
   }
   // Some AArch64 systems keep x18 for themselves.
@@ -198,8 +199,9 @@ std::string compile_ptx(std::span<const Kernel> kernels, const Target& target,
   use_short_shared_pointers();
   const int version = ptx_version(target.gpu);
   std::string module = fmt::format(
-      ".version {}.{}\n.target sm_{}\n.address_size 64\n\n.extern .shared .align 128 .b8 {}[];\n",
-      version / 10, version % 10, target.gpu.sm, ptx_shared_symbol);
+      ".version {}.{}\n.target {}\n.address_size 64\n\n.extern .shared .align {} .b8 {}[];\n",
+      version / 10, version % 10, target.gpu.architecture(), target.gpu.warpgroups ? 1024 : 128,
+      ptx_shared_symbol);
   for (const std::string& text : compile_each(kernels, target, progress)) {
     const size_t entry = text.find(".visible .entry");
     expect(entry != std::string::npos, "PTX has an entry");

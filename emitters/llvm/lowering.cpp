@@ -250,6 +250,8 @@ llvm::Value* Lowering::compute_float(Op op, const Results& operands) {
       if (static_cast<int>(a->getType()->getScalarSizeInBits()) > fused_bits_)
         return ir_.CreateFAdd(ir_.CreateFMul(a, b), operands[2]);
       return ir_.CreateIntrinsic(intrinsic::fma, {a->getType()}, operands);
+    case Op::min: return ir_.CreateMinimum(a, b);
+    case Op::max: return ir_.CreateMaximum(a, b);
     case Op::negate: return ir_.CreateFNeg(a);
     case Op::abs: return ir_.CreateUnaryIntrinsic(intrinsic::fabs, a);
     case Op::sqrt: return ir_.CreateUnaryIntrinsic(intrinsic::sqrt, a);

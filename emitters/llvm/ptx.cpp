@@ -1,5 +1,4 @@
-// What a kernel's launch, memory and warp-level instructions mean in PTX.
-#include <llvm/IR/InlineAsm.h>
+// What a kernel's launch, memory and arithmetic mean in PTX.
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/Module.h>
 
@@ -7,6 +6,7 @@
 
 #include "emitters/llvm/lower.h"
 #include "emitters/llvm/lowering.h"
+#include "emitters/llvm/ptx_assembly.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -31,13 +31,6 @@ llvm::Function* declare(const Kernel& kernel, const std::string& symbol, llvm::M
   function->addFnAttr("nvvm.reqntid",
                       fmt::format("{},{},{}", kernel.block[0], kernel.block[1], kernel.block[2]));
   return function;
-}
-
-/// "{$first, ...}", as an operand of inline assembly.
-std::string register_list(int first, int count) {
-  std::string list;
-  for (int i = 0; i < count; ++i) list += fmt::format("{}${}", i == 0 ? "" : ", ", first + i);
-  return "{" + list + "}";
 }
 
 class PtxLowering final : public Lowering {
@@ -159,10 +152,10 @@ class PtxLowering final : public Lowering {
     for (int i = 0; i < words; ++i) {
       text += fmt::format("mov.b{} ${}, 0; ", word->getIntegerBitWidth(), i);
     }
-    text +=
-        fmt::format("@${} ld.{}{}.{} {}, [${}];", words, space_name(piece.pointer),
-                    unchanging ? ".nc" : "", piece.suffix(), register_list(0, words), words + 1);
-    const Results loaded = assembly(text, word, words, {piece.mask, piece.pointer});
+    text += fmt::format("@${} ld.{}{}.{} {}, [${}];", words, space_name(piece.pointer),
+                        unchanging ? ".nc" : "", piece.suffix(),
+                        PtxAssembly::register_list(0, words), words + 1);
+    const Results loaded = assembly_.expression(text, word, words, {piece.mask, piece.pointer});
     if (words == 1) return ir_.CreateTrunc(loaded[0], ir_.getIntNTy(8 * piece.bytes));
     llvm::Value* vector = llvm::PoisonValue::get(with_lanes(word, words));
     for (int i = 0; i < words; ++i) vector = ir_.CreateInsertElement(vector, loaded[i], i);
@@ -190,55 +183,39 @@ class PtxLowering final : public Lowering {
     for (int i = 0; i < words; ++i) {
       operands.push_back(ir_.CreateZExt(lane(value, i), register_for(piece)));
     }
-    statement(fmt::format("@$0 st.{}.{} [$1], {};", space_name(piece.pointer), piece.suffix(),
-                          register_list(2, words)),
-              operands);
+    assembly_.statement(fmt::format("@$0 st.{}.{} [$1], {};", space_name(piece.pointer),
+                                    piece.suffix(), PtxAssembly::register_list(2, words)),
+                        operands);
   }
 
   Results special(const Instruction& instruction, const Results& operands) override {
-    if (const auto* it = instruction.as<in::Mma>()) return mma(it->operand, operands);
     if (const auto* it = instruction.as<in::ShuffleXor>()) return {shuffle(operands[0], it->mask)};
-    if (const auto* it = instruction.as<in::LoadMatrix>()) {
-      const int count = static_cast<int>(instruction.results.size());
-      return assembly(fmt::format("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, [${}];", count,
-                                  it->transpose ? ".trans" : "", register_list(0, count), count),
-                      ir_.getInt32Ty(), count, operands);
-    }
-    if (instruction.is<in::AtomicAdd>()) {
-      return assembly("atom.acq_rel.gpu.global.add.s32 $0, [$1], $2;", ir_.getInt32Ty(), 1,
-                      operands);
+    if (instruction.is<in::PowerOfTwo>()) {
+      return {each_lane(operands[0], [&](int i) {
+        return ir_.CreateUnaryIntrinsic(intrinsic::nvvm_ex2_approx_ftz, lane(operands[0], i));
+      })};
     }
     if (instruction.is<in::Barrier>()) {
       ir_.CreateIntrinsic(intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
-    } else if (const auto* copy = instruction.as<in::AsyncCopy>()) {
-      async_copy(copy->bytes, operands);
-    } else if (instruction.is<in::AsyncCommit>()) {
-      statement("cp.async.commit_group;");
-    } else if (const auto* wait = instruction.as<in::AsyncWait>()) {
-      statement(fmt::format("cp.async.wait_group {};", wait->pending));
-    } else if (const auto* prefetch = instruction.as<in::Prefetch>()) {
-      statement(fmt::format("prefetch.global.L{} [$0];", prefetch->cache_level), operands);
-    } else if (instruction.is<in::LaunchDependents>()) {
-      statement("griddepcontrol.launch_dependents;");
-    } else {
-      expect(instruction.is<in::AwaitPredecessors>(), "PTX has every instruction");
-      statement("griddepcontrol.wait;");
-      has_awaited_ = true;
+      return {};
     }
-    return {};
+    if (instruction.is<in::AwaitPredecessors>()) has_awaited_ = true;
+    return assembly_.translate(instruction, operands);
   }
 
   /// The exact division branches, and so keeps neighbouring elements from overlapping.
   llvm::Value* divide(llvm::Value* a, llvm::Value* b) override {
-    if (!kernel_.loose_division || !a->getType()->getScalarType()->isFloatTy()) {
-      return ir_.CreateFDiv(a, b);
-    }
-    llvm::Value* result = a;
-    for (int i = 0; i < lane_count(a->getType()); ++i) {
-      llvm::Value* part = ir_.CreateIntrinsic(intrinsic::nvvm_div_full, {lane(a, i), lane(b, i)});
-      result = a->getType()->isVectorTy() ? ir_.CreateInsertElement(result, part, i) : part;
-    }
-    return result;
+    if (!kernel_.loose || !a->getType()->getScalarType()->isFloatTy()) return ir_.CreateFDiv(a, b);
+    return each_lane(a, [&](int i) {
+      return ir_.CreateIntrinsic(intrinsic::nvvm_div_full, {lane(a, i), lane(b, i)});
+    });
+  }
+
+  llvm::Value* each_lane(llvm::Value* like, llvm::function_ref<llvm::Value*(int)> compute) {
+    if (!like->getType()->isVectorTy()) return compute(0);
+    for (int i = 0; i < lane_count(like->getType()); ++i)
+      like = ir_.CreateInsertElement(like, compute(i), i);
+    return like;
   }
 
   llvm::Value* shuffle(llvm::Value* value, int mask) {
@@ -249,68 +226,6 @@ class PtxLowering final : public Lowering {
         ir_.CreateIntrinsic(intrinsic::nvvm_shfl_sync_bfly_i32,
                             {all_threads, bits, ir_.getInt32(mask), last_lane}),
         value->getType());
-  }
-
-  void async_copy(int bytes, Results operands) {
-    const bool conditional = operands.size() > 2;
-    if (conditional) operands[2] = ir_.CreateNot(operands[2]);  // PTX asks when to write zeros
-    // Only the widest copy can pass the first-level cache by.
-    statement(fmt::format("cp.async.{}.shared.global [$0], [$1], {}{};",
-                          bytes == widest_access ? "cg" : "ca", bytes, conditional ? ", $2" : ""),
-              operands);
-  }
-
-  Results mma(DType operand, const Results& operands) {
-    const char* form = nullptr;
-    switch (operand) {
-      case DType::f16: form = "m16n8k16.row.col.f32.f16.f16.f32"; break;
-      case DType::bf16: form = "m16n8k16.row.col.f32.bf16.bf16.f32"; break;
-      case DType::f32: form = "m16n8k8.row.col.f32.tf32.tf32.f32"; break;
-      case DType::i8: form = "m16n8k32.row.col.s32.s8.s8.s32"; break;
-      default: bug("no mma takes {}", to_string(operand));
-    }
-    return assembly(fmt::format("mma.sync.aligned.{} {}, {}, {}, {};", form, register_list(0, 4),
-                                register_list(4, 4), register_list(8, 2), register_list(10, 4)),
-                    operands.back()->getType(), 4, operands);
-  }
-
-  /// Inline assembly that keeps its place among memory accesses. Its results are $0 and up, and
-  /// its operands follow.
-  Results assembly(const std::string& text, llvm::Type* result, int count,
-                   const Results& operands) {
-    std::string constraints;
-    for (int i = 0; i < count; ++i) constraints += fmt::format("={},", constraint(result));
-    std::vector<llvm::Type*> types;
-    for (llvm::Value* operand : operands) {
-      types.push_back(operand->getType());
-      constraints += fmt::format("{},", constraint(operand->getType()));
-    }
-    llvm::Type* returned =
-        count > 1 ? llvm::StructType::get(ir_.getContext(), std::vector(count, result)) : result;
-    llvm::CallInst* call =
-        ir_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(returned, types, false), text,
-                                            constraints + "~{memory}", true),
-                       operands);
-    call->setConvergent();
-    Results results;
-    for (int i = 0; i < count; ++i) {
-      results.push_back(count > 1 ? ir_.CreateExtractValue(call, i) : call);
-    }
-    return results;
-  }
-
-  void statement(const std::string& text, const Results& operands = {}) {
-    assembly(text, ir_.getVoidTy(), 0, operands);
-  }
-
-  char constraint(llvm::Type* type) const {
-    if (type->isFloatTy()) return 'f';
-    switch (module().getDataLayout().getTypeSizeInBits(type)) {
-      case 1: return 'b';
-      case 16: return 'h';
-      case 32: return 'r';
-      default: return 'l';
-    }
   }
 
   /// PTX has no 8-bit registers.
@@ -324,6 +239,7 @@ class PtxLowering final : public Lowering {
     return pointer->getType()->getPointerAddressSpace() == shared_space ? "shared" : "global";
   }
 
+  PtxAssembly assembly_{ir_};
   std::vector<bool> unchanging_;  // for each parameter
   bool has_awaited_ = false;
 };

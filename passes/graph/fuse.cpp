@@ -7,6 +7,7 @@
 
 #include "ir/error.h"
 #include "passes/graph/fold.h"
+#include "passes/graph/inner.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
@@ -17,6 +18,8 @@ constexpr int max_members = 200;
 constexpr int max_operands = 40;
 constexpr int max_concat_parts = 8;
 constexpr int max_recomputation = 3;
+/// An inner contraction numbers its extents from here, clear of the outer one's.
+constexpr int first_inner_axis = 2 * first_reduced_axis;
 /// Recomputing this many elements costs less than another launch.
 constexpr double negligible_work = 2048;
 
@@ -134,13 +137,14 @@ class Fuser {
   /// Decides whether a node is computed where it is used, and if so claims what that takes.
   bool joins(NodeId id, const std::vector<Use>& uses) {
     const Node& node = graph_[id];
+    if (inner_nodes_.contains(id)) return true;
     if (const auto* view = node.as<node::View>()) {
       const auto is_contraction = [&](NodeId user) { return graph_[user].is<node::Contract>(); };
       return !view->keep && std::ranges::none_of(users_[id.number], is_contraction);
     }
     if (node.is<node::Iota>()) return true;
     if (uses.empty() || is_serial(node) || is_sliced(id)) return false;
-    if (is_as_cheap_as_a_load(id, uses)) return true;
+    if (is_as_cheap_as_a_load(id, uses) || is_attention_mask(id, uses)) return true;
 
     Draft& draft = drafts_[uses[0].group];
     const auto elsewhere = [&](const Use& use) { return use.stored || use.group != uses[0].group; };
@@ -173,6 +177,18 @@ class Fuser {
     };
     return full.size() == 1 && std::ranges::any_of(users_[full[0].number], is_reduce) &&
            std::ranges::all_of(uses, has_room);
+  }
+
+  /// Every head reads a mask again, so it is best read as the booleans that choose its two values.
+  bool is_attention_mask(NodeId id, const std::vector<Use>& uses) const {
+    const Node& node = graph_[id];
+    const auto* map = node.as<node::Map>();
+    const auto attends = [&](const Use& use) {
+      const auto* contract = use.within ? graph_[use.within].as<node::Contract>() : nullptr;
+      return contract && contract->attends() && !use.stored;
+    };
+    return map && map->op == Op::select && as_splat(graph_, node.operands[1]) &&
+           as_splat(graph_, node.operands[2]) && std::ranges::all_of(uses, attends);
   }
 
   bool joins_as_epilogue(NodeId id, const std::vector<Use>& uses, Draft& draft) {
@@ -294,17 +310,32 @@ class Fuser {
   void reduce(NodeId id, Use use) {
     const Node& node = graph_[id];
     Draft& draft = drafts_[use.group];
-    draft.group.reductions.push_back({id, use.coordinates});
     const auto* contract = node.as<node::Contract>();
-    if (contract) draft.contraction = id;
+    const bool is_inner = inner_nodes_.contains(id);
+    if (!is_inner) draft.group.reductions.push_back({id, use.coordinates});
+    if (!is_inner && contract) draft.contraction = id;
     const Shape& extents = contract ? contract->extents : node.as<node::Reduce>()->extents;
-    for (const Index& k : axes(extents, first_reduced_axis)) use.coordinates.push_back(k);
+    for (const Index& k : axes(extents, is_inner ? first_inner_axis : first_reduced_axis))
+      use.coordinates.push_back(k);
     use.within = id;
     use.count = static_cast<double>(element_count(node.shape)) * element_count(extents);
     use.stored = contract != nullptr;
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      need(node.operands[i], through(*accesses_of(node)[i], use));
+      Use passed = through(*accesses_of(node)[i], use);
+      if (i == 0 && contract && contract->left_is != node::Contract::Left::stored)
+        take_inner(node, draft.group, passed);
+      need(node.operands[i], passed);
     }
+  }
+
+  /// Claims the nodes that a contraction's left operand is computed by.
+  void take_inner(const Node& contraction, Group& group, Use& use) {
+    const std::optional<Inner> inner = find_inner(graph_, users_, left_operand(contraction));
+    if (!inner) bug("a computed operand has no inner contraction");
+    group.inner = inner->contraction;
+    inner_nodes_.insert(inner->nodes.begin(), inner->nodes.end());
+    use.stored = false;
+    use.count = static_cast<double>(element_count(graph_[contraction.operands[0]].shape));
   }
 
   /// A gather's coordinates, made to jump about along each axis that its indices vary with, so that
@@ -366,6 +397,7 @@ class Fuser {
   const Graph& graph_;
   const std::set<NodeId>& forced_;
   std::set<NodeId> must_store_;
+  std::set<NodeId> inner_nodes_;
   std::vector<NodeIds> users_;
   std::vector<std::vector<Use>> uses_;
   std::vector<bool> follows_contraction_;

@@ -1,6 +1,7 @@
 // A fused group: the nodes that one kernel computes, and what it reads.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "ir/graph.h"
@@ -32,6 +33,9 @@ struct Group {
   std::vector<int> column_axes;
   NodeIds members;  // sorted; the root is one, unless the group copies it from where it is stored
   std::vector<Element> reads;
+  /// The contraction that the left operand of the group's own is computed from, if it is. Its
+  /// coordinates are over the domain, and then the extents of the group's contraction.
+  std::optional<Element> inner;
 
   /// Moves a stored tensor.
   static Group copy_of(const Graph& graph, NodeId stored);

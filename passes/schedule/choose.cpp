@@ -73,7 +73,9 @@ Launch describe_work(const Problem& problem) {
     if (!source.empty() && std::ranges::count(launch.sources, source) == 0)
       launch.sources.push_back(source);
   }
-  for (const Element& reduction : group.reductions) {
+  std::vector<Element> reductions = group.reductions;
+  if (group.inner) reductions.push_back(*group.inner);
+  for (const Element& reduction : reductions) {
     const Node& node = graph[reduction.node];
     const int64_t steps = element_count(node.shape) * element_count(reduced_extents(node));
     launch.flops += node.is<node::Contract>() ? 2 * steps : steps;

@@ -52,7 +52,7 @@ void assemble(const std::string& ptx, const Target& target) {
     return;
   }
   folder.write("module.ptx", ptx);
-  expect(folder.run(fmt::format("ptxas -O0 -arch sm_{} module.ptx", target.gpu.sm)),
+  expect(folder.run(fmt::format("ptxas -O0 -arch {} module.ptx", target.gpu.architecture())),
          "ptxas accepts the module");
 }
 

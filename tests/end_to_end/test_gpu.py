@@ -54,7 +54,13 @@ def kernels_of(bundle):
     ("target", "precision", "present", "absent"),
     [
         ("ptx:sm_90", "f16", ["m16n8k16.row.col.f32.f16", "ldmatrix", "cp.async", "atom."], []),
-        ("ptx:sm_90", "f32", ["fma.rn", "cp.async", "griddepcontrol"], ["mma.", "f16", "div.full"]),
+        ("ptx:sm_80", "f16", ["ex2.approx"], ["griddepcontrol"]),
+        (
+            "ptx:sm_90",
+            "f32",
+            ["fma.rn", "cp.async", "griddepcontrol"],
+            ["mma.", "f16", "div.full", "ex2"],
+        ),
         ("ptx:sm_80", "tf32", ["m16n8k8.row.col.f32.tf32"], ["griddepcontrol", "f16"]),
         ("ptx:sm_80", "bf16", ["m16n8k16.row.col.f32.bf16"], ["griddepcontrol"]),
         ("ptx:sm_75", "f16", ["fma.rn"], ["mma.", "cp.async"]),
@@ -75,8 +81,10 @@ def test_every_kernel_waits_for_those_before_it(tmp_path):
         assert "st.global" not in before
 
 
-@pytest.mark.parametrize("precision", ["f16", "f32"])
-def test_large_tiles_do_not_spill(tmp_path, precision):
+@pytest.mark.parametrize(
+    ("chip", "precision"), [("sm_90", "f16"), ("sm_90", "f32"), ("sm_90a", "f16")]
+)
+def test_large_tiles_do_not_spill(tmp_path, chip, precision):
     if not shutil.which("ptxas"):
         pytest.skip("no ptxas")
     model = make_model(
@@ -87,10 +95,13 @@ def test_large_tiles_do_not_spill(tmp_path, precision):
         }""",
         v=random(2048, 512),
     )
-    ptx = ptx_of(model, tmp_path, "ptx:sm_90", precision)
-    command = ["ptxas", "-v", "-arch=sm_90", ptx, "-o", tmp_path / "cubin"]
+    ptx = ptx_of(model, tmp_path, f"ptx:{chip}", precision)
+    command = ["ptxas", "-v", f"-arch={chip}", ptx, "-o", tmp_path / "cubin"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert re.findall(r"(\d+) bytes spill stores", report) == ["0", "0"]
+    assert "serialized" not in report
+    for instruction in "wgmma.mma_async", "cp.async.bulk":
+        assert (instruction in ptx.read_text()) == (chip == "sm_90a")
 
 
 def test_a_cubin_is_the_assembled_ptx_of_its_own_variant(tmp_path):
@@ -136,17 +147,17 @@ def test_a_missing_or_failing_ptxas_is_named_and_nothing_is_left_behind(tmp_path
     ("backend", "target"), [("opencl", "opencl:expanded-mma"), ("cuda", "ptx:sm_80")]
 )
 def test_blocks_that_share_a_sum_give_the_same_bits_on_every_call(tmp_path, backend, target):
-    require_driver(backend)
     model = make_model(
-        """(float[13, 8200] x, float[3, 60000] z) => (float[13, 24] y, float[3, 1] s) {
+        """(float[45, 8200] x, float[3, 60000] z) => (float[45, 40] y, float[3, 1] s) {
             y = MatMul(x, w)
             s = ReduceMax<axes = [1]>(z)
         }""",
-        w=random(8200, 24),
+        w=random(8200, 40),
     )
-    inputs = {"x": random(13, 8200), "z": random(3, 60000)}
+    inputs = {"x": random(45, 8200), "z": random(3, 60000)}
     bundle = compile_model(model, tmp_path, "--target", target, "--precision", "f16")
     assert [name for name in kernels_of(bundle) if name.endswith("split1")] == []
+    require_driver(backend)
     first = run_bundle(bundle, inputs)
     assert_close(first, reference(model, inputs), 2e-3)
     assert_close(run_bundle(bundle, inputs, "--steps", 3), first, 0)

@@ -1,6 +1,9 @@
 """One program on several devices, each with its share of the inputs."""
 
 import ctypes.util
+import re
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +63,27 @@ def test_two_opencl_devices(tmp_path, monkeypatch):
     assert "2 devices, but '0' names 1" in refusal(*run, "--device=0")
     assert "device 2 of 2" in refusal(*run, "--device=0,99")
     assert "host memory" in refusal(*run, "--device-io")
+
+
+def test_two_cuda_contexts(tmp_path, monkeypatch):
+    require_driver("cuda")
+    # The real driver gets another name, under which the stand-in links to it.
+    driver = re.search(r"/\S*/libcuda\.so\S*", Path("/proc/self/maps").read_text())[0]
+    source = Path(__file__).with_name("two_cuda_devices.c")
+    build = ["cc", "-shared", "-fPIC", "-Wl,--no-as-needed", "-o"]
+    subprocess.run([*build, "libreal_cuda.so", "-xc", "/dev/null"], cwd=tmp_path, check=True)
+    link = [source, "-L.", "-lreal_cuda"]
+    subprocess.run([*build, "libcuda.so.1", *link], cwd=tmp_path, check=True)
+    (tmp_path / "libreal_cuda.so").unlink()
+    (tmp_path / "libreal_cuda.so").symlink_to(driver)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=":")
+
+    model, inputs = network(5)
+    options = ["--target=ptx:sm_75", "--devices=2", "--shard=x=0", "--shard=ids=0"]
+    bundle = compile_model(model, tmp_path, *options)
+    assert_close(run_bundle(bundle, inputs, "--poison"), reference(model, inputs))
+    printed = call("run", bundle, *input_options(tmp_path, inputs)).stderr
+    assert len(set(re.findall(r"context (0x\w+)", printed))) == 2
 
 
 def test_a_recurrent_layer_with_a_variable_length(tmp_path):

@@ -130,6 +130,15 @@ TEST_SUITE("mock CUDA") {
     CHECK_MENTIONS(error_of([&] { Session(file, {.device = "H100"}); }), "no variant runs here");
   }
 
+  TEST_CASE("code for just one chip is the first choice there, and no choice elsewhere") {
+    const BundleFile file = make_bundle(program({"ptx:sm_90", "ptx:sm_90a"}));
+    for (const int level : {90, 100}) {
+      fresh_mock().level = level;
+      CHECK(std::string(Session(file).model().target) ==
+            (level == 90 ? "ptx:sm_90a" : "ptx:sm_90"));
+    }
+  }
+
   TEST_CASE("a cubin serves its own generation of GPUs, and the PTX serves later ones") {
     for (const int compression : {0, 3}) {
       const BundleFile file = bundle_with_cubin(compression);

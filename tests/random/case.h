@@ -31,10 +31,12 @@ struct Recipe {
   bool half = false;    // f16 for certain, where otherwise one seed in three has it
   bool bf16 = false;    // f32 at that precision
   bool narrow = false;  // only the steps with narrow integers and weights
+  bool block = false;   // in place of steps, one block of a network, in halves
 };
 
 Recipe random_recipe(uint64_t seed);
 Case random_case(const Recipe& recipe);
+Case block_case(const Recipe& recipe);
 
 /// A CNN, an int8 convolution with requantization, an LSTM, and a decoder step with a KV cache.
 std::vector<Case> tiny_cases();

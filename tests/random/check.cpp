@@ -80,6 +80,15 @@ Program build(const Case& subject, int rank, const Setup& setup) {
   if (subject.precision != Precision::exact) options.precision = subject.precision;
   options.generic_only = rank == generic_rank;
   options.configuration_rank = std::max(rank, 0);
+  if (!setup.preferred.empty()) {
+    options.choose = [&](const Choice& choice) {
+      std::vector<std::string> names;
+      for (const auto& [name, cost] : choice.candidates) {
+        if (name.starts_with(setup.preferred)) names.push_back(name);
+      }
+      return names.empty() ? "" : names[options.configuration_rank % names.size()];
+    };
+  }
   if (setup.dump) {
     options.dump = [](const std::string& name, const std::string& text) {
       fmt::print("---- {}\n{}\n", name, text);

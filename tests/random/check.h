@@ -15,6 +15,7 @@ struct Setup {
   Target target;
   std::string device;
   bool assemble = false;  // gives the PTX to ptxas, and runs nothing
+  std::string preferred;  // the start of the names of the configurations to rank
   bool dump = false;      // prints what each pass made
 };
 

@@ -19,6 +19,8 @@ constexpr const char* usage = R"(Runs seeded random graphs on one target against
   --half                f16 in every graph, for tensor cores
   --bf16                f32 graphs at precision bf16
   --narrow              only quantized layers and narrow weights
+  --blocks              one block of a network in each graph, such as attention
+  --prefer NAME         rank only the configurations whose name starts so, where there are any
   --small-memory        plan memory as for a microcontroller; after --target
   --tiny                the four fixed graphs instead
   --configurations N    besides the generic and the best one, force N others; default 2
@@ -36,6 +38,7 @@ struct Options {
   bool half = false;
   bool bf16 = false;
   bool narrow = false;
+  bool blocks = false;
   bool tiny = false;
   int configurations = 2;
   std::optional<int> rank;
@@ -51,7 +54,7 @@ std::vector<int> parse_list(const std::string& text) {
 }
 
 Options parse_options(int count, char** arguments) {
-  static constexpr std::array<option, 16> known{
+  static constexpr std::array<option, 18> known{
       {{"target", required_argument, nullptr, 't'},
        {"device", required_argument, nullptr, 'd'},
        {"seed", required_argument, nullptr, 's'},
@@ -59,6 +62,8 @@ Options parse_options(int count, char** arguments) {
        {"half", no_argument, nullptr, 'f'},
        {"bf16", no_argument, nullptr, 'b'},
        {"narrow", no_argument, nullptr, 'w'},
+       {"blocks", no_argument, nullptr, 'l'},
+       {"prefer", required_argument, nullptr, 'e'},
        {"small-memory", no_argument, nullptr, 'm'},
        {"tiny", no_argument, nullptr, 'y'},
        {"configurations", required_argument, nullptr, 'c'},
@@ -77,6 +82,8 @@ Options parse_options(int count, char** arguments) {
       case 'f': options.half = true; break;
       case 'b': options.bf16 = true; break;
       case 'w': options.narrow = true; break;
+      case 'l': options.blocks = true; break;
+      case 'e': options.setup.preferred = optarg; break;
       case 'm': options.setup.target.cpu.microcontroller = true; break;
       case 'y': options.tiny = true; break;
       case 'c': options.configurations = std::stoi(optarg); break;
@@ -124,12 +131,13 @@ std::optional<Failure> attempt(const Case& subject, uint64_t seed, const Options
 
 void report(const Case& subject, const Failure& failure, const std::string& selection,
             const Options& options) {
-  fmt::print("{}{}{}\nrepeat with --target {}{} {} --rank {}\n\n",
+  fmt::print("{}{}{}\nrepeat with --target {}{}{} {} --rank {}\n\n",
              to_string(subject.model.entries[0].graph),
              subject.precision == Precision::f16 ? "at precision f16: " : "", failure.message,
              options.setup.target.name,
-             options.setup.target.cpu.microcontroller ? " --small-memory" : "", selection,
-             failure.rank);
+             options.setup.target.cpu.microcontroller ? " --small-memory" : "",
+             options.setup.preferred.empty() ? "" : " --prefer " + options.setup.preferred,
+             selection, failure.rank);
 }
 
 bool passes_seed(uint64_t seed, const Options& options) {
@@ -137,6 +145,8 @@ bool passes_seed(uint64_t seed, const Options& options) {
   recipe.half = options.half;
   recipe.bf16 = options.bf16;
   recipe.narrow = options.narrow;
+  recipe.block = options.blocks;
+  if (options.blocks) recipe.steps.clear();
   if (options.steps) recipe.steps = *options.steps;
   std::optional<Failure> failure = attempt(random_case(recipe), seed, options);
   if (!failure) return true;
@@ -144,9 +154,9 @@ bool passes_seed(uint64_t seed, const Options& options) {
   std::string steps;
   for (const int step : recipe.steps) steps += fmt::format("{}{}", steps.empty() ? "" : ",", step);
   report(random_case(recipe), *failure,
-         fmt::format("--seed {} --count 1 --steps={}{}{}{}", seed, steps,
+         fmt::format("--seed {} --count 1 --steps={}{}{}{}{}", seed, steps,
                      options.half ? " --half" : "", options.bf16 ? " --bf16" : "",
-                     options.narrow ? " --narrow" : ""),
+                     options.narrow ? " --narrow" : "", options.blocks ? " --blocks" : ""),
          options);
   return false;
 }

@@ -63,6 +63,7 @@ Recipe random_recipe(uint64_t seed) {
 }
 
 Case random_case(const Recipe& recipe) {
+  if (recipe.block) return block_case(recipe);
   Dice dice(recipe.seed);
   const int64_t numbers = dice.between(0, recipe.half ? 1 : 5);
   const Precision usual = numbers == 1 ? Precision::f16 : Precision::exact;

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "passes/schedule/gpu/attention.h"
 #include "passes/schedule/gpu/product.h"
 #include "passes/schedule/gpu/quads.h"
 #include "passes/schedule/gpu/rows.h"
@@ -12,7 +13,12 @@ Candidates candidates(const Problem& problem) {
     Candidates quads = quad_candidates(problem);
     return quads.empty() ? row_candidates(problem) : quads;
   }
+  const Node* contraction = problem.contraction();
+  if (contraction && contraction->as<node::Contract>()->attends())
+    return attention_candidates(problem);
   Candidates result = product_candidates(problem);
+  // Rows would compute an inner contraction again for each column.
+  if (problem.group.inner && !result.empty()) return result;
   std::ranges::move(row_candidates(problem), std::back_inserter(result));
   return result;
 }

@@ -91,10 +91,10 @@ Value Split::part(const Index& tile, const Index& number) const {
   return b_.advance(workspace_, (tile * parts_ + number) * part_bytes_);
 }
 
-void Split::when_last(const Index& tile, const std::function<void()>& body) {
+void Split::when_last(const Index& tile, const Index& count, const std::function<void()>& body) {
   const auto number = [&](int64_t n) { return b_.literal(Scalar::of_integer(DType::i32, n)); };
   const auto is_last = [&](Value before) {
-    return b_.compute(Op::equal, {before, number(parts_ - 1)});
+    return b_.compute(Op::equal, {before, b_.value(count - 1)});
   };
   grid_.barrier();
   b_.when(b_.holds(Indices{-grid_.thread()}), [&] {

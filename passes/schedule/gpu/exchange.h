@@ -39,8 +39,9 @@ class Split {
   Split(KernelWriter& writer, Grid& grid, int64_t tiles, int64_t parts, int64_t part_bytes);
 
   Value part(const Index& tile, const Index& number) const;
-  /// Runs `body` in the tile's last block. Every thread must get here, after its stores.
-  void when_last(const Index& tile, const std::function<void()>& body);
+  /// Runs `body` in the last of the tile's `count` blocks. Every thread must get here, after its
+  /// stores.
+  void when_last(const Index& tile, const Index& count, const std::function<void()>& body);
 
  private:
   Builder& b_;

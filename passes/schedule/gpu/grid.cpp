@@ -19,7 +19,7 @@ bool is_step(const Graph& graph, const Node& node) {
 
 /// Whether the group works to less than f32's precision anyway, and has no step at which a last
 /// bit could decide the result.
-bool tolerates_loose_division(const Problem& problem) {
+bool may_be_loose(const Problem& problem) {
   const Node* contraction = problem.contraction();
   const bool is_rounded =
       problem.destination.layout.dtype != problem.root().dtype ||
@@ -41,7 +41,7 @@ Grid::Grid(KernelWriter& writer, Dims blocks, int64_t threads)
       blocks_(std::move(blocks)),
       threads_(threads),
       thread_(writer.b.bind(writer.b.builtin(Builtin::thread), 0, threads - 1)) {
-  writer.b.kernel().loose_division = tolerates_loose_division(writer.problem);
+  writer.b.kernel().loose = may_be_loose(writer.problem);
 }
 
 void Grid::for_each_block(const PointBody& body) {
@@ -101,9 +101,23 @@ void Grid::take_turn() {
   w_.b.emit(instruction::AwaitPredecessors{});
 }
 
-void Grid::when_ready(const std::function<void()>& body) {
+void Grid::when_ready(const Indices& guards, const std::function<void()>& body,
+                      const std::function<void()>& otherwise) {
+  Builder& b = w_.b;
   take_turn();
-  w_.b.when(w_.is_active(), body);
+  const Value active = w_.is_active();
+  const Value wanted = b.holds(guards);
+  const Value either = active ? active : wanted;
+  b.branch(
+      active && wanted ? b.compute(Op::bit_and, {active, wanted}) : either,
+      [&] {
+        body();
+        return Values{};
+      },
+      [&] {
+        otherwise();
+        return Values{};
+      });
 }
 
 Value Grid::allocate(int64_t bytes) {
@@ -125,7 +139,7 @@ void for_each_point(KernelWriter& writer, const Shape& extents, int64_t /*work*/
 
   Grid grid(writer, {ceil_div(total, threads)}, threads);
   grid.for_each_block([&](const Indices& block) {
-    grid.when_ready([&] {
+    grid.when_ready({}, [&] {
       if (element_count(dims) == 0) return;
       const Index position = block[0] * threads + grid.thread();
       b.when(b.holds(Indices{total - 1 - position}), [&] {

@@ -27,10 +27,12 @@ class Grid {
   /// Writes `body` for one block. Until it calls `when_ready`, it may touch only constants and
   /// shared memory, since earlier kernels may still be running.
   void for_each_block(const PointBody& body);
-  /// Waits for the earlier kernels, then runs `body` unless the loops around the kernel say not to.
-  /// Every thread must get here: a kernel that ends early would let those after it overtake those
-  /// before it.
-  void when_ready(const std::function<void()>& body);
+  /// Waits for the earlier kernels, then runs `body` if the guards hold and the loops around the
+  /// kernel allow it, or else `otherwise`. Every thread must get here: a kernel that ends early
+  /// would let those after it overtake those before it.
+  void when_ready(
+      const Indices& guards, const std::function<void()>& body,
+      const std::function<void()>& otherwise = [] {});
 
   const Index& thread() const { return thread_; }
   int64_t threads() const { return threads_; }

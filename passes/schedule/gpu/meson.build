@@ -1,7 +1,11 @@
 gpu_sources = files(
+  'attention.cpp',
+  'attention_choice.cpp',
+  'attention_writer.cpp',
   'candidates.cpp',
   'dimension.cpp',
   'exchange.cpp',
+  'flow.cpp',
   'grid.cpp',
   'launch_dims.cpp',
   'machine.cpp',
@@ -13,7 +17,10 @@ gpu_sources = files(
   'product_writer.cpp',
   'quads_choice.cpp',
   'quads_writer.cpp',
+  'results.cpp',
+  'ring.cpp',
   'rows_choice.cpp',
   'rows_writer.cpp',
+  'softmax.cpp',
   'staging.cpp',
   'warp.cpp')

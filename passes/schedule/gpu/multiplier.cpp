@@ -15,17 +15,23 @@ Index position_of(int i, int count, const Index& unit, int units, bool k_major) 
   return (unit + int64_t{i / run} * units) * run + i % run;
 }
 
-/// `mma` ignores the low 13 bits of a tf32. Adding half of the last place first makes that a
-/// rounding, without which the errors of a deep network would all have one sign.
-Value round_for_tf32(Builder& b, Value bits) {
-  const Value power = b.compute(Op::bit_and, {bits, b.literal({DType::u32, 0xff800000})});
-  const Value value = b.bitcast(bits, DType::f32);
-  return b.bitcast(
-      b.compute(Op::fma, {b.bitcast(power, DType::f32), b.like(value, 0x1p-11), value}),
-      DType::u32);
+Index sum_offset(const Tiling& tiling, const Index& unit_k, const Index& m, const Index& n) {
+  return (unit_k * tiling.m() + m) * tiling.sums_pitch() + n * 4;
 }
 
 }  // namespace
+
+void spill_fragments(Builder& b, const Tiling& tiling, const Index& lane, const Indices& unit,
+                     const Values& sums, Value memory) {
+  const Index m = unit[1] * tiling.unit_m + lane / 4;
+  const Index n = unit[2] * tiling.unit_n + lane % 4 * 2;
+  const int64_t across = tiling.unit_n / 8;
+  for (int64_t i = 0; i < std::ssize(sums); i += 2) {
+    const Index offset = sum_offset(tiling, unit[0], m + (i / 4 / across * 16) + (i % 4 * 4),
+                                    n + (i / 4 % across * 8));
+    b.store(b.advance(memory, offset), b.join({sums[i], sums[i + 1]}), 8);
+  }
+}
 
 Multiplier::Multiplier(KernelWriter& writer, Grid& grid, const Product& product,
                        const Tiling& tiling)
@@ -50,6 +56,8 @@ Values Multiplier::zeros() const {
 
 Values Multiplier::multiply(Values sums, const SharedTile& rows, const SharedTile& columns,
                             const Meanwhile& meanwhile) const {
+  if (tiling_.by_warpgroups && w_.problem.target.gpu.mma == GpuTraits::Support::native)
+    return multiply_by_warpgroup(std::move(sums), rows, columns, meanwhile);
   if (product_.mma) return multiply_by_warp(std::move(sums), rows, columns, meanwhile);
   meanwhile(0, 1);
   return multiply_by_thread(std::move(sums), rows, columns);
@@ -63,11 +71,11 @@ Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const S
     const Index k = (slice * tiling_.units_k + unit_k_) * depth;
     std::pair<Values, Values> both;
     for (int i = 0; i < tiling_.unit_m; i += 16) {
-      std::ranges::copy(fragments(rows, unit_m_ * tiling_.unit_m + i, k, true),
+      std::ranges::copy(load_fragments(w_, grid_, rows, unit_m_ * tiling_.unit_m + i, k, true),
                         std::back_inserter(both.first));
     }
     for (int j = 0; j < tiling_.unit_n; j += 16) {
-      std::ranges::copy(fragments(columns, unit_n_ * tiling_.unit_n + j, k, false),
+      std::ranges::copy(load_fragments(w_, grid_, columns, unit_n_ * tiling_.unit_n + j, k, false),
                         std::back_inserter(both.second));
     }
     return both;
@@ -93,23 +101,15 @@ Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const S
   return sums;
 }
 
-/// Four 8 × 8 matrices: one fragment of A, whose matrices go down first, or two of B, whose
-/// matrices go along k first.
-Values Multiplier::fragments(const SharedTile& tile, const Index& outer, const Index& k,
-                             bool is_left) const {
-  const int chunk = chunk_bytes / bytes(product_.dtype);
-  const auto line_of = [&](const Index& lane) {
-    const Index line = lane % 8;
-    const Index down = is_left ? lane / 8 % 2 : lane / 16;
-    const Index along = is_left ? lane / 16 : lane / 8 % 2;
-    return tile.at(b_, outer + down * 8 + (tile.k_major ? line : 0),
-                   k + along * chunk + (tile.k_major ? 0 : line));
-  };
-  Values words = load_matrices(w_, grid_, line_of, !tile.k_major);
-  if (product_.dtype == DType::f32) {
-    for (Value& word : words) word = round_for_tf32(b_, word);
-  }
-  return words;
+Values Multiplier::multiply_by_warpgroup(Values sums, const SharedTile& rows,
+                                         const SharedTile& columns,
+                                         const Meanwhile& meanwhile) const {
+  const std::vector types(sums.size(), b_.type(sums[0]));
+  for (int k = 0; k < tiling_.depth; k += 16)
+    sums.insert(sums.end(), {rows.at(b_, unit_m_ / 4 * 64, k), columns.at(b_, 0, k)});
+  const Values pending = b_.emit(instruction::WarpgroupMma{product_.dtype}, sums, types);
+  meanwhile(0, 1);
+  return b_.emit(instruction::AwaitWarpgroup{}, pending, types);
 }
 
 Values Multiplier::multiply_by_thread(Values sums, const SharedTile& rows,
@@ -131,17 +131,17 @@ Values Multiplier::multiply_by_thread(Values sums, const SharedTile& rows,
 Values Multiplier::vectors(const SharedTile& tile, int count, const Index& unit, int units,
                            const Index& k) const {
   const auto load = [&](int i, int step, int lanes) {
-    const Index outer = position_of(i, count, unit, units, tile.k_major);
+    const Index outer = position_of(i, count, unit, units, tile.ring.k_major);
     return b_.load({product_.dtype, lanes}, tile.at(b_, outer, k + step), 4 * lanes);
   };
   Values lines;
-  for (int i = 0; tile.k_major && i < count; ++i) lines.push_back(load(i, 0, 4));
-  const int run = tile.k_major ? 1 : std::min(count, 4);
+  for (int i = 0; tile.ring.k_major && i < count; ++i) lines.push_back(load(i, 0, 4));
+  const int run = tile.ring.k_major ? 1 : std::min(count, 4);
   Values result;
   for (int step = 0; step < 4; ++step) {
     Values parts;
     for (int i = 0; i < count; i += run) {
-      parts.push_back(tile.k_major ? b_.extract(lines[i], step) : load(i, step, run));
+      parts.push_back(tile.ring.k_major ? b_.extract(lines[i], step) : load(i, step, run));
     }
     result.push_back(b_.join(parts));
   }
@@ -149,28 +149,18 @@ Values Multiplier::vectors(const SharedTile& tile, int count, const Index& unit,
 }
 
 void Multiplier::spill(const Values& sums, Value memory) const {
-  const auto store = [&](const Index& m, const Index& n, Value value) {
-    const Index offset = (unit_k_ * tiling_.m() + m) * tiling_.sums_pitch() + n * 4;
-    b_.store(b_.advance(memory, offset), value, 4 * b_.type(value).lanes);
-  };
   if (product_.mma) {
-    const Index lane = grid_.thread() % warp_threads;
-    const Index m = unit_m_ * tiling_.unit_m + lane / 4;
-    const Index n = unit_n_ * tiling_.unit_n + lane % 4 * 2;
-    const int64_t across = tiling_.unit_n / 8;
-    for (int64_t i = 0; i < std::ssize(sums); i += 2) {
-      store(m + (i / 4 / across * 16) + (i % 4 * 4), n + (i / 4 % across * 8),
-            b_.join({sums[i], sums[i + 1]}));
-    }
-    return;
+    return spill_fragments(b_, tiling_, grid_.thread() % warp_threads, {unit_k_, unit_m_, unit_n_},
+                           sums, memory);
   }
   const bool k_major = product_.columns.k_major;
   const int run = k_major ? 1 : std::min(tiling_.unit_n, 4);
   for (int i = 0; i < tiling_.unit_m; ++i) {
     const Index m = position_of(i, tiling_.unit_m, unit_m_, tiling_.units_m, product_.rows.k_major);
     for (int j = 0; j < tiling_.unit_n; j += run) {
-      store(m, position_of(j, tiling_.unit_n, unit_n_, tiling_.units_n, k_major),
-            b_.extract(sums[i], j, run));
+      const Index n = position_of(j, tiling_.unit_n, unit_n_, tiling_.units_n, k_major);
+      b_.store(b_.advance(memory, sum_offset(tiling_, unit_k_, m, n)), b_.extract(sums[i], j, run),
+               4 * run);
     }
   }
 }

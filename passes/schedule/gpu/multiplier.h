@@ -1,18 +1,20 @@
-// Multiplies the tiles in shared memory into sums that are held in registers: by `mma` a warp at a
-// time, or by fused multiply-adds a thread at a time.
+// Multiplies the tiles in shared memory into sums that are held in registers: by `wgmma` four warps
+// at a time, by `mma` a warp at a time, or by fused multiply-adds a thread at a time.
 #pragma once
 
-#include "passes/schedule/gpu/staging.h"
+#include "passes/schedule/gpu/flow.h"
 
 namespace ingot::gpu {
+
+/// Leaves the sums of a warp's fragments in shared memory. `unit` is its place along k, m and n.
+void spill_fragments(Builder& b, const Tiling& tiling, const Index& lane, const Indices& unit,
+                     const Values& sums, Value memory);
 
 class Multiplier {
  public:
   Multiplier(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling);
 
   Values zeros() const;
-  /// Work to be spread among the multiplications, as `parts` calls.
-  using Meanwhile = std::function<void(int part, int parts)>;
   /// Adds one step's product.
   Values multiply(Values sums, const SharedTile& rows, const SharedTile& columns,
                   const Meanwhile& meanwhile) const;
@@ -22,7 +24,8 @@ class Multiplier {
  private:
   Values multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
                           const Meanwhile& meanwhile) const;
-  Values fragments(const SharedTile& tile, const Index& outer, const Index& k, bool is_left) const;
+  Values multiply_by_warpgroup(Values sums, const SharedTile& rows, const SharedTile& columns,
+                               const Meanwhile& meanwhile) const;
 
   Values multiply_by_thread(Values sums, const SharedTile& rows, const SharedTile& columns) const;
   /// A thread's `count` rows or columns at each of four k.

@@ -27,15 +27,24 @@ Value read_or_zero(KernelWriter& writer, const Contraction::Operand& operand, co
   return inside ? writer.b.compute(Op::select, {inside, value, writer.b.like(value, 0)}) : value;
 }
 
+bool is_gathered(const Element& read) {
+  return std::ranges::any_of(read.coordinates,
+                             [](const Index& index) { return index.uses(Variable::Kind::loaded); });
+}
+
+void read_stored(KernelWriter& writer, const Element& element, int lanes, const Indices& guards) {
+  const Node& node = writer.problem.graph[element.node];
+  Access access = Access::padded(element.coordinates, node.shape, {node.dtype, 0});
+  for (const Index& guard : guards) add_guard(access.guards, guard);
+  writer.read(element.node, access, lanes);
+}
+
 void read_ahead(KernelWriter& writer, const Indices& point, int lanes, const Indices& guards,
                 bool constants_only) {
-  const auto is_gathered = [](const Index& index) { return index.uses(Variable::Kind::loaded); };
-  for (const Element& element : writer.problem.group.reads) {
-    const Node& node = writer.problem.graph[element.node];
-    if (constants_only && !node.is<node::Constant>()) continue;
-    if (element.within || std::ranges::any_of(element.coordinates, is_gathered)) continue;
-    const Access padded = Access::padded(element.coordinates, node.shape, {node.dtype, 0});
-    writer.read(element.node, operand_at({element.node, padded}, point, guards), lanes);
+  for (const Element& read : writer.problem.group.reads) {
+    if (constants_only && !writer.problem.graph[read.node].is<node::Constant>()) continue;
+    if (read.within || is_gathered(read)) continue;
+    read_stored(writer, {read.node, Access{read.coordinates}.at(point).coordinates}, lanes, guards);
   }
 }
 

@@ -6,7 +6,7 @@
 #include "passes/schedule/contraction.h"
 #include "passes/schedule/generator.h"
 #include "passes/schedule/gpu/dimension.h"
-#include "passes/schedule/gpu/grid.h"
+#include "passes/schedule/gpu/ring.h"
 
 namespace ingot::gpu {
 
@@ -25,12 +25,19 @@ struct Product {
 
   /// Nothing if the group is no contraction that tiles can serve.
   static std::optional<Product> of(const Problem& problem);
+  static Product of(const Problem& problem, const Contraction& contraction, bool packs_columns);
+
+  /// Pads k, so that it can be moved in vectors.
+  void set_k(Dimension dimension);
+  Side stored_side(const Problem& problem, const Contraction::Operand& operand,
+                   Dimension outer) const;
 
   Side rows;
   Side columns;
   Dimension batch;
   Dimension k;
-  size_t rank = 0;  // of the result's axes and the reduced ones together
+  int k_lanes = 1;
+  Shape domain;  // the result's axes, then the reduced ones
   DType accumulator = DType::f32;
   DType dtype = DType::f32;  // in shared memory
   bool mma = false;
@@ -49,6 +56,8 @@ struct Tiling {
   int depth = 0;
   int ahead = 1;   // steps that are being copied while one is multiplied
   int splits = 1;  // blocks that share a tile's k
+  /// Four warps down the rows multiply as one, by `wgmma`, and the weights come in bulk.
+  bool by_warpgroups = false;
 
   int m() const { return unit_m * units_m; }
   int n() const { return unit_n * units_n; }
@@ -60,12 +69,17 @@ struct Tiling {
     return ceil_div(product.k.size(), int64_t{depth} * splits);
   }
 
-  /// The bytes from one line of a side's shared tile to the next, and those of a whole step.
-  int64_t pitch(const Product& product, const Product::Side& side, int outer) const;
-  int64_t slot_bytes(const Product& product, const Product::Side& side, int outer) const;
-  int64_t slots(const Product& product, const Product::Side& side) const;
+  /// The batches, the tiles along m and along n, and the splits.
+  Dims blocks(const Product& product) const;
+  /// Whether each split has some of k, and they do not overfill the device.
+  bool may_split(const Product& product, const GpuTraits& gpu) const;
+
+  Ring ring(const Product& product, const Product::Side& side, int outer) const;
+  Ring rows_ring(const Product& product) const { return ring(product, product.rows, m()); }
+  Ring columns_ring(const Product& product) const { return ring(product, product.columns, n()); }
   /// The finished sums take the operands' place: a matrix for each unit along k.
   int64_t sums_pitch() const { return int64_t{n() + 8} * 4; }
+  int64_t sums_bytes() const { return sums_pitch() * m() * units_k; }
   int64_t shared_bytes(const Product& product) const;
   int store_lanes(const Product& product) const;
 };

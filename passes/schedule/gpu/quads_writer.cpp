@@ -40,11 +40,8 @@ class QuadWriter {
   }
 
   void write() {
-    grid_.when_ready([&] {
-      Indices wanted;
-      if (t_.slices == 1) wanted = both(stores_, runtime_guards(points_[0]));
-      b_.when(b_.holds(wanted), [&] { store(reduce()); });
-    });
+    const Indices wanted = t_.slices == 1 ? both(stores_, runtime_guards(points_[0])) : Indices{};
+    grid_.when_ready(wanted, [&] { store(reduce()); });
   }
 
  private:

@@ -170,7 +170,9 @@ class Chooser {
     if (s.slices == 1 && !r_.along && dims.size() > 1) {
       for (const int repeat : {2, 4, 7}) {
         s.repeat = repeat;
-        const bool fits = dims[dims.size() - 2] % repeat == 0 && repeat * s.lanes <= 32;
+        const int64_t registers = 32 + (int64_t{2} * repeat * s.lanes);
+        const bool fits = dims[dims.size() - 2] % repeat == 0 && repeat * s.lanes <= 32 &&
+                          registers * s.threads() <= machine::registers;
         if (fits) result.push_back(s);
       }
       return;

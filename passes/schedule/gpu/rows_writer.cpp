@@ -68,15 +68,13 @@ class RowWriter {
            });
     }
     read_results_ahead(true);
-    grid_.when_ready([&] {
-      Indices wanted;
-      // Not every OpenCL driver is right about a barrier under a condition.
-      const bool must_stay = s_.slices > 1 && w_.problem.target.gpu.mobile;
-      if (s_.repeat == 1 && !must_stay) {
-        r_.rows.guard_tile(block_[0], int64_t{s_.teams} * row_lanes_, wanted);
-      }
-      b_.when(b_.holds(wanted), [&] { write_rows(); });
-    });
+    Indices wanted;
+    // Not every OpenCL driver is right about a barrier under a condition.
+    const bool must_stay = s_.slices > 1 && w_.problem.target.gpu.mobile;
+    if (s_.repeat == 1 && !must_stay) {
+      r_.rows.guard_tile(block_[0], int64_t{s_.teams} * row_lanes_, wanted);
+    }
+    grid_.when_ready(wanted, [&] { write_rows(); });
   }
 
  private:
@@ -257,7 +255,7 @@ class RowWriter {
       return b_.advance(split.part(block_[0], part), team_ * size);
     };
     b_.store(place(block_[1]), partial, alignment, b_.holds(Indices{-slice_}));
-    split.when_last(block_[0], [&] {
+    split.when_last(block_[0], s_.splits, [&] {
       Value part = b_.load(type, place(min(slice_, s_.splits - 1)), alignment);
       if (const Value is_own = b_.holds(Indices{s_.splits - 1 - slice_})) {
         part = b_.compute(Op::select, {is_own, part, reduction.initial(type.lanes)[0]});

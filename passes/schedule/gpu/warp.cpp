@@ -60,8 +60,7 @@ Values expanded_mma(KernelWriter& writer, Grid& grid, DType dtype, const Values&
 
 bool is_native(const GpuTraits& gpu) { return gpu.mma == GpuTraits::Support::native; }
 
-}  // namespace
-
+/// Lane 8 i + j of the warp names line j of matrix i.
 Values load_matrices(KernelWriter& writer, const Grid& grid,
                      const std::function<Value(const Index& lane)>& line_of, bool transpose) {
   Builder& b = writer.b;
@@ -79,6 +78,37 @@ Values load_matrices(KernelWriter& writer, const Grid& grid,
     };
     const Value low = half(0);
     words.push_back(b.bitcast(b.join({low, half(1)}), DType::u32));
+  }
+  return words;
+}
+
+/// `mma` ignores the low 13 bits of a tf32. Adding half of the last place first makes that a
+/// rounding, without which the errors of a deep network would all have one sign.
+Value round_for_tf32(Builder& b, Value bits) {
+  const Value power = b.compute(Op::bit_and, {bits, b.literal({DType::u32, 0xff800000})});
+  const Value value = b.bitcast(bits, DType::f32);
+  return b.bitcast(
+      b.compute(Op::fma, {b.bitcast(power, DType::f32), b.like(value, 0x1p-11), value}),
+      DType::u32);
+}
+
+}  // namespace
+
+Values load_fragments(KernelWriter& writer, const Grid& grid, const SharedTile& tile,
+                      const Index& outer, const Index& k, bool is_left) {
+  const bool k_major = tile.ring.k_major;
+  const int chunk = chunk_bytes / tile.ring.element_bytes;
+  // A left fragment's matrices go down first, and the right ones' go along k first.
+  const auto line_of = [&](const Index& lane) {
+    const Index line = lane % 8;
+    const Index down = is_left ? lane / 8 % 2 : lane / 16;
+    const Index along = is_left ? lane / 16 : lane / 8 % 2;
+    return tile.at(writer.b, outer + down * 8 + (k_major ? line : 0),
+                   k + along * chunk + (k_major ? 0 : line));
+  };
+  Values words = load_matrices(writer, grid, line_of, !k_major);
+  if (tile.ring.element_bytes == 4) {
+    for (Value& word : words) word = round_for_tf32(writer.b, word);
   }
   return words;
 }

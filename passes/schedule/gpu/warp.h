@@ -2,17 +2,15 @@
 // the very registers that the instruction would give it, so the same schedule runs anywhere.
 #pragma once
 
-#include <functional>
-
-#include "passes/schedule/gpu/grid.h"
+#include "passes/schedule/gpu/ring.h"
 
 namespace ingot::gpu {
 
 inline constexpr int warp_threads = 32;
 
-/// `ldmatrix` of four matrices. Lane 8 i + j of the warp names line j of matrix i.
-Values load_matrices(KernelWriter& writer, const Grid& grid,
-                     const std::function<Value(const Index& lane)>& line_of, bool transpose);
+/// `ldmatrix` from a corner of a tile: the four words of a left fragment, or two right ones.
+Values load_fragments(KernelWriter& writer, const Grid& grid, const SharedTile& tile,
+                      const Index& outer, const Index& k, bool is_left);
 
 /// The shared memory that `multiply_fragments` needs when a warp has a tile of m × n.
 int64_t mma_scratch_bytes(const GpuTraits& gpu, int64_t threads, int m, int n);

@@ -110,6 +110,7 @@ Lanes requantize(Op op, const Lanes& x, const Lanes& multiplier, const Lanes& sh
 }
 
 Lanes extreme(Op op, const Lanes& a, const Lanes& b) {
+  if (has_extremes(a)) return primitive(op, a, b);
   if (a.as_literal() && !b.as_literal()) return extreme(op, b, a);
   const Lanes result = op == Op::max ? at_least(a, b) : at_most(a, b);
   const std::optional<Scalar> known = b.as_literal();

@@ -117,9 +117,20 @@ std::optional<Lanes> simple_pow(const Lanes& x, double y) {
 
 Lanes is_whole(const Lanes& x) { return equal(round_to_integer(Op::round, x), x); }
 
+bool may_use_special_unit(const Lanes& x) {
+  return x.builder->kernel().loose && x.target->backend == Backend::cuda && x.dtype() == DType::f32;
+}
+
+/// The rounding of its argument adds an error of about |x| units in the last place.
+Lanes special_power_of_two(const Lanes& x) {
+  return x.with(
+      x.builder->emit(instruction::PowerOfTwo{}, {x.value}, {{DType::f32, x.count()}})[0]);
+}
+
 }  // namespace
 
 Lanes exp(const Lanes& x) {
+  if (may_use_special_unit(x)) return special_power_of_two(x * log2e);
   const Lanes bounded = clamp(x, least_exponent(x), greatest_exponent(x));
   const Reduced reduced = reduce(bounded, bounded);
   const Lanes& r = reduced.rest;
@@ -132,6 +143,7 @@ Lanes expm1(const Lanes& x) {
 }
 
 Lanes sigmoid(const Lanes& x) {
+  if (may_use_special_unit(x)) return 1 / (special_power_of_two(x * -log2e) + 1);
   if (x.dtype() == DType::f64) return 1 / (exp(-x) + 1);
   // exp(-x) = scale / exp(r), and exp(r) is Padé's (even + odd) / (even - odd), whose division
   // merges with ours. That is fewer steps than a polynomial, and a shorter chain of them.

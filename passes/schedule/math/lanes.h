@@ -88,12 +88,19 @@ inline Lanes fma(const Lanes& a, const Operand& b, const Operand& c) {
   return a.with(a.builder->compute(Op::fma, {a.value, b.like(a).value, c.like(a).value}));
 }
 
+/// Whether minimum and maximum are primitives, which for floats pass a NaN on. PTX's own put -0
+/// below +0, where the evaluator keeps the first of the two.
+inline bool has_extremes(const Lanes& x) {
+  return !is_float(x.dtype()) ||
+         (x.dtype() == DType::f32 && x.target->gpu.sm >= 80 && x.builder->kernel().loose);
+}
+
 /// These pass a NaN in `x` on. Their form is that of x86's maximum and minimum instructions.
 inline Lanes at_least(const Lanes& x, const Operand& low) {
-  return is_float(x.dtype()) ? select(x < low, low, x) : primitive(Op::max, x, low);
+  return has_extremes(x) ? primitive(Op::max, x, low) : select(x < low, low, x);
 }
 inline Lanes at_most(const Lanes& x, const Operand& high) {
-  return is_float(x.dtype()) ? select(x > high, high, x) : primitive(Op::min, x, high);
+  return has_extremes(x) ? primitive(Op::min, x, high) : select(x > high, high, x);
 }
 inline Lanes clamp(const Lanes& x, double low, double high) {
   return at_most(at_least(x, low), high);

@@ -1,0 +1,157 @@
+#include "emitters/llvm/ptx_assembly.h"
+
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/Module.h>
+
+#include "ir/error.h"
+
+namespace ingot {
+namespace {
+
+namespace in = instruction;
+
+/// The text of an instruction that has no results, and takes its operands as they are.
+std::string plain_text(const Instruction& instruction) {
+  if (const auto* wait = instruction.as<in::AsyncWait>())
+    return fmt::format("cp.async.wait_group {};", wait->pending);
+  if (const auto* prefetch = instruction.as<in::Prefetch>())
+    return fmt::format("prefetch.global.L{} [$0];", prefetch->cache_level);
+  if (const auto* copy = instruction.as<in::BulkCopy>()) {
+    return fmt::format(
+        "mbarrier.arrive.expect_tx.shared.b64 _, [$2], {0};\n\t"
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], {0}, [$2];",
+        copy->bytes);
+  }
+  if (instruction.is<in::AwaitSignal>()) {
+    return "{\n\t.reg .pred done;\n\tagain:\n\t"
+           "mbarrier.try_wait.parity.shared.b64 done, [$0], $1;\n\t@!done bra again;\n\t}";
+  }
+  if (instruction.is<in::MakeSignal>())
+    return "mbarrier.init.shared.b64 [$0], 1;\n\tfence.proxy.async.shared::cta;";
+  if (instruction.is<in::AsyncFence>()) return "fence.proxy.async.shared::cta;";
+  if (instruction.is<in::AsyncCommit>()) return "cp.async.commit_group;";
+  if (instruction.is<in::LaunchDependents>()) return "griddepcontrol.launch_dependents;";
+  expect(instruction.is<in::AwaitPredecessors>(), "PTX has every instruction");
+  return "griddepcontrol.wait;";
+}
+
+}  // namespace
+
+std::string PtxAssembly::register_list(int first, int count) {
+  std::string list;
+  for (int i = 0; i < count; ++i) list += fmt::format("{}${}", i == 0 ? "" : ", ", first + i);
+  return "{" + list + "}";
+}
+
+PtxAssembly::Values PtxAssembly::translate(const Instruction& instruction, const Values& operands) {
+  const int count = static_cast<int>(instruction.results.size());
+  if (const auto* it = instruction.as<in::Mma>()) return mma(it->operand, operands);
+  if (const auto* it = instruction.as<in::WarpgroupMma>())
+    return warpgroup_mma(it->operand, count, operands);
+  if (instruction.is<in::AwaitWarpgroup>())
+    return expression("wgmma.wait_group.sync.aligned 0;", ir_.getFloatTy(), count, operands, true);
+  if (const auto* it = instruction.as<in::LoadMatrix>()) {
+    return expression(fmt::format("ldmatrix.sync.aligned.m8n8.x{}{}.shared.b16 {}, [${}];", count,
+                                  it->transpose ? ".trans" : "", register_list(0, count), count),
+                      ir_.getInt32Ty(), count, operands);
+  }
+  if (instruction.is<in::AtomicAdd>()) {
+    return expression("atom.acq_rel.gpu.global.add.s32 $0, [$1], $2;", ir_.getInt32Ty(), 1,
+                      operands);
+  }
+  if (const auto* copy = instruction.as<in::AsyncCopy>()) {
+    async_copy(copy->bytes, operands);
+  } else {
+    statement(plain_text(instruction), operands);
+  }
+  return {};
+}
+
+void PtxAssembly::async_copy(int bytes, Values operands) {
+  const bool conditional = operands.size() > 2;
+  if (conditional) operands[2] = ir_.CreateNot(operands[2]);  // PTX asks when to write zeros
+  // Only the widest copy can pass the first-level cache by.
+  statement(fmt::format("cp.async.{}.shared.global [$0], [$1], {}{};", bytes == 16 ? "cg" : "ca",
+                        bytes, conditional ? ", $2" : ""),
+            operands);
+}
+
+PtxAssembly::Values PtxAssembly::mma(DType operand, const Values& operands) {
+  const char* form = nullptr;
+  switch (operand) {
+    case DType::f16: form = "m16n8k16.row.col.f32.f16.f16.f32"; break;
+    case DType::bf16: form = "m16n8k16.row.col.f32.bf16.bf16.f32"; break;
+    case DType::f32: form = "m16n8k8.row.col.f32.tf32.tf32.f32"; break;
+    case DType::i8: form = "m16n8k32.row.col.s32.s8.s8.s32"; break;
+    default: bug("no mma takes {}", to_string(operand));
+  }
+  return expression(fmt::format("mma.sync.aligned.{} {}, {}, {}, {};", form, register_list(0, 4),
+                                register_list(4, 4), register_list(8, 2), register_list(10, 4)),
+                    operands.back()->getType(), 4, operands);
+}
+
+/// One piece of assembly, so that nothing can touch the sums between the fence and the commit.
+PtxAssembly::Values PtxAssembly::warpgroup_mma(DType operand, int sums, Values operands) {
+  const uint64_t columns = uint64_t{2} * sums;
+  std::string text = "wgmma.fence.sync.aligned;\n\t";
+  for (size_t i = sums; i < operands.size(); i += 2) {
+    operands[i] = matrix_descriptor(operands[i], 16, 1024, true);
+    operands[i + 1] = matrix_descriptor(operands[i + 1], 16 * columns, 128, false);
+    text += fmt::format(
+        "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, ${3}, ${4}, 1, 1, 1, 0, 0;\n\t",
+        columns, to_string(operand), register_list(0, sums), sums + i, sums + i + 1);
+  }
+  return expression(text + "wgmma.commit_group.sync.aligned;", ir_.getFloatTy(), sums, operands,
+                    true);
+}
+
+/// The address, and the distances between blocks of 8 × 8 elements, count in units of 16 bytes.
+llvm::Value* PtxAssembly::matrix_descriptor(llvm::Value* pointer, uint64_t bytes_along_k,
+                                            uint64_t bytes_to_next_eight, bool is_swizzled) {
+  const uint64_t layout = (bytes_along_k / 16 << 16) | (bytes_to_next_eight / 16 << 32) |
+                          (is_swizzled ? uint64_t{1} << 62 : 0);
+  llvm::Value* address = ir_.CreatePtrToInt(pointer, ir_.getInt32Ty());
+  llvm::Value* start = ir_.CreateAnd(ir_.CreateLShr(address, 4), 0x3fff);
+  return ir_.CreateOr(ir_.CreateZExt(start, ir_.getInt64Ty()), layout);
+}
+
+PtxAssembly::Values PtxAssembly::expression(const std::string& text, llvm::Type* result, int count,
+                                            const Values& operands, bool in_place) {
+  std::string constraints;
+  for (int i = 0; i < count; ++i) constraints += fmt::format("={},", constraint(result));
+  std::vector<llvm::Type*> types;
+  for (llvm::Value* operand : operands) {
+    const bool is_tied = in_place && std::ssize(types) < count;
+    constraints += is_tied ? fmt::format("{},", types.size())
+                           : fmt::format("{},", constraint(operand->getType()));
+    types.push_back(operand->getType());
+  }
+  llvm::Type* returned =
+      count > 1 ? llvm::StructType::get(ir_.getContext(), std::vector(count, result)) : result;
+  llvm::CallInst* call =
+      ir_.CreateCall(llvm::InlineAsm::get(llvm::FunctionType::get(returned, types, false), text,
+                                          constraints + "~{memory}", true),
+                     operands);
+  call->setConvergent();
+  Values results;
+  for (int i = 0; i < count; ++i) {
+    results.push_back(count > 1 ? ir_.CreateExtractValue(call, i) : call);
+  }
+  return results;
+}
+
+void PtxAssembly::statement(const std::string& text, const Values& operands) {
+  expression(text, ir_.getVoidTy(), 0, operands);
+}
+
+char PtxAssembly::constraint(llvm::Type* type) const {
+  if (type->isFloatTy()) return 'f';
+  switch (ir_.GetInsertBlock()->getDataLayout().getTypeSizeInBits(type)) {
+    case 1: return 'b';
+    case 16: return 'h';
+    case 32: return 'r';
+    default: return 'l';
+  }
+}
+
+}  // namespace ingot

@@ -1,0 +1,160 @@
+#include "passes/schedule/gpu/results.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "passes/schedule/gpu/exchange.h"
+#include "passes/schedule/gpu/operand.h"
+#include "passes/schedule/gpu/softmax.h"
+
+namespace ingot::gpu {
+
+Results::Results(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
+                 Indices block, Value memory)
+    : w_(writer),
+      b_(writer.b),
+      grid_(grid),
+      p_(product),
+      t_(tiling),
+      contract_(*writer.problem.contraction()->as<node::Contract>()),
+      block_(std::move(block)),
+      memory_(memory),
+      lanes_(tiling.store_lanes(product)),
+      stores_(ceil_div(int64_t{tiling.m()} * tiling.n() / lanes_, grid.threads())),
+      splits_(max(ceil_div(product.k.used(), tiling.steps(product) * tiling.depth), 1)) {}
+
+Indices Results::wanted() const {
+  Indices guards;
+  p_.batch.guard_tile(block_[0], 1, guards);
+  p_.rows.outer.guard_tile(block_[1], t_.m(), guards);
+  p_.columns.outer.guard_tile(block_[2], t_.n(), guards);
+  add_guard(guards, splits_ - 1 - block_[3]);
+  return guards;
+}
+
+Results::Output Results::output(const Index& trip) const {
+  const Index number = trip * grid_.threads() + grid_.thread();
+  const int across = t_.n() / lanes_;
+  Output out{.m = p_.stores_along_rows ? number % t_.m() : number / across,
+             .n = p_.stores_along_rows ? number / t_.m() : number % across * lanes_,
+             .point = Indices(p_.domain.size())};
+  add_guard(out.in_tile, int64_t{t_.m()} * across - 1 - number);
+  out.guards = out.in_tile;
+  p_.batch.place(block_[0], out.point, out.guards);
+  p_.rows.outer.place(block_[1] * t_.m() + out.m, out.point, out.guards);
+  p_.columns.outer.place(block_[2] * t_.n() + out.n + Builder::lane(lanes_), out.point, out.guards);
+  out.point.resize(w_.problem.group.domain.size());
+  return out;
+}
+
+void Results::read_ahead(bool constants_only) {
+  for (int64_t trip = 0; stores_ <= Tiling::batch_of_stores && trip < stores_; ++trip) {
+    const Output out = output(trip);
+    gpu::read_ahead(w_, out.point, lanes_, out.guards, constants_only);
+  }
+}
+
+void Results::for_each_batch(const std::function<void(const std::vector<Output>&)>& body) {
+  const int64_t batches = ceil_div(stores_, Tiling::batch_of_stores);
+  const int64_t size = ceil_div(stores_, batches);
+  b_.loop(0, batches, [&](const Index& batch) {
+    std::vector<Output> outputs;
+    for (int64_t i = 0; i < size; ++i) outputs.push_back(output(batch * size + i));
+    body(outputs);
+  });
+}
+
+/// What the mask leaves out counts for nothing.
+Results::Part Results::load(Value sums, Value weights, Value mask) {
+  Part part{b_.load({p_.accumulator, lanes_}, sums, alignment(), mask)};
+  if (!contract_.attends()) return part;
+  if (mask) mask = b_.extract(mask, 0);
+  const Value both = b_.load({DType::f32, 2}, weights, 8, mask);
+  const Value top = b_.extract(both, 0);
+  part.push_back(mask ? b_.compute(Op::select, {mask, top, b_.like(top, -INFINITY)}) : top);
+  part.push_back(b_.extract(both, 1));
+  return part;
+}
+
+Results::Part Results::join(const std::vector<Part>& parts) {
+  if (parts.size() == 1) return parts[0];
+  if (contract_.attends()) return join_softmax(w_, parts);
+  Value total = parts[0][0];
+  for (const Part& part : std::span(parts).subspan(1))
+    total = b_.compute(Op::add, {total, part[0]});
+  return {total};
+}
+
+Results::Part Results::block_sum(const Output& out) {
+  std::vector<Part> parts;
+  for (int64_t unit = 0; unit < t_.units_k; ++unit) {
+    const Index row = (out.m + unit * t_.m()) * t_.sums_pitch();
+    parts.push_back(load(b_.advance(memory_, row + out.n * 4),
+                         b_.advance(memory_, row + int64_t{t_.n()} * 4), b_.holds(out.in_tile)));
+  }
+  return join(parts);
+}
+
+/// All loads of a batch come before its first store, which they might otherwise have to follow.
+void Results::store_all(const std::function<Part(const Output&)>& sum_of) {
+  for_each_batch([&](const std::vector<Output>& outputs) {
+    Values sums;
+    for (const Output& out : outputs) {
+      gpu::read_ahead(w_, out.point, lanes_, out.guards, false);
+      const Part whole = sum_of(out);
+      sums.push_back(contract_.attends() ? normalise(w_, whole, contract_.left_is) : whole[0]);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      w_.define(w_.problem.group.reductions[0].node, sums[i]);
+      w_.store(outputs[i].point, lanes_, outputs[i].guards);
+    }
+  });
+}
+
+void Results::finish() {
+  grid_.barrier();
+  b_.when(b_.holds(Indices{1 - splits_}),
+          [&] { store_all([&](const Output& out) { return block_sum(out); }); });
+  b_.when(b_.holds(Indices{splits_ - 2}), [&] { finish_in_last_block(); });
+}
+
+void Results::finish_in_last_block() {
+  const Dims blocks = t_.blocks(p_);
+  const auto tiles = std::span(blocks).first(3);
+  const Index tile = flatten(std::span(block_).first(3), tiles);
+  const int64_t sums_bytes = int64_t{t_.m()} * t_.n() * 4;
+  Split split(w_, grid_, element_count(tiles), t_.splits,
+              sums_bytes + (contract_.attends() ? t_.m() * 8 : 0));
+  const auto sums_at = [&](const Output& out, const Index& part) {
+    const Index element = p_.stores_along_rows ? out.n * t_.m() + out.m : out.m * t_.n() + out.n;
+    return b_.advance(split.part(tile, part), element * 4);
+  };
+  const auto weights_at = [&](const Output& out, const Index& part) {
+    return b_.advance(split.part(tile, part), out.m * 8 + sums_bytes);
+  };
+  const auto holds = [&](Indices guards, const Index& more) {
+    add_guard(guards, more);
+    return w_.holds(guards, lanes_);
+  };
+  for_each_batch([&](const std::vector<Output>& outputs) {
+    for (const Output& out : outputs) {
+      const Part own = block_sum(out);
+      b_.store(sums_at(out, block_[3]), own[0], alignment(), w_.holds(out.guards, lanes_));
+      if (!contract_.attends()) continue;
+      b_.store(weights_at(out, block_[3]), b_.join({own[1], own[2]}), 8,
+               holds(out.in_tile, -out.n));
+    }
+  });
+  split.when_last(tile, splits_, [&] {
+    store_all([&](const Output& out) {
+      std::vector<Part> parts;
+      for (int part = 0; part < splits_.high(); ++part) {
+        parts.push_back(
+            load(sums_at(out, part), weights_at(out, part), holds(out.guards, splits_ - 1 - part)));
+      }
+      return join(parts);
+    });
+  });
+}
+
+}  // namespace ingot::gpu

@@ -1,0 +1,56 @@
+// The end of a tiled product. The sums pass through shared memory, so that each thread finishes and
+// stores whole vectors, however the multiplier had scattered them.
+#pragma once
+
+#include "passes/schedule/gpu/product.h"
+
+namespace ingot::gpu {
+
+class Results {
+ public:
+  /// `block` is the batch, the tile along m, that along n, and the split. The sums will lie in
+  /// `memory` as [unit along k][m][n]. For attention, each row of them is followed by the top and
+  /// the total of its `Softmax`.
+  Results(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
+          Indices block, Value memory);
+
+  /// Guards that fail if a run-time extent leaves the block nothing to do.
+  Indices wanted() const;
+  void read_ahead(bool constants_only);
+  /// Every thread must get here, once it has put its sums in place.
+  void finish();
+
+ private:
+  /// A vector of the result.
+  struct Output {
+    Index m, n;  // within the tile
+    Indices in_tile;
+    Indices point;
+    Indices guards;
+  };
+  /// A vector's sums over some of k; for attention, also their top and total.
+  using Part = Values;
+
+  Output output(const Index& trip) const;
+  void for_each_batch(const std::function<void(const std::vector<Output>&)>& body);
+  Part load(Value sums, Value weights, Value mask);
+  Part join(const std::vector<Part>& parts);
+  Part block_sum(const Output& out);
+  void store_all(const std::function<Part(const Output&)>& sum_of);
+  void finish_in_last_block();
+  int alignment() const { return std::min(chunk_bytes, 4 * lanes_); }
+
+  KernelWriter& w_;
+  Builder& b_;
+  Grid& grid_;
+  const Product& p_;
+  const Tiling& t_;
+  const node::Contract& contract_;
+  Indices block_;
+  Value memory_;
+  int lanes_;
+  int64_t stores_;  // by each thread
+  Index splits_;    // those that have some of k
+};
+
+}  // namespace ingot::gpu

@@ -1,0 +1,43 @@
+// How an operand's steps lie in shared memory.
+#pragma once
+
+#include "passes/schedule/gpu/grid.h"
+
+namespace ingot::gpu {
+
+/// Slots that the steps take in turn. Each holds `outer` rows or columns by `depth` along k.
+struct Ring {
+  /// In each of these, the eight lines that are read together fall into different banks.
+  enum class Order : uint8_t {
+    padded,    // a line is followed by a spare chunk
+    swizzled,  // as `instruction::WarpgroupMma` takes A: [k / 64][outer][k % 64], chunks permuted
+    chunked,   // as it takes B: [k / 8][outer][k % 8]
+  };
+
+  int outer;
+  int depth;
+  int64_t slots;
+  int element_bytes;
+  bool k_major;
+  Order order = Order::padded;
+
+  int64_t pitch() const {
+    return (int64_t{k_major ? depth : outer} * element_bytes) +
+           (order == Order::padded ? chunk_bytes : 0);
+  }
+  int64_t slot_bytes() const { return pitch() * (k_major ? outer : depth); }
+  int64_t bytes() const { return slots * slot_bytes(); }
+};
+
+/// One step of one operand.
+struct SharedTile {
+  Value memory;
+  Index start;  // in bytes
+  Ring ring;
+
+  Value at(Builder& b, const Index& outer, const Index& k) const;
+  /// The same bytes, with k and the outer axis in each other's place.
+  SharedTile transposed() const;
+};
+
+}  // namespace ingot::gpu

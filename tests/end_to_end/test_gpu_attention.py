@@ -1,0 +1,110 @@
+"""Attention as one GPU kernel: when it is recognised, and what it makes of special values."""
+
+import numpy as np
+import pytest
+
+from onnx_cases import model_of
+from tool import assert_close, compile_model, inspect, random, reference, require_driver, run_bundle
+
+SCORES = "t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t)"
+PLAIN = f"{SCORES} p = Softmax(s) y = MatMul(p, v)"
+MASKED = f"{SCORES} l = Add(s, mask) p = Softmax(l)"
+TENSOR_CORES = [("opencl", "opencl:expanded-mma"), ("cuda", "ptx:sm_80")]
+
+
+def heads(queries=20, keys=50, features=16):
+    return {
+        "q": random(2, queries, features),
+        "k": random(2, keys, features, seed=1),
+        "v": random(2, keys, features, seed=2),
+    }
+
+
+def kernels(model, folder, target="ptx:sm_80", precision="f16", *options):
+    bundle = compile_model(model, folder, "--target", target, "--precision", precision, *options)
+    return [kernel["name"] for kernel in inspect(bundle)["variants"][0]["kernels"]]
+
+
+def is_fused(names):
+    return any("attention" in name for name in names)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        PLAIN,
+        f"{SCORES} c = Tanh(s) l = Mul(c, s) p = Softmax(l) y = MatMul(p, v)",
+        f"""{SCORES} m = ReduceMax(s, last) d = Sub(s, m) e = Exp(d) z = ReduceSum(e, last)
+            p = Div(e, z) y = MatMul(p, v)""",
+    ],
+)
+def test_each_spelling_of_attention_is_one_kernel(nodes, tmp_path):
+    names = kernels(model_of(nodes, heads(), "y", last=np.array([-1]))[0], tmp_path)
+    assert len(names) == 1
+    assert is_fused(names)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "outputs"),
+    [
+        (PLAIN, "y p"),
+        (PLAIN, "y s"),
+        (f"{SCORES} p = Softmax<axis = 1>(s) y = MatMul(p, v)", "y"),
+        (f"{SCORES} p = Softmax(s) y = MatMul(p, s)", "y"),
+        (f"{SCORES} p = Softmax(s) r = Transpose<perm = [0, 2, 1]>(p) y = MatMul(r, v)", "y"),
+        (
+            f"""{SCORES} m = ReduceMax(s, last) d = Sub(s, m) e = Exp(d) z = ReduceSum(e, middle)
+                p = Div(e, z) y = MatMul(p, v)""",
+            "y",
+        ),
+    ],
+)
+def test_what_only_resembles_attention_is_left_alone(nodes, outputs, tmp_path):
+    axes = {"last": np.array([-1]), "middle": np.array([1])}
+    assert not is_fused(kernels(model_of(nodes, heads(32, 32), outputs, **axes)[0], tmp_path))
+
+
+def test_f32_is_not_rounded_and_a_wide_head_is_not_squeezed_in(tmp_path):
+    assert not is_fused(kernels(model_of(PLAIN, heads(), "y")[0], tmp_path, "ptx:sm_80", "f32"))
+    assert not is_fused(kernels(model_of(PLAIN, heads(features=160), "y")[0], tmp_path))
+
+
+@pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)
+@pytest.mark.parametrize(
+    "ending", ["y = MatMul(p, v)", "n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"]
+)
+def test_masks_of_any_size_mean_what_the_softmax_says(backend, target, ending, tmp_path):
+    require_driver(backend)
+    mask = np.zeros((20, 50), np.float32)
+    mask[0, :-1] = mask[1] = -np.inf
+    mask[2] = mask[3, :40] = np.finfo(np.float32).min
+    mask[4], mask[5, 7] = -1e4, 1e9
+    mask[6, 3], mask[7, 45] = np.inf, np.nan
+    model, inputs = model_of(
+        f"{MASKED} {ending}", heads() | {"mask": mask}, "y", zero=np.float32(0)
+    )
+    assert is_fused(kernels(model, tmp_path, target))
+
+    logits = inputs["q"] @ inputs["k"].transpose(0, 2, 1) + mask
+    with np.errstate(invalid="ignore"):
+        powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    weights = powers / powers.sum(axis=-1, keepdims=True)
+    expected = (np.nan_to_num(weights) if "IsNaN" in ending else weights) @ inputs["v"]
+    (result,) = run_bundle(tmp_path / "model.bundle", inputs, "--poison")
+    np.testing.assert_allclose(result, expected, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)
+def test_blocks_share_the_keys_of_a_long_cache_as_it_fills(backend, target, tmp_path):
+    require_driver(backend)
+    model, _ = model_of(PLAIN, heads(1), "y")
+    for tensor in model.graph.input[1:]:
+        tensor.type.tensor_type.shape.dim[1].dim_param = "keys"
+    (name,) = kernels(model, tmp_path, target, "f16", "--dim=keys=1..8000")
+    assert is_fused([name])
+    assert not name.endswith("split1")
+    for keys in 1, 2500, 8000:
+        inputs = heads(1, keys) | {"q": 8 * random(2, 1, 16)}
+        first = run_bundle(tmp_path / "model.bundle", inputs, "--poison")
+        assert_close(first, reference(model, inputs), 1e-2)
+        assert_close(run_bundle(tmp_path / "model.bundle", inputs, "--steps=3"), first, 0)

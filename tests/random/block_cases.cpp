@@ -1,0 +1,120 @@
+// Blocks of networks that a GPU runs as one kernel, or by its largest tiles. Graphs of random steps
+// seldom have them.
+#include <cmath>
+
+#include "aot/import/ops/attention.h"
+#include "aot/import/ops/functions.h"
+#include "aot/import/ops/linear.h"
+#include "aot/import/ops/movement.h"
+#include "aot/import/ops/reduction.h"
+#include "ir/error.h"
+#include "tests/random/steps.h"
+
+namespace ingot::testing {
+namespace {
+
+using namespace ops;
+using Lengths = std::vector<std::vector<int64_t>>;
+
+/// In one case of three, an extent that varies between calls.
+Index length(Sketch& sketch, int64_t high, Lengths& calls) {
+  if (high < 2 || !sketch.dice.one_in(3)) return high;
+  calls[0].push_back(high);
+  calls[1].push_back(1);
+  calls[2].push_back(sketch.dice.between(1, high));
+  return sketch.add_symbol(1, high);
+}
+
+/// From the caller, from a kernel that stores halves, or from one that stores them transposed.
+Value heads(Sketch& sketch, const Shape& shape) {
+  switch (sketch.dice.between(0, 3)) {
+    case 0: return sketch.input(shape);
+    case 1: return transpose(sketch.input({shape[0], shape[1], shape[3], shape[2]}), {0, 1, 3, 2});
+    case 2:
+      return transpose(tanh(sketch.input({shape[0], shape[2], shape[1], shape[3]})), {0, 2, 1, 3});
+    default: return tanh(sketch.input(shape));
+  }
+}
+
+Value attention(Sketch& sketch, Lengths& calls) {
+  Dice& dice = sketch.dice;
+  const int64_t batch = dice.between(1, 2);
+  const int64_t shared = dice.between(1, 2);
+  const int64_t count = shared * dice.between(1, 2);
+  const Index queries = dice.one_in(3) ? 1 : length(sketch, dice.between(2, 100), calls);
+  const Index keys =
+      length(sketch, dice.between(2, dice.among({40, 300, queries == 1 ? 1500 : 300})), calls);
+  const int64_t features = dice.one_in(3) ? dice.extent(128) : dice.among({32, 64, 80});
+  const int64_t columns = dice.one_in(3) ? dice.extent(128) : features;
+  const Value query = heads(sketch, {batch, count, queries, features});
+  Value scores = attention_scores(query, heads(sketch, {batch, shared, keys, features}), 0);
+  if (dice.one_in(4)) scores = soft_cap(scores, 2);
+  if (dice.one_in(3)) scores = scores + widen(sketch.input({1, count, queries, keys}));
+  if (dice.one_in(3)) {  // the first query sees only the last key
+    const Value row = unsqueeze(arange(sketch.graph(), DType::i32, queries), {1});
+    const Value back = iota(sketch.graph(), DType::i32, {keys}, keys - 1 - axis(0, keys));
+    scores = select(less_equal(back, row), scores, -INFINITY);
+  }
+  const bool hides_all = dice.one_in(4);
+  if (hides_all) {
+    const Value mask = sketch.integer_input(DType::i32, {batch, count, queries, 1}, 0, 1);
+    scores = select(less(mask, 1), scores, -INFINITY);
+  }
+  Value weights = softmax(scores, {-1});
+  if (hides_all) weights = select(is_nan(weights), 0, weights);
+  const Value mixed = attend(weights, heads(sketch, {batch, shared, keys, columns}));
+  return dice.one_in(2) ? transpose(mixed, {0, 2, 1, 3}) : mixed;
+}
+
+Value dense_layer(Sketch& sketch, Lengths& calls) {
+  Dice& dice = sketch.dice;
+  const int64_t depth = dice.among({2, 8, 64}) * dice.between(1, 24);
+  const int64_t width = 16 + dice.extent(300);
+  const Value x = tanh(sketch.input({length(sketch, 32 + dice.extent(200), calls), depth}));
+  const Value sums = matmul(x, sketch.weights({depth, width}, depth));
+  return convert(relu(sums + widen(sketch.weights({width}))), sketch.dtype());
+}
+
+Value convolve_same(Sketch& sketch, Value x, int64_t filters, int64_t size, int64_t groups) {
+  Window window({size, size});
+  window.pad_same(x.shape());
+  const int64_t each = x.size(1) / groups;
+  const Value weights = sketch.weights({filters, each, size, size}, each * size * size);
+  const Value sums = convolve(x, weights, window, groups);
+  return convert(relu(sums + widen(sketch.weights({filters, 1, 1}))), sketch.dtype());
+}
+
+Value convolution(Sketch& sketch, Lengths& /*calls*/) {
+  Dice& dice = sketch.dice;
+  const int64_t groups = dice.among({1, 1, 2});
+  const int64_t channels = groups * 8 * dice.between(1, 9);
+  const Value x = tanh(sketch.input({1, channels, 6 + dice.extent(12), 6 + dice.extent(12)}));
+  return convolve_same(sketch, x, groups * (16 + dice.extent(80)), 3, groups);
+}
+
+Value separable_convolution(Sketch& sketch, Lengths& /*calls*/) {
+  Dice& dice = sketch.dice;
+  const int64_t channels = dice.one_in(2) ? 8 * dice.between(1, 9) : 4 + dice.extent(40);
+  const int64_t side = dice.among({46, 130});  // a larger GPU fuses only larger images
+  Value x = sketch.input({1, channels, side + dice.extent(8), side + dice.extent(8)});
+  if (!dice.one_in(4)) x = tanh(x);
+  x = convolve_same(sketch, x, channels, dice.among({2, 3, 3}), channels);
+  return convolve_same(sketch, x, 1 + dice.extent(40), 1, 1);
+}
+
+}  // namespace
+
+Case block_case(const Recipe& recipe) {
+  constexpr std::array blocks{attention,   dense_layer, attention,
+                              convolution, attention,   separable_convolution};
+  Dice dice(recipe.seed);
+  const bool in_halves = !recipe.bf16 && dice.one_in(3);
+  const Precision precision = recipe.bf16 ? Precision::bf16 : Precision::f16;
+  Sketch sketch(dice.next(), in_halves ? DType::f16 : DType::f32,
+                in_halves ? Precision::exact : precision);
+  Lengths calls(3);
+  sketch.output({blocks[recipe.seed % blocks.size()](sketch, calls)});
+  return sketch.finish(fmt::format("seed {}", recipe.seed), calls);
+}
+
+}  // namespace ingot::testing
