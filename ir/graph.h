@@ -75,11 +75,12 @@ struct Reduce {
 
 /// The sum over `extents` of left × right, each first converted to the node's dtype.
 struct Contract {
-  /// How the left operand comes to be. All but `stored` are computed in this node's kernel, from an
-  /// inner contraction; they are chosen last, for one target, and the evaluator never meets them.
+  /// How the left operand comes to be. All but `stored` are computed in this node's kernel; they
+  /// are chosen last, for one target, and the evaluator never meets them.
   enum class Left : uint8_t {
     stored,
-    computed,
+    normalised,    // one row, from reductions over all of it
+    computed,      // from an inner contraction, as the next two are
     softmax,       // the factors are the softmax over `extents` of what `left` reads
     safe_softmax,  // the same, but zero where that is NaN
   };

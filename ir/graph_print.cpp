@@ -63,7 +63,7 @@ std::string text_of(const node::Reduce& reduce) {
 
 std::string text_of(const node::Contract& contract) {
   constexpr std::array precisions{"", " in tf32", " in f16", " in bf16"};
-  constexpr std::array origins{"", "computed ", "softmax ", "safe softmax "};
+  constexpr std::array origins{"", "normalised ", "computed ", "softmax ", "safe softmax "};
   return fmt::format("contract{} over {} of {}{} * {}",
                      precisions.at(static_cast<size_t>(contract.precision)),
                      to_string(contract.extents), origins.at(static_cast<size_t>(contract.left_is)),

@@ -10,6 +10,7 @@
 #include "passes/graph/fuse.h"
 #include "passes/graph/isolate.h"
 #include "passes/graph/levels.h"
+#include "passes/graph/norms.h"
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
 #include "passes/graph/reciprocals.h"
@@ -49,7 +50,8 @@ class Lowering {
     graph = lighten_requantization(tabulate_bytes(graph, target), target);
     if (target.gpu.mobile) graph = order_by_level(clamp_windows(graph));
     graph = isolate_windows(isolate_outputs(graph), target);
-    if (!options_.generic_only) graph = recognise_attention(fuse_depthwise(graph, target), target);
+    if (!options_.generic_only)
+      graph = recognise_attention(fuse_norms(fuse_depthwise(graph, target), target), target);
     dump(options_, name + ".isolated", graph);
 
     // The first buffer of every plan holds the run-time lengths.

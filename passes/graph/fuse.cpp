@@ -8,6 +8,7 @@
 #include "ir/error.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/inner.h"
+#include "passes/graph/norms.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
@@ -18,7 +19,7 @@ constexpr int max_members = 200;
 constexpr int max_operands = 40;
 constexpr int max_concat_parts = 8;
 constexpr int max_recomputation = 3;
-/// An inner contraction numbers its extents from here, clear of the outer one's.
+/// What a contraction's operand is computed by numbers its extents from here.
 constexpr int first_inner_axis = 2 * first_reduced_axis;
 /// Recomputing this many elements costs less than another launch.
 constexpr double negligible_work = 2048;
@@ -313,6 +314,7 @@ class Fuser {
     const auto* contract = node.as<node::Contract>();
     const bool is_inner = inner_nodes_.contains(id);
     if (!is_inner) draft.group.reductions.push_back({id, use.coordinates});
+    if (is_inner && !contract) draft.group.statistics.push_back({id, Indices(node.rank())});
     if (!is_inner && contract) draft.contraction = id;
     const Shape& extents = contract ? contract->extents : node.as<node::Reduce>()->extents;
     for (const Index& k : axes(extents, is_inner ? first_inner_axis : first_reduced_axis))
@@ -330,10 +332,16 @@ class Fuser {
 
   /// Claims the nodes that a contraction's left operand is computed by.
   void take_inner(const Node& contraction, Group& group, Use& use) {
-    const std::optional<Inner> inner = find_inner(graph_, users_, left_operand(contraction));
-    if (!inner) bug("a computed operand has no inner contraction");
-    group.inner = inner->contraction;
-    inner_nodes_.insert(inner->nodes.begin(), inner->nodes.end());
+    const auto& how = *contraction.as<node::Contract>();
+    NodeIds nodes;
+    if (how.left_is == node::Contract::Left::normalised) {
+      nodes = norm_nodes(graph_, users_, contraction.operands[0], how.extents);
+    } else if (const auto inner = find_inner(graph_, users_, left_operand(contraction))) {
+      group.inner = inner->contraction;
+      nodes = inner->nodes;
+    }
+    expect(!nodes.empty(), "an operand that is not stored can be computed");
+    inner_nodes_.insert(nodes.begin(), nodes.end());
     use.stored = false;
     use.count = static_cast<double>(element_count(graph_[contraction.operands[0]].shape));
   }
@@ -384,6 +392,7 @@ class Fuser {
     Group& group = draft.group;
     std::ranges::reverse(group.members);
     std::ranges::reverse(group.reductions);
+    std::ranges::reverse(group.statistics);
     if (draft.column_axes) group.column_axes = *draft.column_axes;
     if (draft.contraction) {
       group.domain = graph_[draft.contraction].shape;

@@ -36,6 +36,8 @@ struct Group {
   /// The contraction that the left operand of the group's own is computed from, if it is. Its
   /// coordinates are over the domain, and then the extents of the group's contraction.
   std::optional<Element> inner;
+  /// Or, if that operand is a normalised row, the reductions over it, operands first.
+  std::vector<Element> statistics;
 
   /// Moves a stored tensor.
   static Group copy_of(const Graph& graph, NodeId stored);

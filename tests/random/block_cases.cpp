@@ -75,6 +75,23 @@ Value dense_layer(Sketch& sketch, Lengths& calls) {
   return convert(relu(sums + widen(sketch.weights({width}))), sketch.dtype());
 }
 
+/// One row, a norm, and the products that read it.
+Value decoder_layer(Sketch& sketch, Lengths& /*calls*/) {
+  Dice& dice = sketch.dice;
+  const int64_t depth = dice.one_in(2) ? 64 * dice.between(1, 20) : dice.between(2, 700);
+  Value x = sketch.input({1, 1, depth});
+  if (dice.one_in(2)) x = tanh(x) + 1;
+  const Value plain =
+      dice.one_in(2) ? rms_normalize(x, {2}, 1e-5) : standardize(x, {2}, 1e-5).value;
+  const Value scale = sketch.weights({depth});
+  const Value row = scale_and_shift(convert(plain, sketch.dtype()), scale,
+                                    dice.one_in(2) ? sketch.weights({depth}) : Value());
+  const int64_t width = dice.extent(300);
+  Value sums = matmul(row, sketch.weights({depth, width}, depth));
+  if (dice.one_in(2)) sums = sums * tanh(matmul(row, sketch.weights({depth, width}, depth)));
+  return convert(sums, sketch.dtype());
+}
+
 Value convolve_same(Sketch& sketch, Value x, int64_t filters, int64_t size, int64_t groups) {
   Window window({size, size});
   window.pad_same(x.shape());
@@ -105,8 +122,8 @@ Value separable_convolution(Sketch& sketch, Lengths& /*calls*/) {
 }  // namespace
 
 Case block_case(const Recipe& recipe) {
-  constexpr std::array blocks{attention,   dense_layer, attention,
-                              convolution, attention,   separable_convolution};
+  constexpr std::array blocks{attention, dense_layer,           attention,    convolution,
+                              attention, separable_convolution, decoder_layer};
   Dice dice(recipe.seed);
   const bool in_halves = !recipe.bf16 && dice.one_in(3);
   const Precision precision = recipe.bf16 ? Precision::bf16 : Precision::f16;

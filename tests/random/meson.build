@@ -28,9 +28,9 @@ foreach name, arguments : {
     'random graphs on expanded mma': '--seed 2000 --count 4 --rank 0 --half --target opencl:expanded-mma',
     'random graphs in images': '--seed 9000 --count 3 --rank 0 --target opencl:images',
     'random graphs on cuda': '--seed 3000 --count 60 --target ptx:sm_80',
-    'blocks on expanded mma': '--blocks --count 6 --rank 0 --prefer wgmma --target opencl:expanded-mma',
+    'blocks on expanded mma': '--blocks --count 7 --rank 0 --prefer wgmma --target opencl:expanded-mma',
     'blocks on cuda': '--blocks --seed 100 --count 30 --target ptx:sm_80',
-    'blocks through ptxas': '--blocks --seed 200 --count 6 --prefer wgmma --target ptx:sm_90a --assemble',
+    'blocks through ptxas': '--blocks --seed 200 --count 7 --prefer wgmma --target ptx:sm_90a --assemble',
     'random graphs through ptxas': '--seed 4000 --count 12 --half --target ptx:sm_90 --assemble',
   }
   test(name, random_graphs, args: arguments.split(), timeout: 600)

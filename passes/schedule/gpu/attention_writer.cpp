@@ -165,16 +165,8 @@ class BlockWriter {
 
   /// So that the latency of a mask or a bias passes while the scores are computed.
   void read_mask_ahead(const Pair& pair) {
-    const Group& group = w_.problem.group;
-    const auto at_pair = [&](const Variable& v) -> std::optional<Index> {
-      if (v.kind != Variable::Kind::axis) return {};
-      return pair.point[v.id == first_reduced_axis ? group.domain.size() : v.id];
-    };
-    for (const Element& read : group.reads) {
-      if (read.within != group.reductions[0].node || read.node == p_.columns.operand.node) continue;
-      const Element element{read.node, Access{read.coordinates}.substitute(at_pair).coordinates};
-      if (!is_gathered(read)) read_stored(w_, element, 2, pair.access.guards);
-    }
+    read_within_ahead(w_, pair.point, 2, pair.access.guards,
+                      [&](NodeId id) { return id != p_.columns.operand.node; });
   }
 
   Value across(Op op, Value pair) {

@@ -10,6 +10,7 @@ gpu_sources = files(
   'launch_dims.cpp',
   'machine.cpp',
   'multiplier.cpp',
+  'normalised_row.cpp',
   'operand.cpp',
   'pixels.cpp',
   'product.cpp',

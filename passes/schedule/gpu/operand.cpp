@@ -3,6 +3,21 @@
 #include <algorithm>
 
 namespace ingot::gpu {
+namespace {
+
+bool is_gathered(const Element& read) {
+  return std::ranges::any_of(read.coordinates,
+                             [](const Index& index) { return index.uses(Variable::Kind::loaded); });
+}
+
+void read_stored(KernelWriter& writer, const Element& element, int lanes, const Indices& guards) {
+  const Node& node = writer.problem.graph[element.node];
+  Access access = Access::padded(element.coordinates, node.shape, {node.dtype, 0});
+  for (const Index& guard : guards) add_guard(access.guards, guard);
+  writer.read(element.node, access, lanes);
+}
+
+}  // namespace
 
 DType weight_dtype(const Graph& graph, const Contraction& contraction) {
   if (contraction.precision == Precision::f16) return DType::f16;
@@ -27,24 +42,27 @@ Value read_or_zero(KernelWriter& writer, const Contraction::Operand& operand, co
   return inside ? writer.b.compute(Op::select, {inside, value, writer.b.like(value, 0)}) : value;
 }
 
-bool is_gathered(const Element& read) {
-  return std::ranges::any_of(read.coordinates,
-                             [](const Index& index) { return index.uses(Variable::Kind::loaded); });
-}
-
-void read_stored(KernelWriter& writer, const Element& element, int lanes, const Indices& guards) {
-  const Node& node = writer.problem.graph[element.node];
-  Access access = Access::padded(element.coordinates, node.shape, {node.dtype, 0});
-  for (const Index& guard : guards) add_guard(access.guards, guard);
-  writer.read(element.node, access, lanes);
-}
-
 void read_ahead(KernelWriter& writer, const Indices& point, int lanes, const Indices& guards,
                 bool constants_only) {
   for (const Element& read : writer.problem.group.reads) {
     if (constants_only && !writer.problem.graph[read.node].is<node::Constant>()) continue;
     if (read.within || is_gathered(read)) continue;
     read_stored(writer, {read.node, Access{read.coordinates}.at(point).coordinates}, lanes, guards);
+  }
+}
+
+void read_within_ahead(KernelWriter& writer, const Indices& point, int lanes, const Indices& guards,
+                       const std::function<bool(NodeId)>& is_wanted) {
+  const Group& group = writer.problem.group;
+  const auto at_point = [&](const Variable& v) -> std::optional<Index> {
+    if (v.kind != Variable::Kind::axis) return {};
+    return point[v.id == first_reduced_axis ? group.domain.size() : v.id];
+  };
+  for (const Element& read : group.reads) {
+    if (read.within != group.reductions[0].node || !is_wanted(read.node) || is_gathered(read))
+      continue;
+    read_stored(writer, {read.node, Access{read.coordinates}.substitute(at_point).coordinates},
+                lanes, guards);
   }
 }
 

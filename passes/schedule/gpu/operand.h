@@ -1,6 +1,8 @@
 // How GPU kernels read what a group needs.
 #pragma once
 
+#include <functional>
+
 #include "passes/schedule/contraction.h"
 #include "passes/schedule/writer.h"
 
@@ -17,15 +19,14 @@ Access operand_at(const Contraction::Operand& operand, const Indices& point, con
 Value read_or_zero(KernelWriter& writer, const Contraction::Operand& operand, const Indices& point,
                    const Indices& guards, int lanes);
 
-/// Whether a read's place depends on loaded values, so that it is not known ahead.
-bool is_gathered(const Element& read);
-
-/// Reads an element that may lie outside its tensor, for the writer to reuse.
-void read_stored(KernelWriter& writer, const Element& element, int lanes, const Indices& guards);
-
 /// Reads the stored tensors that the group needs at a point outside its reductions, so that their
 /// latency passes during other work. The writer then reuses the values.
 void read_ahead(KernelWriter& writer, const Indices& point, int lanes, const Indices& guards,
                 bool constants_only);
+
+/// The same for the tensors that `is_wanted` picks within a contraction over one axis, at a point
+/// of that contraction's domain.
+void read_within_ahead(KernelWriter& writer, const Indices& point, int lanes, const Indices& guards,
+                       const std::function<bool(NodeId)>& is_wanted);
 
 }  // namespace ingot::gpu

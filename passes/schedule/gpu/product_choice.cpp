@@ -280,6 +280,8 @@ class Chooser {
         t.ahead = static_cast<int>(
             steps <= ahead + 1 && ahead > 1 ? steps : std::min<int64_t>(ahead, steps));
         if (t.shared_bytes(p_) <= room) result.push_back(t);
+        // Starting more steps than that delays the first one.
+        if (t.by_warpgroups && ahead == 5) break;
         if (t.ahead == steps || !(p_.rows.copied || p_.columns.copied)) break;
       }
     }

@@ -8,6 +8,7 @@
 
 #include "passes/schedule/gpu/launch_dims.h"
 #include "passes/schedule/gpu/machine.h"
+#include "passes/schedule/gpu/normalised_row.h"
 #include "passes/schedule/gpu/rows.h"
 #include "passes/schedule/reduction.h"
 
@@ -35,6 +36,8 @@ constexpr double trip = 2.3;
 constexpr double product_trip = 1;
 constexpr double product = 2.8;
 constexpr double division = 4.2;
+constexpr double norm = 80;
+constexpr double normalised_element = 8;
 }  // namespace fit
 
 bool is_search(const Node& node) {
@@ -77,6 +80,7 @@ class Chooser {
         contracts_(problem.contraction() != nullptr) {
     for (const Dimension& reduced : rows.reduced) longest_ = std::max(longest_, reduced.size());
     longest_ = std::max(longest_, rows.columns.size());
+    if (!problem.group.statistics.empty()) normalised_ = rows.reduced[0].size();
   }
 
   std::vector<Sharing> sharings() const {
@@ -86,9 +90,11 @@ class Chooser {
       for (s.slices = 1; s.slices < 2 * pieces && s.slices <= 1024; s.slices *= 2) {
         for (const int threads : {32, 64, 128, 256, 512, 1024}) {
           s.teams = threads / s.slices;
-          const bool is_wasteful = threads > 32 && s.teams >= 2 * s.work(r_);
-          if (s.teams > 0 && !is_wasteful && threads <= max_threads(gpu_.limits) &&
-              shared_bytes(s) <= gpu_.shared_bytes) {
+          const int64_t least =
+              std::max<int64_t>(32, ceil_div(normalised_, NormalisedRow::most_elements));
+          const bool is_wasteful = threads >= 2 * least && s.teams >= 2 * s.work(r_);
+          if (s.teams > 0 && threads >= least && !is_wasteful &&
+              threads <= max_threads(gpu_.limits) && shared_bytes(s) <= gpu_.shared_bytes) {
             add_variants(s, result);
           }
         }
@@ -144,6 +150,12 @@ class Chooser {
     }
     add_pass(r_.columns, contracts_ ? 2 + operations_ : spread, false);
     if (s.splits > 1) tally.latency += fit::split;
+    if (normalised_ > 0) {
+      const double own =
+          fit::norm + (fit::normalised_element * real(ceil_div(normalised_, s.threads())));
+      tally.instructions += own;
+      tally.code += own;
+    }
     return tally;
   }
 
@@ -151,9 +163,10 @@ class Chooser {
 
   int64_t shared_bytes(const Sharing& s) const {
     const bool in_warp = gpu_.shuffles && (r_.along ? s.slices : s.threads()) <= gpu_.warp_size;
-    if (s.slices == 1 || in_warp) return 0;
+    const int64_t row = normalised_ > 0 ? 256 + (4 * (normalised_ + s.threads())) : 0;
+    if (s.slices == 1 || in_warp) return row;
     // Room for a value and its position.
-    return 256 + (int64_t{16} * s.threads() * (r_.along ? 1 : s.lanes));
+    return row + 256 + (int64_t{16} * s.threads() * (r_.along ? 1 : s.lanes));
   }
 
   /// For one thread's load, counting what else the memory must move with it.
@@ -190,7 +203,8 @@ class Chooser {
   const Rows& r_;
   int operations_;
   bool contracts_;
-  int64_t longest_ = 1;  // of a row's reductions and its columns
+  int64_t normalised_ = 0;  // the length of a row that each block normalises
+  int64_t longest_ = 1;     // of a row's reductions and its columns
 };
 
 }  // namespace
@@ -219,6 +233,7 @@ std::optional<Rows> Rows::of(const Problem& problem) {
   }
   // A sliding window is contiguous in both directions.
   if (result.rows.is_contiguous(stream.offset)) result.along = false;
+  if (!group.statistics.empty()) result.along = true;
 
   const int most = std::clamp(16 / result.element_bytes, 1, 8);
   if (result.along) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "passes/schedule/gpu/exchange.h"
+#include "passes/schedule/gpu/normalised_row.h"
 #include "passes/schedule/gpu/operand.h"
 #include "passes/schedule/gpu/rows.h"
 #include "passes/schedule/reduction.h"
@@ -56,6 +57,7 @@ class RowWriter {
     if (const Node* node = writer.problem.contraction()) {
       contraction_.emplace(writer.problem.graph, *node);
       if (is_packable(writer.problem.graph, contraction_->columns)) pack_weights();
+      if (!group_.statistics.empty()) normalised_.emplace(writer, grid, *contraction_);
     }
   }
 
@@ -68,6 +70,7 @@ class RowWriter {
            });
     }
     read_results_ahead(true);
+    if (normalised_) normalised_->read_constants_ahead();
     Indices wanted;
     // Not every OpenCL driver is right about a barrier under a condition.
     const bool must_stay = s_.slices > 1 && w_.problem.target.gpu.mobile;
@@ -184,7 +187,8 @@ class RowWriter {
     const auto read = [&](const Contraction::Operand& operand) {
       return read_or_zero(w_, operand, whole_point(row, reduced), beyond, lanes);
     };
-    const Value left = read(contraction_->rows);
+    const Value left =
+        normalised_ ? normalised_->load(reduced[0], lanes, guards) : read(contraction_->rows);
     const Value right =
         weights_ ? weight(row, reduced, lanes, guards) : read(contraction_->columns);
     const DType dtype = contraction_->accumulator;
@@ -230,6 +234,7 @@ class RowWriter {
 
   void write_rows() {
     read_results_ahead(false);
+    if (normalised_) normalised_->compute();
     Values last;  // the last reduction's result for each row
     for (size_t i = 0; i < group_.reductions.size(); ++i) {
       const Reduction reduction(w_, group_.reductions[i]);
@@ -289,6 +294,7 @@ class RowWriter {
   Indices has_row_;
 
   std::optional<Contraction> contraction_;
+  std::optional<NormalisedRow> normalised_;
   Value weights_;
   Index weight_offset_;
   DType weight_dtype_ = DType::f32;
