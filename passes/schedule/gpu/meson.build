@@ -15,6 +15,7 @@ gpu_sources = files(
   'pixels.cpp',
   'product.cpp',
   'product_choice.cpp',
+  'product_cost.cpp',
   'product_writer.cpp',
   'quads_choice.cpp',
   'quads_writer.cpp',

@@ -27,6 +27,8 @@ struct Product {
   static std::optional<Product> of(const Problem& problem);
   static Product of(const Problem& problem, const Contraction& contraction, bool packs_columns);
 
+  /// The k that a warp, or without `mma` a thread, takes at once.
+  int unit_depth() const { return mma ? 2 * chunk_bytes / bytes(dtype) : 4; }
   /// Pads k, so that it can be moved in vectors.
   void set_k(Dimension dimension);
   Side stored_side(const Problem& problem, const Contraction::Operand& operand,
