@@ -8,6 +8,7 @@
 #include "passes/graph/inner.h"
 #include "passes/graph/rewrite.h"
 #include "passes/schedule/contraction.h"
+#include "passes/schedule/gpu/launch_dims.h"
 
 namespace ingot {
 namespace {
@@ -184,8 +185,7 @@ Graph recognise(const Graph& graph) {
 Graph recognise_attention(const Graph& graph, const Target& target) {
   const GpuTraits& gpu = target.gpu;
   // A profile may leave less room than the smallest tile needs.
-  const bool has_room =
-      gpu.shared_bytes >= 48 << 10 && std::min(gpu.limits.block_threads, gpu.limits.block[0]) >= 32;
+  const bool has_room = gpu.shared_bytes >= 48 << 10 && gpu::max_threads(gpu.limits) >= 32;
   return gpu.mma != GpuTraits::Support::none && has_room ? recognise(graph) : graph;
 }
 

@@ -6,6 +6,7 @@
 #include "passes/graph/inner.h"
 #include "passes/graph/rewrite.h"
 #include "passes/schedule/contraction.h"
+#include "passes/schedule/gpu/launch_dims.h"
 
 namespace ingot {
 namespace {
@@ -74,8 +75,7 @@ NodeIds norm_nodes(const Graph& graph, const std::vector<NodeIds>& users, NodeId
 
 Graph fuse_norms(const Graph& graph, const Target& target) {
   const GpuTraits& gpu = target.gpu;
-  const bool has_room = gpu.shared_bytes >= 32 << 10 &&
-                        std::min(gpu.limits.block_threads, gpu.limits.block[0]) >= 256;
+  const bool has_room = gpu.shared_bytes >= 32 << 10 && gpu::max_threads(gpu.limits) >= 256;
   if (!target.is_gpu() || gpu.mobile || !has_room) return graph;
   const std::vector<NodeIds> users = users_of(graph);
   return rewrite(graph, [&](Graph& result, Node node, NodeId id) {

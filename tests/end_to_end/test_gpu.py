@@ -177,3 +177,21 @@ def test_a_device_with_tiny_launches_loops_over_its_blocks(tmp_path):
     inputs = {"x": random(301, 40)}
     bundle = compile_model(model, tmp_path, "--target", profile)
     assert_close(run_bundle(bundle, inputs), reference(model, inputs))
+
+
+def test_a_norm_keeps_its_kernel_where_blocks_are_too_small_to_compute_it(tmp_path):
+    profile = tmp_path / "narrow.json"
+    profile.write_text(json.dumps({"base": "opencl", "max_global": [64, 1024, 1024]}))
+    model = make_model(
+        """(float[1, 2048] x) => (float[1, 8] y) {
+            a = LayerNormalization(x, scale)
+            y = MatMul(a, w)
+        }""",
+        scale=random(2048),
+        w=random(2048, 8),
+    )
+    inputs = {"x": random(1, 2048)}
+    bundle = compile_model(model, tmp_path, "--target", profile)
+    assert len(kernels_of(bundle)) == 2
+    require_driver("opencl")
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))

@@ -69,6 +69,12 @@ def test_f32_is_not_rounded_and_a_wide_head_is_not_squeezed_in(tmp_path):
     assert not is_fused(kernels(model_of(PLAIN, heads(features=160), "y")[0], tmp_path))
 
 
+def test_a_profile_without_room_for_a_warp_gets_separate_kernels(tmp_path):
+    profile = tmp_path / "narrow.json"
+    profile.write_text('{"base": "ptx:sm_80", "max_global": [16, 1024, 1024]}')
+    assert not is_fused(kernels(model_of(PLAIN, heads(), "y")[0], tmp_path, profile))
+
+
 def test_weights_that_the_model_rounds_to_eight_bits_stay_rounded(tmp_path):
     nodes = f"{SCORES} p = Softmax(s) r = Cast<to = 17>(p) w = Cast<to = 1>(r) y = MatMul(w, v)"
     assert not is_fused(kernels(model_of(nodes, heads(), "y")[0], tmp_path))
