@@ -56,8 +56,8 @@ class SoftmaxMatcher {
     while (true) {
       seen_.insert(element.node);
       const Node& node = graph_[element.node];
-      const auto* view = node.as<node::View>();
-      if (!view || view->keep || !view->access.guards.empty()) return element;
+      const auto* view = as_plain_view(node);
+      if (!view) return element;
       element = {node.operands[0], view->access.at(element.coordinates).coordinates};
     }
   }

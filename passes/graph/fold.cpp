@@ -73,8 +73,7 @@ std::optional<Tensor> fold(const Graph& graph, const Node& node) {
 std::optional<Scalar> as_splat(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   if (const auto* constant = node.as<node::Constant>()) return constant->value.as_splat();
-  const auto* view = node.as<node::View>();
-  if (!view || view->keep || !view->access.guards.empty()) return {};
+  if (!as_plain_view(node)) return {};
   return as_splat(graph, node.operands[0]);
 }
 
@@ -82,9 +81,7 @@ bool is_broadcast(const Graph& graph, NodeId id) {
   const Node& node = graph[id];
   const int64_t size = element_count(node.shape);
   if (const auto* constant = node.as<node::Constant>()) return constant->value.stored_size() < size;
-  const auto* view = node.as<node::View>();
-  return view && !view->keep && view->access.guards.empty() &&
-         element_count(graph[node.operands[0]].shape) < size;
+  return as_plain_view(node) && element_count(graph[node.operands[0]].shape) < size;
 }
 
 Tensor without_broadcasts(Tensor tensor) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "passes/graph/fold.h"
+#include "passes/graph/rewrite.h"
 
 namespace ingot {
 namespace {
@@ -22,10 +23,9 @@ std::map<NodeId, Indices> own_nodes(const Graph& graph, const std::vector<NodeId
     const NodeId id = last.key();
     const Indices& at = last.mapped()[0];
     const Node& node = graph[id];
-    const auto* view = node.as<node::View>();
+    const auto* view = as_plain_view(node);
     const auto is_own = [&](NodeId user) { return own.contains(user); };
-    const bool moves = view && !view->keep && view->access.guards.empty();
-    if (!(moves || node.is<node::Map>() || node.is<node::Contract>()) || is_output(graph, id) ||
+    if (!(view || node.is<node::Map>() || node.is<node::Contract>()) || is_output(graph, id) ||
         (id != tensor.node && !std::ranges::all_of(users[id.number], is_own)) ||
         std::ranges::count(last.mapped(), at) != std::ssize(last.mapped())) {
       continue;
@@ -59,10 +59,6 @@ std::optional<Inner> find_inner(const Graph& graph, const std::vector<NodeIds>& 
 
 Element left_operand(const Node& contraction) {
   return {contraction.operands[0], contraction.as<node::Contract>()->left.coordinates};
-}
-
-bool is_output(const Graph& graph, NodeId id) {
-  return std::ranges::count(graph.outputs, id, &Port::node) > 0;
 }
 
 }  // namespace ingot

@@ -20,6 +20,4 @@ std::optional<Inner> find_inner(const Graph& graph, const std::vector<NodeIds>& 
 /// The left operand of a contraction, over that one's domain.
 Element left_operand(const Node& contraction);
 
-bool is_output(const Graph& graph, NodeId id);
-
 }  // namespace ingot

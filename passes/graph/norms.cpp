@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "passes/graph/inner.h"
 #include "passes/graph/rewrite.h"
 #include "passes/schedule/contraction.h"
 #include "passes/schedule/gpu/launch_dims.h"
@@ -31,11 +30,9 @@ std::set<NodeId> own_nodes(const Graph& graph, const std::vector<NodeIds>& users
   for (std::set<NodeId> wanted{row}; !wanted.empty();) {
     const NodeId id = wanted.extract(std::prev(wanted.end())).value();
     const Node& node = graph[id];
-    const auto* view = node.as<node::View>();
-    const bool moves = view && !view->keep && view->access.guards.empty();
     const auto is_own = [&](NodeId user) { return own.contains(user); };
-    if (!(moves || node.is<node::Map>() || is_statistic(node, length)) || is_output(graph, id) ||
-        (id != row && !std::ranges::all_of(users[id.number], is_own))) {
+    if (!(as_plain_view(node) || node.is<node::Map>() || is_statistic(node, length)) ||
+        is_output(graph, id) || (id != row && !std::ranges::all_of(users[id.number], is_own))) {
       continue;
     }
     own.insert(id);

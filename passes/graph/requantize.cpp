@@ -86,7 +86,7 @@ class Lightener {
   /// The node's one user, if that is a map of this kind with the node first.
   NodeId only_user(NodeId id, Op op) const {
     const NodeIds& users = users_[id.number];
-    if (users.size() != 1 || std::ranges::count(original_.outputs, id, &Port::node) > 0) return {};
+    if (users.size() != 1 || is_output(original_, id)) return {};
     const Node& user = original_[users[0]];
     return is_map(user, op) && user.operands[0] == id ? users[0] : NodeId{};
   }

@@ -70,7 +70,7 @@ NodeId scaled(Graph& graph, NodeId id, NodeId scales) {
 Graph fold_result_scales(const Graph& graph) {
   const std::vector<NodeIds> users = users_of(graph);
   const auto has_one_user = [&](NodeId id) {
-    return users[id.number].size() == 1 && std::ranges::count(graph.outputs, id, &Port::node) == 0;
+    return users[id.number].size() == 1 && !is_output(graph, id);
   };
   const auto is_private_product = [&](NodeId id) {
     if (graph[id].is<node::View>() && has_one_user(id)) id = graph[id].operands[0];

@@ -1,5 +1,7 @@
 #include "passes/graph/rewrite.h"
 
+#include <algorithm>
+
 namespace ingot {
 namespace {
 
@@ -60,6 +62,15 @@ std::vector<NodeIds> users_of(const Graph& graph) {
     for (const NodeId operand : graph[id].operands) users[operand.number].push_back(id);
   }
   return users;
+}
+
+bool is_output(const Graph& graph, NodeId id) {
+  return std::ranges::count(graph.outputs, id, &Port::node) > 0;
+}
+
+const node::View* as_plain_view(const Node& node) {
+  const auto* view = node.as<node::View>();
+  return view && !view->keep && view->access.guards.empty() ? view : nullptr;
 }
 
 std::vector<Access*> accesses_of(Node& node) { return accesses_in<Access*>(node.kind); }

@@ -21,6 +21,11 @@ void rewrite_body(Node& node, const std::function<Graph(const Graph&)>& pass);
 /// For each node, those that have it as an operand.
 std::vector<NodeIds> users_of(const Graph& graph);
 
+bool is_output(const Graph& graph, NodeId id);
+
+/// The node as a view that only moves elements: it has no guards, and no buffer of its own.
+const node::View* as_plain_view(const Node& node);
+
 /// The accesses through which a node reads its first operands.
 std::vector<Access*> accesses_of(Node& node);
 std::vector<const Access*> accesses_of(const Node& node);

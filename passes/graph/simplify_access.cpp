@@ -77,11 +77,11 @@ std::optional<Index> formula_of(const Graph& graph, NodeId id) {
 }
 
 std::optional<Index> as_formula(const Graph& graph, const Node& node) {
-  const auto* view = node.as<node::View>();
+  const auto* view = as_plain_view(node);
   const auto* map = node.as<node::Map>();
   const auto is_iota = [&](NodeId id) { return graph[id].is<node::Iota>(); };
   if (!is_index_type(node.dtype) || std::ranges::none_of(node.operands, is_iota)) return {};
-  if (!map && (!view || view->keep || !view->access.guards.empty())) return {};
+  if (!map && !view) return {};
   Indices operands;
   for (const NodeId id : node.operands) {
     const std::optional<Index> formula = formula_of(graph, id);
@@ -117,8 +117,8 @@ void use_index_formulas(const Graph& graph, Node& node) {
 }
 
 bool merges_axes(const Graph& graph, NodeId id) {
-  const auto* view = graph[id].as<node::View>();
-  if (!view || view->keep || !view->access.guards.empty()) return false;
+  const auto* view = as_plain_view(graph[id]);
+  if (!view) return false;
   const Shape& before = graph[graph[id].operands[0]].shape;
   const Shape& after = graph[id].shape;
   const auto long_axes = [](const Shape& shape) {

@@ -46,8 +46,7 @@ template <class Predicate>
 Read trace(const Graph& graph, Read read, const Predicate& passes) {
   while (true) {
     const Node& node = graph[read.node];
-    const auto* view = node.as<node::View>();
-    if (view && !view->keep && view->access.guards.empty()) {
+    if (const auto* view = as_plain_view(node)) {
       read.access = view->access.at(read.access.coordinates);
     } else if (!is_map(node, Op::convert) || !passes(graph[node.operands[0]].dtype, node.dtype)) {
       return read;

@@ -78,9 +78,7 @@ class Chooser {
   /// small.
   void find_wishes_of_outputs(const std::vector<Group>& groups) {
     for (const Group& group : groups) {
-      if (std::ranges::count(graph_.outputs, group.root, &Port::node) == 0 ||
-          !group.reductions.empty())
-        continue;
+      if (!is_output(graph_, group.root) || !group.reductions.empty()) continue;
       for (const Element& read : group.reads) {
         const int wish = carrier_of(read.coordinates, static_cast<int>(group.domain.size()) - 1);
         if (wish >= 0 && 2 * element_count(graph_[read.node].shape) <= element_count(group.domain))

@@ -100,8 +100,8 @@ Program build(const Case& subject, int rank, const Setup& setup) {
 void assemble(const Variant& variant) {
   const std::string& ptx = variant.code.bytes;
   if (variant.kernels.empty()) return;
-  const std::string architecture = variant.target.name.substr(variant.target.name.find(':') + 1);
-  const std::string command = fmt::format("ptxas -arch={} -o /dev/null -", architecture);
+  const std::string command =
+      fmt::format("ptxas -arch={} -o /dev/null -", variant.target.gpu.architecture());
   FILE* pipe = popen(command.c_str(), "w");  // NOLINT(bugprone-command-processor): fixed text
   if (pipe == nullptr) fail("cannot start ptxas");
   const size_t written = std::fwrite(ptx.data(), 1, ptx.size(), pipe);

@@ -198,8 +198,7 @@ class BlockWriter {
     const Values totals = among_row(Op::add, state.totals);
     spill_fragments(b_, t_, lane_, {unit_k_, unit_m_, 0}, state.sums, memory_);
     for (int which = 0; which < 2; ++which) {
-      const Index line = (unit_k_ * t_.m() + row(which)) * t_.sums_pitch();
-      b_.store(b_.advance(memory_, line + int64_t{t_.n()} * 4),
+      b_.store(b_.advance(memory_, t_.sum_offset(unit_k_, row(which), t_.n())),
                b_.join({state.tops[which], totals[which]}), 8, b_.holds(Indices{-(lane_ % 4)}));
     }
   }

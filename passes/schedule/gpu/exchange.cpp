@@ -9,6 +9,19 @@ int size_of(const Type& type) { return bytes(type.element) * type.lanes; }
 
 }  // namespace
 
+Values join_lanes(Builder& b, Values partial, int lanes, const Combine& combine) {
+  for (int half = b.type(partial[0]).lanes / 2; half >= lanes; half /= 2) {
+    Values low;
+    Values high;
+    for (const Value value : partial) {
+      low.push_back(b.extract(value, 0, half));
+      high.push_back(b.extract(value, half, half));
+    }
+    partial = combine(low, high);
+  }
+  return partial;
+}
+
 Exchange::Exchange(KernelWriter& writer, Grid& grid, int64_t count, int64_t stride)
     : w_(writer), grid_(grid), count_(count), stride_(stride) {}
 

@@ -10,6 +10,9 @@ namespace ingot::gpu {
 
 using Combine = std::function<Values(const Values&, const Values&)>;
 
+/// Within a thread: combines the halves of each vector, until `lanes` are left.
+Values join_lanes(Builder& b, Values partial, int lanes, const Combine& combine);
+
 /// Among the threads of a block: by shuffles where the target has them, else by shared memory.
 class Exchange {
  public:

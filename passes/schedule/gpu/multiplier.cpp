@@ -15,10 +15,6 @@ Index position_of(int i, int count, const Index& unit, int units, bool k_major) 
   return (unit + int64_t{i / run} * units) * run + i % run;
 }
 
-Index sum_offset(const Tiling& tiling, const Index& unit_k, const Index& m, const Index& n) {
-  return (unit_k * tiling.m() + m) * tiling.sums_pitch() + n * 4;
-}
-
 }  // namespace
 
 void spill_fragments(Builder& b, const Tiling& tiling, const Index& lane, const Indices& unit,
@@ -27,8 +23,8 @@ void spill_fragments(Builder& b, const Tiling& tiling, const Index& lane, const 
   const Index n = unit[2] * tiling.unit_n + lane % 4 * 2;
   const int64_t across = tiling.unit_n / 8;
   for (int64_t i = 0; i < std::ssize(sums); i += 2) {
-    const Index offset = sum_offset(tiling, unit[0], m + (i / 4 / across * 16) + (i % 4 * 4),
-                                    n + (i / 4 % across * 8));
+    const Index offset = tiling.sum_offset(unit[0], m + (i / 4 / across * 16) + (i % 4 * 4),
+                                           n + (i / 4 % across * 8));
     b.store(b.advance(memory, offset), b.join({sums[i], sums[i + 1]}), 8);
   }
 }
@@ -65,7 +61,7 @@ Values Multiplier::multiply(Values sums, const SharedTile& rows, const SharedTil
 
 Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
                                     const Meanwhile& meanwhile) const {
-  const int depth = 2 * chunk_bytes / bytes(product_.dtype);
+  const int depth = product_.unit_depth();
   const int count = tiling_.depth / (depth * tiling_.units_k);
   const auto load = [&](const Index& slice) {
     const Index k = (slice * tiling_.units_k + unit_k_) * depth;
@@ -159,7 +155,7 @@ void Multiplier::spill(const Values& sums, Value memory) const {
     const Index m = position_of(i, tiling_.unit_m, unit_m_, tiling_.units_m, product_.rows.k_major);
     for (int j = 0; j < tiling_.unit_n; j += run) {
       const Index n = position_of(j, tiling_.unit_n, unit_n_, tiling_.units_n, k_major);
-      b_.store(b_.advance(memory, sum_offset(tiling_, unit_k_, m, n)), b_.extract(sums[i], j, run),
+      b_.store(b_.advance(memory, tiling_.sum_offset(unit_k_, m, n)), b_.extract(sums[i], j, run),
                4 * run);
     }
   }

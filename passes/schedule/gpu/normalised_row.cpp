@@ -44,9 +44,7 @@ void NormalisedRow::compute() {
     Values partial = reduction.initial(lanes_);
     for (const Piece& piece : pieces_)
       partial = reduction.step(partial, point, {piece.positions}, lanes_, piece.guards);
-    for (int half = lanes_ / 2; half > 0; half /= 2)
-      partial = combine({b.extract(partial[0], 0, half)}, {b.extract(partial[0], half, half)});
-    w_.define(statistic.node, exchange.all_reduce(partial, combine)[0]);
+    w_.define(statistic.node, exchange.all_reduce(join_lanes(b, partial, 1, combine), combine)[0]);
   }
   point.emplace_back();
   for (const Piece& piece : pieces_) {

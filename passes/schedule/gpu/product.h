@@ -81,6 +81,9 @@ struct Tiling {
   Ring columns_ring(const Product& product) const { return ring(product, product.columns, n()); }
   /// The finished sums take the operands' place: a matrix for each unit along k.
   int64_t sums_pitch() const { return int64_t{n() + 8} * 4; }
+  Index sum_offset(const Index& unit_k, const Index& row, const Index& column) const {
+    return (unit_k * m() + row) * sums_pitch() + column * 4;
+  }
   int64_t sums_bytes() const { return sums_pitch() * m() * units_k; }
   int64_t shared_bytes(const Product& product) const;
   int store_lanes(const Product& product) const;

@@ -88,9 +88,10 @@ Results::Part Results::join(const std::vector<Part>& parts) {
 Results::Part Results::block_sum(const Output& out) {
   std::vector<Part> parts;
   for (int64_t unit = 0; unit < t_.units_k; ++unit) {
-    const Index row = (out.m + unit * t_.m()) * t_.sums_pitch();
-    parts.push_back(load(b_.advance(memory_, row + out.n * 4),
-                         b_.advance(memory_, row + int64_t{t_.n()} * 4), b_.holds(out.in_tile)));
+    const auto at = [&](const Index& n) {
+      return b_.advance(memory_, t_.sum_offset(unit, out.m, n));
+    };
+    parts.push_back(load(at(out.n), at(t_.n()), b_.holds(out.in_tile)));
   }
   return join(parts);
 }

@@ -10,7 +10,7 @@ class Results {
  public:
   /// `block` is the batch, the tile along m, that along n, and the split. The sums will lie in
   /// `memory` as [unit along k][m][n]. For attention, each row of them is followed by the top and
-  /// the total of its `Softmax`.
+  /// the total of its softmax.
   Results(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
           Indices block, Value memory);
 

@@ -220,16 +220,7 @@ class RowWriter {
     const Combine combine = [&](const Values& a, const Values& c) {
       return merge(w_, reduction, a, c);
     };
-    for (int half = b_.type(partial[0]).lanes / 2; half >= row_lanes_; half /= 2) {
-      Values low;
-      Values high;
-      for (const Value value : partial) {
-        low.push_back(b_.extract(value, 0, half));
-        high.push_back(b_.extract(value, half, half));
-      }
-      partial = combine(low, high);
-    }
-    return exchange_.all_reduce(std::move(partial), combine);
+    return exchange_.all_reduce(join_lanes(b_, std::move(partial), row_lanes_, combine), combine);
   }
 
   void write_rows() {
