@@ -158,6 +158,7 @@ void check_inputs(const Graph& graph, std::span<const Tensor> inputs, const Bind
 Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindings& bindings) {
   if (const auto* constant = node.as<node::Constant>()) return constant->value;
   if (const auto* weights = node.as<node::Weights>()) return weights->packed->unpack();
+  if (node.is<node::Check>()) return operands[0];
   const Dims shape = current(node.shape, bindings);
   if (element_count(shape) == 0) return TensorBuffer(node.dtype, shape).tensor();
   const Index::Substitution values = values_of(bindings);

@@ -111,6 +111,13 @@ struct Scatter {
   std::optional<Op> combine;
 };
 
+/// Operand 0, unchanged. The call fails unless each element is at least that of operand 1 and at
+/// most that of operand 2. All three have one shape and one integer dtype. A check that no output
+/// depends on, as in a branch that is not taken, raises nothing. The evaluator makes no checks.
+struct Check {
+  std::string failure;  // such as "an index is outside axis 0 of shape [10, 4]"
+};
+
 /// The running combination along an axis, up to and including each element.
 struct Scan {
   Op op;
@@ -134,6 +141,9 @@ struct Loop {
   int carried;
   int depth;  // how many loops enclose this one
   bool conditional = false;
+
+  /// The trips of a `while` loop. The call fails if its condition is still true after them.
+  static constexpr int64_t unbounded = 0x7fffffff;
 };
 
 /// The last value of something that a loop carries.
@@ -146,7 +156,7 @@ struct Result {
 using NodeKind =
     std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map, node::Reduce,
                  node::Contract, node::Concat, node::Gather, node::Scatter, node::Scan, node::Sort,
-                 node::Loop, node::Result, node::Weights>;
+                 node::Loop, node::Result, node::Weights, node::Check>;
 
 /// The trip number of a loop at `depth` that runs `trips` times.
 Index counter(int depth, const Index& trips);

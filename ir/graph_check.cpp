@@ -113,6 +113,15 @@ class Checker {
     takes(scan.op, node_.dtype);
   }
 
+  void operator()(const node::Check&) const {
+    has_operands(3);
+    if (!is_integer(node_.dtype)) fail("indices must be integers, not {}", to_string(node_.dtype));
+    for (size_t i = 0; i < 3; ++i) {
+      same_shape(operand(i), node_);
+      same_dtype(operand(i), node_);
+    }
+  }
+
   void operator()(const node::Sort& sort) const {
     has_operands(1);
     has_axis(sort.axis);

@@ -41,6 +41,7 @@ std::string text_of(const node::View& view) {
 std::string text_of(const node::Map& map) { return std::string(info(map.op).name); }
 std::string text_of(const node::Concat& concat) { return fmt::format("concat {}", concat.axis); }
 std::string text_of(const node::Gather& gather) { return "gather " + to_string(gather.access); }
+std::string text_of(const node::Check& check) { return fmt::format("check ({})", check.failure); }
 std::string text_of(const node::Result& result) { return fmt::format("result {}", result.carried); }
 
 std::string text_of(const node::Constant& constant) {

@@ -32,7 +32,8 @@ void verify_launch(const Launch& launch, int position, const Plan& plan, const V
 }
 
 std::string describe(const Launch& launch, const Variant& variant) {
-  constexpr std::array spaces{"constant", "state", "arena", "input", "output", "dims", "image"};
+  constexpr std::array spaces{"constant", "state", "arena", "input",
+                              "output",   "dims",  "image", "status"};
   const Kernel& kernel = variant.kernels.at(launch.kernel);
   std::string text = (launch.barrier ? "barrier, " : "") + kernel.name;
   for (size_t i = 0; i < launch.arguments.size(); ++i) {

@@ -16,15 +16,16 @@ enum class Space : uint8_t {
   arena,
   input,  // `index` names the caller's tensor
   output,
-  dims,   // the current value of each symbol, as i32
-  image,  // `index` names one of the variant's images
+  dims,    // the current value of each symbol, as i32
+  image,   // `index` names one of the variant's images
+  status,  // an i32: zero, or one more than the position in `Program::failures` of a failed check
 };
 
 /// Bytes within a space.
 struct Region {
   Space space = Space::arena;
   int index = 0;
-  int64_t offset = 0;  // always 0 for inputs, outputs and dims
+  int64_t offset = 0;  // always 0 for inputs, outputs, dims and the status
   int64_t bytes = 0;
 };
 

@@ -91,6 +91,8 @@ struct Program {
   std::vector<StateInfo> states;
   int64_t state_bytes = 0;
   std::vector<Variant> variants;
+  /// What the loader says when a check fails, with the name of the model's node.
+  std::vector<std::string> failures;
 
   std::map<std::string, std::string> metadata;    // the model's own
   std::map<std::string, std::string> provenance;  // compiler version, options, model hash

@@ -231,6 +231,7 @@ class Encoder {
       case Space::input: return add_argument(INGOT_SPACE_INPUT, region.index, region.offset);
       case Space::output: return add_argument(INGOT_SPACE_OUTPUT, region.index, region.offset);
       case Space::dims: return add_argument(INGOT_SPACE_DIMENSIONS, 0, region.offset);
+      case Space::status: return add_argument(INGOT_SPACE_STATUS, 0, 0);
       case Space::image:
         return add_argument(INGOT_SPACE_IMAGE, narrow<uint16_t>(region.index, "an image's number"),
                             0);

@@ -33,7 +33,8 @@ typedef enum ingot_status {
   INGOT_ERROR_SIGNATURE = 5,   /* unsigned, or rejected by the `verify` callback */
   INGOT_ERROR_UNSUPPORTED = 6, /* no variant runs here: a driver or a CPU feature is missing */
   INGOT_ERROR_MEMORY = 7,
-  INGOT_ERROR_DRIVER = 8 /* a call to the GPU driver failed */
+  INGOT_ERROR_DRIVER = 8, /* a call to the GPU driver failed */
+  INGOT_ERROR_RANGE = 9   /* the model met an index out of range, or a loop that did not end */
 } ingot_status;
 
 /* Meaningful only after a call has failed. */

@@ -190,7 +190,8 @@ enum {
   INGOT_SPACE_INPUT, /* `index` says which */
   INGOT_SPACE_OUTPUT,
   INGOT_SPACE_DIMENSIONS, /* one int32_t a dimension */
-  INGOT_SPACE_IMAGE       /* OpenCL only: `index` says which of the variant's */
+  INGOT_SPACE_IMAGE,      /* OpenCL only: `index` says which of the variant's */
+  INGOT_SPACE_STATUS      /* one uint32_t, which a failed check sets to its number, from 1 */
 };
 
 typedef struct ingot_format_argument {
