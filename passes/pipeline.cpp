@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "passes/graph/attention.h"
+#include "passes/graph/checks.h"
 #include "passes/graph/clamp_windows.h"
 #include "passes/graph/depthwise.h"
 #include "passes/graph/fuse.h"
@@ -18,6 +19,7 @@
 #include "passes/graph/result_scales.h"
 #include "passes/graph/shard.h"
 #include "passes/graph/simplify.h"
+#include "passes/graph/status.h"
 #include "passes/graph/tabulate.h"
 #include "passes/graph/weights.h"
 #include "passes/launcher.h"
@@ -171,6 +173,7 @@ Program lower(Model model, const std::vector<Target>& targets, const PassOptions
     dump(options, name + ".imported", graph);
     graph = simplify(pack_weights(graph));
     dump(options, name + ".simplified", graph);
+    refuse_failing_checks(graph, model.symbols);
     graph = multiply_by_reciprocals(settle_precision(graph, options.precision));
     graph = simplify(hoist_operand_scales(fold_result_scales(graph)));
     dump(options, name + ".precision", graph);
@@ -182,6 +185,10 @@ Program lower(Model model, const std::vector<Target>& targets, const PassOptions
       graph = simplify(graph);
       dump(options, name + ".sharded", graph);
     }
+  }
+  for (auto& [name, graph] : model.entries) {
+    graph = compute_status(graph, program.failures);
+    dump(options, name + ".status", graph);
   }
   for (const Target& target : targets) {
     const int64_t most_whole_bytes = choose_most_whole_bytes(model, program, target, options);

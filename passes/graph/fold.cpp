@@ -46,7 +46,7 @@ int64_t stored_size(const Node& node, const std::vector<Tensor>& operands) {
 
 std::optional<Tensor> fold(const Graph& graph, const Node& node) {
   if (node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Weights>() ||
-      node.is<node::Loop>())
+      node.is<node::Loop>() || node.is<node::Check>())
     return {};
   std::vector<Tensor> operands;
   int64_t operand_size = 0;

@@ -50,7 +50,20 @@ Range of_map(Op op, DType dtype, const std::vector<Range>& operands) {
   }
 }
 
-Range of_node(const Node& node, std::vector<Range> operands) {
+/// Of a node whose values are coordinates.
+std::optional<Range> of_positions(const Graph& graph, const Node& node) {
+  const auto below = [](int64_t count) { return Range{0, static_cast<double>(count - 1)}; };
+  if (const auto* iota = node.as<node::Iota>())
+    return Range{static_cast<double>(iota->value.low()), static_cast<double>(iota->value.high())};
+  if (const auto* sort = node.as<node::Sort>())
+    return below(graph[node.operands[0]].shape[sort->axis].high());
+  const auto* reduce = node.as<node::Reduce>();
+  if (!reduce || reduce->result == node::Reduce::Result::value) return std::nullopt;
+  return below(element_count(reduce->extents));
+}
+
+Range of_node(const Graph& graph, const Node& node, std::vector<Range> operands) {
+  if (const std::optional<Range> positions = of_positions(graph, node)) return *positions;
   const std::vector<const Access*> accesses = accesses_of(node);
   for (size_t i = 0; i < accesses.size(); ++i) {
     if (accesses[i]->guards.empty()) continue;
@@ -94,7 +107,7 @@ std::vector<Range> find_ranges(const Graph& graph) {
     std::vector<Range> operands;
     for (const NodeId operand : node.operands) operands.push_back(ranges[operand.number]);
     const bool is_number = node.dtype != DType::boolean && !is_storage_only(node.dtype);
-    const Range range = is_number ? of_node(node, std::move(operands)) : unbounded;
+    const Range range = is_number ? of_node(graph, node, std::move(operands)) : unbounded;
     ranges.push_back(range.fits(node.dtype) ? range : Range::of(node.dtype));
   }
   return ranges;

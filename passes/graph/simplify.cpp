@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "ir/error.h"
+#include "passes/graph/checks.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/simplify_access.h"
@@ -51,7 +52,11 @@ class Simplifier {
 
   NodeId add(Node node) {
     if (const NodeId trivial = without_work(node)) return trivial;
-    use_index_formulas(*graph_, node);
+    if (node.is<node::Check>()) {
+      if (always_passes(*graph_, node)) return node.operands[0];
+      has_checks_ = true;
+    }
+    use_index_formulas(*graph_, node, has_checks_);
     absorb_operands(node);
     split_reduced_axes(node);
     const NodeIds parts = node.operands;
@@ -276,6 +281,7 @@ class Simplifier {
   }
 
   Graph* graph_ = nullptr;
+  bool has_checks_ = false;  // so far
   std::unordered_map<std::string, NodeId> known_;
   std::map<std::pair<int, NodeIds>, NodeId> concats_;  // by axis and parts
 };

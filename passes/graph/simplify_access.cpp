@@ -93,7 +93,7 @@ std::optional<Index> as_formula(const Graph& graph, const Node& node) {
   return result ? if_small(*result) : std::nullopt;
 }
 
-void use_index_formulas(const Graph& graph, Node& node) {
+void use_index_formulas(const Graph& graph, Node& node, bool keeps_unused) {
   auto* gather = std::get_if<node::Gather>(&node.kind);
   auto* scatter = std::get_if<node::Scatter>(&node.kind);
   if (!gather && !scatter) return;
@@ -104,7 +104,7 @@ void use_index_formulas(const Graph& graph, Node& node) {
     const auto* constant = graph[indices].as<node::Constant>();
     std::optional<Index> formula =
         constant ? linear_formula(constant->value) : formula_of(graph, indices);
-    if (!access.uses({Variable::Kind::loaded, k})) formula = 0;
+    if (!keeps_unused && !access.uses({Variable::Kind::loaded, k})) formula = 0;
     if (!formula) continue;
     access = access.substitute([&](Variable v) -> std::optional<Index> {
       if (v.kind != Variable::Kind::loaded || v.id < k) return {};

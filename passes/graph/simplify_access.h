@@ -13,8 +13,9 @@ std::optional<Index> formula_of(const Graph& graph, NodeId id);
 std::optional<Index> as_formula(const Graph& graph, const Node& node);
 
 /// Takes from a gather or scatter each index operand that follows a formula, as evenly spaced
-/// constants do, and puts the formula into its access.
-void use_index_formulas(const Graph& graph, Node& node);
+/// constants do, and puts the formula into its access. An index into an axis of one position is
+/// taken too, unless `keeps_unused`: a check of it would go with it.
+void use_index_formulas(const Graph& graph, Node& node, bool keeps_unused);
 
 /// Whether a node is a plain view with fewer long axes than its operand, and as many elements.
 bool merges_axes(const Graph& graph, NodeId id);

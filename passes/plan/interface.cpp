@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "ir/expressions.h"
+#include "passes/graph/status.h"
 
 namespace ingot {
 namespace {
@@ -98,9 +99,12 @@ PortPlacements place_ports(const Graph& graph, const std::vector<StateInfo>& sta
   PortPlacements ports{place_side(graph.inputs, Space::input, &State::input),
                        place_side(graph.outputs, Space::output, &State::output)};
   for (const State& state : graph.states) {
-    const StateInfo& info = *find_state(states, graph.inputs[state.input].name);
+    const auto& [name, id] = graph.inputs[state.input];
+    const bool is_status = name == status_name;
     ports.inputs[state.input] = ports.outputs[state.output] =
-        place(Space::state, 0, info.offset, info.tensor.dtype, to_shape(bounds(info.tensor.shape)));
+        place(is_status ? Space::status : Space::state, 0,
+              is_status ? 0 : find_state(states, name)->offset, graph[id].dtype,
+              to_shape(bounds(graph[id].shape)));
   }
   return ports;
 }

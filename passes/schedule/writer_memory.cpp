@@ -109,6 +109,7 @@ int KernelWriter::alignment(const Placement& placement, const Index& offset) con
   const Space space = buffers_[placement.buffer].region.space;
   int64_t base = 64;
   if (space == Space::input || space == Space::output) base = problem.target.is_gpu() ? 16 : size;
+  if (space == Space::status) base = size;
   return 1 << std::countr_zero(static_cast<uint64_t>(base | (offset.divisor() * size)));
 }
 
