@@ -38,7 +38,7 @@ static ingot_status check_header(const uint8_t* bytes, size_t size, int checksum
 }
 
 /* Sections must tile the file, so that every byte is under a checksum. */
-static ingot_status check_sections(const ingot_bundle* bundle, int checksums, ingot_error* error) {
+static ingot_status check_sections(ingot_bundle* bundle, int checksums, ingot_error* error) {
   const ingot_format_header* header = (const void*)bundle->bytes_;
   const ingot_format_section* section = ingot_sections(bundle);
   size_t start = sizeof *header + header->section_count * sizeof *section;
@@ -54,9 +54,10 @@ static ingot_status check_sections(const ingot_bundle* bundle, int checksums, in
       return damaged(error, "checksum");
     }
     if (section->kind < INGOT_SECTION_OPTIONAL &&
-        (section->kind > INGOT_SECTION_STATE || section->compression > INGOT_COMPRESSION_ZSTD)) {
+        (section->kind > INGOT_SECTION_CHECKS || section->compression > INGOT_COMPRESSION_ZSTD)) {
       return ingot_fail(error, INGOT_ERROR_VERSION, "section %u needs another loader", i);
     }
+    if (section->kind == INGOT_SECTION_CHECKS && !section->compression) bundle->checks_ = section;
     start = end;
   }
   section = ingot_sections(bundle);

@@ -54,6 +54,11 @@ int ingot_unevaluated(const ingot_error* error, const char* format, ...);
   (ingot_explain(error, __VA_ARGS__), ingot_fail_briefly(error, status))
 #endif
 
+/* Sets the error to text number `position` of a list in which each ends in NUL. The message is
+ * empty if the list has no such text. */
+INGOT_SHARED ingot_status ingot_fail_from_list(ingot_error* error, ingot_status status,
+                                               uint32_t position, const char* list, size_t bytes);
+
 /* Copies bytes, or writes zeros when `from` is NULL. */
 INGOT_SHARED void ingot_copy(void* to, const void* from, size_t bytes);
 INGOT_SHARED size_t ingot_divide(size_t dividend, size_t divisor, size_t* remainder);
@@ -145,6 +150,11 @@ INGOT_SHARED ingot_status ingot_check_tensors(const ingot_context* context, uint
                                               ingot_role role, const ingot_tensor* tensor,
                                               uint32_t count, ingot_error* error);
 
+/* The result of a call whose own work gave `status`: INGOT_ERROR_RANGE, once, if that work went
+ * well but context->failed_check_ is set. */
+INGOT_SHARED ingot_status ingot_report_check(ingot_context* context, ingot_status status,
+                                             ingot_error* error);
+
 /* One checked call of ingot_run. */
 typedef struct ingot_call {
   ingot_context* context;
@@ -184,7 +194,8 @@ INGOT_SHARED void ingot_run_tiles(const ingot_call* call, const ingot_format_com
                                   const int32_t* trips, uint32_t begin, uint32_t end,
                                   void* scratch);
 
-/* A back end. Memory is named by a handle: a host pointer, a CUdeviceptr or a cl_mem. */
+/* A back end. Memory is named by a handle: a host pointer, a CUdeviceptr or a cl_mem. Whatever
+ * waits for runs moves their status word to context->failed_check_, for its caller to report. */
 typedef struct ingot_driver {
   ingot_status (*create)(ingot_context* context, const ingot_context_options* options,
                          ingot_error* error);

@@ -42,9 +42,8 @@ static ingot_status cuda_leave(const ingot_model* model, ingot_status status) {
 
 static ingot_status cuda_upload(const cuda_api* api, cuda_address to, const void* from,
                                 size_t bytes, void* stream, ingot_error* error) {
-  if (!bytes) return INGOT_OK;
-  if (from) CUDA_TRY(cuMemcpyHtoDAsync_v2, to, from, bytes, stream);
-  if (!from) CUDA_TRY(cuMemsetD8Async, to, 0, bytes, stream);
+  if (bytes && from) CUDA_TRY(cuMemcpyHtoDAsync_v2, to, from, bytes, stream);
+  if (bytes && !from) CUDA_TRY(cuMemsetD8Async, to, 0, bytes, stream);
   CUDA_TRY(cuStreamSynchronize, stream);
   return INGOT_OK;
 }
@@ -62,18 +61,31 @@ static ingot_status cuda_reserve(const cuda_api* api, cuda_address* address, siz
   return INGOT_OK;
 }
 
+/* Follows a wait for the stream that gave `status`, and returns that. */
+static ingot_status cuda_take_status_word(ingot_context* context, ingot_status status) {
+  uint32_t* word = ((cuda_context*)context->device_)->status_word;
+  if (!status && word && *word) {
+    context->failed_check_ = *word;
+    *word = 0;
+  }
+  return status;
+}
+
 static ingot_status cuda_write(ingot_context* context, void* memory, const void* from, size_t bytes,
                                ingot_error* error) {
   const ingot_model* model = context->model;
-  return CUDA_WITHIN(model, cuda_upload(cuda_api_of(model), (uintptr_t)memory, from, bytes,
-                                        context->stream, error));
+  const ingot_status status = CUDA_WITHIN(model, cuda_upload(cuda_api_of(model), (uintptr_t)memory,
+                                                             from, bytes, context->stream, error));
+  return cuda_take_status_word(context, status);
 }
 
 static ingot_status cuda_read(ingot_context* context, void* memory, void* to, size_t bytes,
                               ingot_error* error) {
   const ingot_model* model = context->model;
-  return CUDA_WITHIN(model, cuda_download(cuda_api_of(model), to, (uintptr_t)memory, bytes,
-                                          context->stream, error));
+  const ingot_status status = CUDA_WITHIN(
+      model,
+      cuda_download(cuda_api_of(model), to, (uintptr_t)memory, bytes, context->stream, error));
+  return cuda_take_status_word(context, status);
 }
 
 static ingot_status cuda_wait(ingot_context* context, ingot_error* error) {
@@ -132,6 +144,12 @@ static ingot_status cuda_allocate_working_memory(ingot_context* context, size_t 
   const size_t staging = dimensions + ingot_round_up(sizeof cuda->uploaded, CUDA_ALIGNMENT);
   CUDA_TRY(cuMemAlloc_v2, &cuda->arena, staging + staging_bytes);
   CUDA_TRY(cuMemHostAlloc, (void**)&cuda->pinned, staging_bytes ? staging_bytes : 1, 0);
+  if (context->model->bundle.checks_) {
+    CUDA_TRY(cuMemHostAlloc, (void**)&cuda->status_word, sizeof *cuda->status_word,
+             CUDA_HOST_MEMORY_MAPPED);
+    *cuda->status_word = 0;
+    CUDA_TRY(cuMemHostGetDevicePointer_v2, &cuda->status_address, cuda->status_word, 0);
+  }
   cuda->state = cuda->arena + state;
   cuda->dimensions = cuda->arena + dimensions;
   cuda->staging = cuda->arena + staging;
@@ -184,6 +202,7 @@ static void cuda_destroy(ingot_context* context) {
   }
   if (cuda->arena) api->cuMemFree_v2(cuda->arena);
   if (cuda->pinned) api->cuMemFreeHost(cuda->pinned);
+  if (cuda->status_word) api->cuMemFreeHost(cuda->status_word);
   if (cuda->owns_stream) api->cuStreamDestroy_v2(context->stream);
   if (has_entered) cuda_leave(context->model, INGOT_OK);
   free(cuda->graphs);
@@ -269,7 +288,8 @@ static ingot_status cuda_launch(const ingot_call* call, ingot_error* error) {
     status = ingot_cuda_launch_each(call, graph, error);
     if (status) return status;
   }
-  return uses_host || context->profile_ ? cuda_collect(call, graph, error) : INGOT_OK;
+  if (!uses_host && !context->profile_) return INGOT_OK;
+  return cuda_take_status_word(call->context, cuda_collect(call, graph, error));
 }
 
 static ingot_status cuda_run(const ingot_call* call, ingot_error* error) {

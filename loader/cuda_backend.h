@@ -52,6 +52,10 @@ typedef struct cuda_context {
   cuda_address staging;
   size_t arena_bytes;
   uint8_t* pinned;
+  /* Null without checks. It is mapped host memory, so that reading it after a wait needs no copy.
+   */
+  uint32_t* status_word;
+  cuda_address status_address;
   int32_t uploaded[INGOT_MAX_DIMENSIONS];
   cuda_graph* graphs;
   int flag_result; /* of the last failed read of a flag in this run */

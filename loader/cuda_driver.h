@@ -10,6 +10,7 @@ typedef uint64_t cuda_address;
 
 enum {
   CUDA_OUT_OF_MEMORY = 2,
+  CUDA_HOST_MEMORY_MAPPED = 2,
   CUDA_CAPABILITY_MAJOR = 75,
   CUDA_CAPABILITY_MINOR = 76,
   CUDA_MAX_DYNAMIC_SHARED_BYTES = 8,
@@ -58,6 +59,7 @@ typedef struct cuda_edge {
   X(cuMemAlloc_v2, cuda_address*, size_t)                                                        \
   X(cuMemFree_v2, cuda_address)                                                                  \
   X(cuMemHostAlloc, void**, size_t, unsigned)                                                    \
+  X(cuMemHostGetDevicePointer_v2, cuda_address*, void*, unsigned)                                \
   X(cuMemFreeHost, void*)                                                                        \
   X(cuMemcpyHtoDAsync_v2, cuda_address, const void*, size_t, void*)                              \
   X(cuMemcpyDtoHAsync_v2, void*, cuda_address, size_t, void*)                                    \

@@ -33,6 +33,7 @@ static cuda_address base_of(const ingot_context* context, const cuda_graph* grap
     case INGOT_SPACE_STATE: return cuda->state;
     case INGOT_SPACE_ARENA: return cuda->arena;
     case INGOT_SPACE_DIMENSIONS: return cuda->dimensions;
+    case INGOT_SPACE_STATUS: return cuda->status_address;
     default: return binding_of(graph, argument)->address;
   }
 }

@@ -79,7 +79,8 @@ void ingot_context_destroy(ingot_context* context) {
 }
 
 ingot_status ingot_wait(ingot_context* context, ingot_error* error) {
-  return context->driver_ ? context->driver_->wait(context, error) : INGOT_OK;
+  if (!context->driver_) return INGOT_OK;
+  return ingot_report_check(context, context->driver_->wait(context, error), error);
 }
 
 ingot_status ingot_device_allocate(ingot_context* context, size_t bytes, void** memory,
@@ -96,11 +97,13 @@ void ingot_device_free(ingot_context* context, void* memory) {
 ingot_status ingot_device_write(ingot_context* context, void* memory, const void* from,
                                 size_t bytes, ingot_error* error) {
   if (!context->driver_) return no_driver(error);
-  return context->driver_->write(context, memory, from, bytes, error);
+  const ingot_status status = context->driver_->write(context, memory, from, bytes, error);
+  return ingot_report_check(context, status, error);
 }
 
 ingot_status ingot_device_read(ingot_context* context, void* memory, void* to, size_t bytes,
                                ingot_error* error) {
   if (!context->driver_) return no_driver(error);
-  return context->driver_->read(context, memory, to, bytes, error);
+  const ingot_status status = context->driver_->read(context, memory, to, bytes, error);
+  return ingot_report_check(context, status, error);
 }

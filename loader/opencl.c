@@ -24,6 +24,8 @@ typedef struct opencl_entry {
 typedef struct opencl_context {
   void* arena;
   void* dimensions;
+  void* status_word; /* NULL without checks */
+  int has_unread_status;
   void** images; /* NULL for each that holds weights */
   size_t arena_bytes;
   int32_t uploaded[INGOT_MAX_DIMENSIONS];
@@ -57,10 +59,25 @@ static ingot_status opencl_fill(const ingot_context* context, void* memory, uint
   return INGOT_OK;
 }
 
+static ingot_status opencl_allocate_zeros(ingot_context* context, size_t bytes, void** memory,
+                                          ingot_error* error) {
+  const ingot_status status = opencl_allocate(context, bytes, memory, error);
+  return status ? status : opencl_fill(context, *memory, 0, bytes, error);
+}
+
 static ingot_status opencl_wait(ingot_context* context, ingot_error* error) {
   const opencl_api* api = opencl_api_of(context);
+  opencl_context* opencl = context->device_;
+  const size_t bytes = sizeof context->failed_check_;
+  const int reads_status = opencl->has_unread_status;
+  if (reads_status) {
+    OPENCL_TRY(clEnqueueReadBuffer, context->stream, opencl->status_word, 0, 0, bytes,
+               &context->failed_check_, 0, NULL, NULL);
+  }
   OPENCL_TRY(clFinish, context->stream);
-  return INGOT_OK;
+  opencl->has_unread_status = 0;
+  if (!reads_status || !context->failed_check_) return INGOT_OK;
+  return opencl_fill(context, opencl->status_word, 0, bytes, error);
 }
 
 static ingot_status opencl_write(ingot_context* context, void* memory, const void* from,
@@ -76,9 +93,10 @@ static ingot_status opencl_write(ingot_context* context, void* memory, const voi
 static ingot_status opencl_read(ingot_context* context, void* memory, void* to, size_t bytes,
                                 ingot_error* error) {
   const opencl_api* api = opencl_api_of(context);
-  if (!bytes) return INGOT_OK;
-  OPENCL_TRY(clEnqueueReadBuffer, context->stream, memory, 1, 0, bytes, to, 0, NULL, NULL);
-  return INGOT_OK;
+  const opencl_context* opencl = context->device_;
+  if (bytes)
+    OPENCL_TRY(clEnqueueReadBuffer, context->stream, memory, 1, 0, bytes, to, 0, NULL, NULL);
+  return opencl->has_unread_status ? opencl_wait(context, error) : INGOT_OK;
 }
 
 /* ---- Contexts. ---- */
@@ -105,6 +123,7 @@ static ingot_status opencl_set_arguments(const ingot_context* context, const ope
       case INGOT_SPACE_CONSTANTS: place.buffer = device->constants[argument->index]; break;
       case INGOT_SPACE_STATE: place.buffer = context->state_; break;
       case INGOT_SPACE_ARENA: place.buffer = opencl->arena; break;
+      case INGOT_SPACE_STATUS: place.buffer = opencl->status_word; break;
       case INGOT_SPACE_INPUT: place = entry->bindings[argument->index]; break;
       case INGOT_SPACE_OUTPUT: place = entry->bindings[entry->input_count + argument->index]; break;
       case INGOT_SPACE_IMAGE:
@@ -206,9 +225,11 @@ static ingot_status opencl_create(ingot_context* context, const ingot_context_op
   if (!status) status = opencl_allocate(context, model->state_bytes, &state, error);
   context->state_ = state;
   if (!status) status = ingot_opencl_make_images(model, INGOT_SPACE_ARENA, &opencl->images, error);
-  const size_t dimension_bytes = sizeof opencl->uploaded;
-  if (!status) status = opencl_allocate(context, dimension_bytes, &opencl->dimensions, error);
-  if (!status) status = opencl_fill(context, opencl->dimensions, 0, dimension_bytes, error);
+  if (!status)
+    status = opencl_allocate_zeros(context, sizeof opencl->uploaded, &opencl->dimensions, error);
+  if (!status && model->bundle.checks_) {
+    status = opencl_allocate_zeros(context, sizeof(uint32_t), &opencl->status_word, error);
+  }
   for (uint32_t i = 0; !status && i < model->bundle.entry_count; ++i) {
     status = opencl_make_bindings(context, i, opencl->entries + i, error);
     if (!status) status = opencl_make_kernels(context, i, opencl->entries + i, error);
@@ -235,6 +256,7 @@ static void opencl_destroy(ingot_context* context) {
   ingot_opencl_free_images(context->model->device_, opencl->images);
   opencl_free(context, opencl->arena);
   opencl_free(context, opencl->dimensions);
+  opencl_free(context, opencl->status_word);
   opencl_free(context, context->state_);
   if (context->stream) api->clReleaseCommandQueue(context->stream);
   free(opencl->entries);
@@ -340,6 +362,7 @@ static ingot_status opencl_launch_all(const ingot_call* call, const opencl_entry
                                       ingot_error* error) {
   opencl_context* opencl = call->context->device_;
   opencl->flag_result = 0;
+  opencl->has_unread_status = opencl->status_word != NULL;
   ingot_cursor cursor;
   ingot_cursor_start(&cursor, call->context, call->entry);
   const ingot_format_command* launch;
@@ -391,7 +414,7 @@ static ingot_status opencl_run(const ingot_call* call, ingot_error* error) {
     opencl_wait(call->context, NULL); /* queued copies still use the caller's memory */
     return status;
   }
-  if (uses_host) return opencl_wait(call->context, error);
+  if (uses_host || call->context->profile_) return opencl_wait(call->context, error);
   OPENCL_TRY(clFlush, call->context->stream);
   return INGOT_OK;
 }

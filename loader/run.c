@@ -52,6 +52,24 @@ void* ingot_arena_tensor(const ingot_context* context, uint32_t entry, ingot_rol
   return fits ? context->arena_ + offset : NULL;
 }
 
+ingot_status ingot_report_check(ingot_context* context, ingot_status status, ingot_error* error) {
+  const ingot_bundle* bundle = &context->model->bundle;
+  const uint32_t number = context->failed_check_;
+  if (status || !number) return status;
+  context->failed_check_ = 0;
+  ingot_fail_from_list(error, INGOT_ERROR_RANGE, number - 1,
+                       (const char*)bundle->bytes_ + bundle->checks_->offset,
+                       (size_t)bundle->checks_->stored_bytes);
+  if (error && !*error->message) ingot_explain(error, "check %u failed", number);
+  return INGOT_ERROR_RANGE;
+}
+
+/* Copying state waits for queued runs, which only a driver can have. */
+static ingot_status report_queued_check(ingot_context* context, ingot_status status,
+                                        ingot_error* error) {
+  return INGOT_HAS_DRIVERS ? ingot_report_check(context, status, error) : status;
+}
+
 static ingot_status write_state(ingot_context* context, const void* from, size_t bytes,
                                 ingot_error* error) {
   if (INGOT_HAS_DRIVERS && context->driver_)
@@ -63,8 +81,9 @@ static ingot_status write_state(ingot_context* context, const void* from, size_t
 ingot_status ingot_state_reset(ingot_context* context, ingot_error* error) {
   const ingot_model* model = context->model;
   const size_t given = (size_t)ingot_slot(&model->bundle, model->variant_, INGOT_SLOT_STATE)->bytes;
-  const ingot_status status = write_state(context, NULL, model->state_bytes, error);
-  return status ? status : write_state(context, model->sections_[INGOT_SLOT_STATE], given, error);
+  ingot_status status = write_state(context, NULL, model->state_bytes, error);
+  if (!status) status = write_state(context, model->sections_[INGOT_SLOT_STATE], given, error);
+  return report_queued_check(context, status, error);
 }
 
 static int is_state_sized(const ingot_context* context, size_t bytes, ingot_error* error) {
@@ -75,8 +94,10 @@ static int is_state_sized(const ingot_context* context, size_t bytes, ingot_erro
 
 ingot_status ingot_state_save(ingot_context* context, void* to, size_t bytes, ingot_error* error) {
   if (!is_state_sized(context, bytes, error)) return INGOT_ERROR_ARGUMENT;
-  if (INGOT_HAS_DRIVERS && context->driver_)
-    return context->driver_->read(context, context->state_, to, bytes, error);
+  if (INGOT_HAS_DRIVERS && context->driver_) {
+    const ingot_status status = context->driver_->read(context, context->state_, to, bytes, error);
+    return ingot_report_check(context, status, error);
+  }
   ingot_copy(to, context->state_, bytes);
   return INGOT_OK;
 }
@@ -84,7 +105,7 @@ ingot_status ingot_state_save(ingot_context* context, void* to, size_t bytes, in
 ingot_status ingot_state_restore(ingot_context* context, const void* from, size_t bytes,
                                  ingot_error* error) {
   if (!is_state_sized(context, bytes, error)) return INGOT_ERROR_ARGUMENT;
-  return write_state(context, from, bytes, error);
+  return report_queued_check(context, write_state(context, from, bytes, error), error);
 }
 
 int ingot_read_cpu_flag(const ingot_context* context, const ingot_format_command* repeat) {
@@ -135,6 +156,8 @@ void ingot_run_tiles(const ingot_call* call, const ingot_format_command* launch,
       base = (uintptr_t)context->arena_;
     } else if (argument->space == INGOT_SPACE_STATE) {
       base = (uintptr_t)context->state_;
+    } else if (argument->space == INGOT_SPACE_STATUS) {
+      base = (uintptr_t)&context->failed_check_;
     } else if (argument->space != INGOT_SPACE_DIMENSIONS) {
       const ingot_tensor* tensor =
           call->tensors[argument->space - INGOT_SPACE_INPUT] + argument->index;
@@ -173,7 +196,8 @@ ingot_status ingot_run(ingot_context* context, uint32_t entry, const ingot_tenso
   }
 
   const ingot_call call = {context, entry, {inputs, outputs}, {input_count, output_count}};
-  if (INGOT_HAS_DRIVERS && context->driver_) return context->driver_->run(&call, error);
+  if (INGOT_HAS_DRIVERS && context->driver_)
+    return ingot_report_check(context, context->driver_->run(&call, error), error);
   ingot_cursor cursor;
   ingot_cursor_start(&cursor, context, entry);
   for (const ingot_format_command* launch;
@@ -181,5 +205,5 @@ ingot_status ingot_run(ingot_context* context, uint32_t entry, const ingot_tenso
     ingot_run_tiles(&call, launch, cursor.trips, 0, ingot_kernel(model, launch)->grid[0],
                     context->scratch_);
   }
-  return INGOT_OK;
+  return ingot_report_check(context, INGOT_OK, error);
 }

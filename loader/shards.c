@@ -100,7 +100,8 @@ static size_t shards_first_record(const ingot_call* call, ingot_role role) {
   return role == INGOT_INPUT ? entry->inputs.first : entry->outputs.first;
 }
 
-/* Copies one device's share of an input to it, or its share of an output from it. */
+/* Copies one device's share of an input to it, or its share of an output from it. It calls the
+ * driver itself, which leaves a failed check for shards_wait to find. */
 static ingot_status shards_transfer(const ingot_call* call, uint32_t device, ingot_role role,
                                     uint32_t index, ingot_error* error) {
   const shards_model* shards = call->context->model->device_;
@@ -126,14 +127,15 @@ static ingot_status shards_transfer(const ingot_call* call, uint32_t device, ing
   }
   void* memory = part->tensors[record].data;
   uint8_t* host = pieces > 1 ? all->staging : whole;
+  const ingot_driver* driver = part->context.driver_;
   if (role == INGOT_OUTPUT)
-    status = ingot_device_read(&part->context, memory, host, pieces * piece_bytes, error);
+    status = driver->read(&part->context, memory, host, pieces * piece_bytes, error);
   for (size_t i = 0; !status && pieces > 1 && i < pieces; ++i) {
     if (role == INGOT_INPUT) memcpy(host + i * piece_bytes, whole + i * stride, piece_bytes);
     if (role == INGOT_OUTPUT) memcpy(whole + i * stride, host + i * piece_bytes, piece_bytes);
   }
   if (role == INGOT_INPUT)
-    status = ingot_device_write(&part->context, memory, host, pieces * piece_bytes, error);
+    status = driver->write(&part->context, memory, host, pieces * piece_bytes, error);
   return status;
 }
 
@@ -161,12 +163,20 @@ static ingot_status shards_start(const ingot_call* call, uint32_t device, ingot_
   return status ? status : own.context->driver_->run(&own, error);
 }
 
+/* Of the checks that failed on any device, takes the first, as one device would. */
 static ingot_status shards_wait(ingot_context* context, ingot_error* error) {
   const shards_model* shards = context->model->device_;
   shards_context* all = context->device_;
   ingot_status status = INGOT_OK;
-  for (uint32_t i = 0; !status && i < shards->count; ++i)
-    status = ingot_wait(&all->parts[i].context, error);
+  for (uint32_t i = 0; !status && i < shards->count; ++i) {
+    ingot_context* part = &all->parts[i].context;
+    status = part->driver_->wait(part, error);
+    const uint32_t failed = part->failed_check_;
+    if (failed && (!context->failed_check_ || failed < context->failed_check_)) {
+      context->failed_check_ = failed;
+    }
+    part->failed_check_ = 0;
+  }
   return status;
 }
 
@@ -205,9 +215,9 @@ static ingot_status shards_write(ingot_context* context, void* memory, const voi
   shard_context* part = ((shards_context*)context->device_)->parts;
   ingot_status status = memory ? shards_need_host(error) : INGOT_OK;
   for (uint32_t i = 0; !status && i < shards->count; ++i, ++part) {
-    status = ingot_device_write(&part->context, part->context.state_, from, bytes, error);
+    status = part->context.driver_->write(&part->context, part->context.state_, from, bytes, error);
   }
-  return status;
+  return status ? status : shards_wait(context, error);
 }
 
 static ingot_status shards_read(ingot_context* context, void* memory, void* to, size_t bytes,

@@ -21,20 +21,28 @@ INGOT_OUTLINED size_t ingot_divide(size_t dividend, size_t divisor, size_t* rema
   return quotient;
 }
 
+INGOT_OUTLINED ingot_status ingot_fail_from_list(ingot_error* error, ingot_status status,
+                                                 uint32_t position, const char* list,
+                                                 size_t bytes) {
+  if (error) {
+    size_t length = 0;
+    for (; bytes && length < sizeof error->message - 1; --bytes, ++list) {
+      if (!position) error->message[length++] = *list;
+      position -= !*list;
+    }
+    error->message[length] = 0;
+    error->status = status;
+  }
+  return status;
+}
+
 #ifdef INGOT_BRIEF_ERRORS
 
 INGOT_OUTLINED ingot_status ingot_fail_briefly(ingot_error* error, ingot_status status) {
-  const char* text =
+  static const char list[] =
       "\0bad argument\0\0damaged bundle\0newer bundle\0bad signature\0no variant runs here\0"
       "too little memory";
-  if (error) {
-    for (int skipped = 0; skipped < (int)status; ++text) skipped += !*text;
-    error->status = status;
-    volatile char* out = error->message;
-    do *out++ = *text;
-    while (*text++);
-  }
-  return status;
+  return ingot_fail_from_list(error, status, status, list, sizeof list);
 }
 
 #else

@@ -95,6 +95,7 @@ static int argument_is_valid(const ingot_bundle* bundle, const ingot_format_vari
   uint64_t size = (uint64_t)4 * INGOT_MAX_DIMENSIONS;
   /* That back end checks its images itself. */
   if (argument->space == INGOT_SPACE_IMAGE) return variant->backend == INGOT_BACKEND_OPENCL;
+  if (argument->space == INGOT_SPACE_STATUS) return bundle->checks_ && !ingot_offset(argument);
   if (argument->space == INGOT_SPACE_CONSTANTS) {
     if (argument->index < INGOT_SLOT_CONSTANTS || argument->index >= variant->sections.count) {
       return 0;

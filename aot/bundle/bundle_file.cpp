@@ -1,5 +1,6 @@
 #include "aot/bundle/bundle_file.h"
 
+#include <sstream>
 #include <utility>
 
 #include "ir/error.h"
@@ -60,6 +61,14 @@ const ingot_format_section* BundleFile::cubin(const ingot_format_variant& varian
     fail("{}: damaged bundle: bad cubin", name_);
   }
   return &sections()[variant.cubin];
+}
+
+std::vector<std::string> BundleFile::checks() const {
+  std::vector<std::string> messages;
+  if (bundle_.checks_ == nullptr) return messages;
+  std::istringstream list(read(*bundle_.checks_));
+  for (std::string message; std::getline(list, message, '\0');) messages.push_back(message);
+  return messages;
 }
 
 }  // namespace ingot

@@ -39,6 +39,8 @@ class BundleFile {
   std::vector<LaunchPlace> launches(const ingot_format_variant& variant) const;
   /// Null if the variant has none.
   const ingot_format_section* cubin(const ingot_format_variant& variant) const;
+  /// The message of each check. A status word of n means the one at position n - 1.
+  std::vector<std::string> checks() const;
 
   template <class Record>
   std::span<const Record> table(int number) const {

@@ -222,6 +222,7 @@ Json describe(const BundleFile& file, const Notes& notes) {
       {"compressed", std::ranges::any_of(file.sections(), &ingot_format_section::compression)},
       {"signed", file.header().signature_bytes != 0}};
   describe_interface(file, json);
+  json["checks"] = file.checks();
   json["provenance"] = notes.provenance;
   json["variants"] = Json::array();
   for (const auto& variant : file.table<ingot_format_variant>(INGOT_TABLE_VARIANTS)) {

@@ -58,6 +58,7 @@ Json facts_of(const Json& bundle) {
     facts["dimension " + text_of(dimension["name"])] =
         text_of(dimension["min"]) + ".." + text_of(dimension["max"]);
   }
+  facts["checks"] = bundle["checks"].size();
   for (const std::string group : {"metadata", "provenance"}) {
     for (const auto& item : bundle[group].items()) facts[group + " " + item.key()] = item.value();
   }

@@ -45,6 +45,10 @@ std::string show_interface(const Json& json) {
                     text_of(dimension["min"]) + ".." + text_of(dimension["max"])});
   }
   add_block("kept between calls", rows);
+  rows.clear();
+  for (const Json& check : json["checks"])
+    rows.push_back({std::to_string(rows.size() + 1), text_of(check)});
+  add_block("checks", rows);
   for (const char* key : {"metadata", "provenance"}) {
     rows.clear();
     for (const auto& item : json[key].items()) {

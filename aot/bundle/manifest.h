@@ -11,7 +11,7 @@
 namespace ingot {
 
 /// The order of a bundle's sections: the manifest, the initial state, each variant's code, each
-/// pool of constants, each cubin, and then the notes.
+/// pool of constants, each cubin, the checks, and then the notes.
 constexpr uint32_t state_section = 1;
 constexpr uint32_t code_section(size_t variant) { return static_cast<uint32_t>(2 + variant); }
 inline uint32_t pool_section(const Program& program, size_t pool) {

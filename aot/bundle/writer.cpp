@@ -32,7 +32,8 @@ class Container {
   }
 
   void begin(uint16_t kind, int64_t size, int alignment) {
-    const bool compress = compression_ != 0 && kind != INGOT_SECTION_MANIFEST && size > 0;
+    const bool is_read_in_place = kind == INGOT_SECTION_MANIFEST || kind == INGOT_SECTION_CHECKS;
+    const bool compress = !is_read_in_place && compression_ != 0 && size > 0;
     if (size == 0) alignment = 1;
     XXH32_reset(checksum_.get(), 0);
     const auto end = static_cast<int64_t>(file_.size());
@@ -150,11 +151,17 @@ void add_code(Container& container, const Variant& variant) {
   container.add_section(INGOT_SECTION_CODE, code, variant.code.alignment);
 }
 
+void add_checks(Container& container, const std::vector<std::string>& failures) {
+  std::string messages;
+  for (const std::string& failure : failures) messages += printable(failure) + '\0';
+  container.add_section(INGOT_SECTION_CHECKS, messages, 1);
+}
+
 BundleFile write_into(OutputFile& file, const Program& program, const std::string& name,
                       const WriteOptions& options) {
   const ConstantLayout layout = lay_out_constants(program);
-  const size_t section_count =
-      pool_section(program, layout.pools.size()) + options.cubins.size() + (options.strip ? 0 : 1);
+  const size_t section_count = pool_section(program, layout.pools.size()) + options.cubins.size() +
+                               (program.failures.empty() ? 0 : 1) + (options.strip ? 0 : 1);
   Container container(file, section_count, options.compression);
   container.add_section(INGOT_SECTION_MANIFEST, encode_manifest(program, layout, options.cubins),
                         8);
@@ -169,6 +176,7 @@ BundleFile write_into(OutputFile& file, const Program& program, const std::strin
   for (const auto& [variant, cubin] : options.cubins) {
     container.add_section(INGOT_SECTION_CUBIN, cubin, 8);
   }
+  if (!program.failures.empty()) add_checks(container, program.failures);
   const Notes notes = notes_of(program);
   if (!options.strip) container.add_section(INGOT_SECTION_NOTES, encode_notes(notes), 1);
   container.finish();

@@ -34,6 +34,7 @@ std::string describe_argument(const BundleFile& file, uint32_t entry,
     case INGOT_SPACE_STATE: return "state" + plus;
     case INGOT_SPACE_ARENA: return "arena" + plus;
     case INGOT_SPACE_DIMENSIONS: return "dimensions" + plus;
+    case INGOT_SPACE_STATUS: return "status word";
     default: break;
   }
   const bool is_input = argument.space == INGOT_SPACE_INPUT;

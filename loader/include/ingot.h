@@ -113,7 +113,8 @@ typedef struct ingot_bundle {
   const uint8_t* manifest_;
   int (*decompress_)(void*, void*, size_t, const void*, size_t);
   void* user_;
-  void* reserved_[3];
+  const struct ingot_format_section* checks_;
+  void* reserved_[2];
 } ingot_bundle;
 
 typedef struct ingot_model {
@@ -148,7 +149,8 @@ typedef struct ingot_context {
   uint64_t* profile_;
   const struct ingot_driver* driver_;
   void* device_;
-  void* reserved_[4];
+  uint32_t failed_check_;
+  void* reserved_[3];
 } ingot_context;
 
 /* ---- The core: freestanding, and enough to run on one CPU thread. ---- */
@@ -250,7 +252,10 @@ typedef struct ingot_tensor {
 /* Runs one entry point. Tensors come in the model's order, and no output may overlap another
  * tensor. The call returns when the outputs are ready, except that with every tensor in GPU memory
  * it only queues the work on context->stream (but waits for the conditions of long loops). A
- * refused call leaves the state as it was. */
+ * refused call leaves the state as it was.
+ *
+ * INGOT_ERROR_RANGE is no refusal: the run has finished, and its outputs and state hold what the
+ * clamped indices gave. The context stays usable; reset or restore its state. */
 ingot_status ingot_run(ingot_context* context, uint32_t entry, const ingot_tensor* inputs,
                        uint32_t input_count, const ingot_tensor* outputs, uint32_t output_count,
                        ingot_error* error);
@@ -303,7 +308,9 @@ ingot_status ingot_context_create(ingot_context* context, const ingot_model* mod
 /* Waits for queued work. Harmless after a failed create, or twice. */
 void ingot_context_destroy(ingot_context* context);
 
-/* Waits for the work that ingot_run has queued. */
+/* Waits for the work that ingot_run has queued. If a check failed in it, the first call that waits
+ * does its own work and then gives INGOT_ERROR_RANGE. Those calls are this one, an ingot_run that
+ * waits, ingot_device_read, ingot_device_write, and the three for state. */
 ingot_status ingot_wait(ingot_context* context, ingot_error* error);
 
 /* Memory for INGOT_DEVICE tensors, for programs that do not use the GPU's own API. On the CPU it

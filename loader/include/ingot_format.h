@@ -36,6 +36,7 @@ enum {
   INGOT_SECTION_CODE = 2,
   INGOT_SECTION_CONSTANTS = 3,
   INGOT_SECTION_STATE = 4,
+  INGOT_SECTION_CHECKS = 5, /* each check's message, ending in NUL; never compressed */
   /* A loader refuses a kind that it does not know, unless this bit is set in it. */
   INGOT_SECTION_OPTIONAL = 0x8000,
   INGOT_SECTION_NOTES = 0x8001, /* JSON for tools: provenance, kernel names and costs */

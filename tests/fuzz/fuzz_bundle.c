@@ -72,6 +72,11 @@ static void use(const ingot_bundle* bundle) {
     sink = ingot_prepare(&context, entry, &input, 1, &error);
     walk(&context, entry);
   }
+  for (uint32_t number = 1; bundle->checks_ && number; number <<= 1) {
+    context.failed_check_ = number;
+    if (ingot_report_check(&context, INGOT_OK, &error) != INGOT_ERROR_RANGE) abort();
+    if (strlen(error.message) >= sizeof error.message) abort();
+  }
   free(memory);
 }
 

@@ -1,29 +1,11 @@
-#include <dlfcn.h>
 #include <doctest/doctest.h>
 
 #include <array>
 
-#include "tests/loader/mock_cuda.h"
 #include "tests/loader/sample.h"
 
 namespace ingot::sample {
 namespace {
-
-bool runs(Backend backend) {
-  const std::string problem = error_of([&] { Session(bundle(), {.backend = backend}); });
-  const bool is_absent = problem.find("is missing") != problem.npos ||
-                         problem.find("cuInit failed") != problem.npos ||
-                         problem.find("device is installed") != problem.npos ||
-                         problem.find("no CUDA device suits") != problem.npos;
-  if (is_absent) MESSAGE("skipped: ", problem);
-  return !is_absent;
-}
-
-mock_cuda& fresh_mock() {
-  void* state = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "mock_cuda_state");
-  REQUIRE(state != nullptr);
-  return *static_cast<mock_cuda*>(state) = {.level = 90};
-}
 
 /// The mock tells a cubin by its first bytes, and looks no further.
 BundleFile bundle_with_cubin(int compression = 0) {
@@ -78,7 +60,7 @@ void check_sharing(Backend backend) {
 
 TEST_CASE("installed GPU drivers run every kind of plan") {
   for (const Backend backend : {Backend::cuda, Backend::opencl}) {
-    if (!runs(backend)) continue;
+    if (!has_device(backend)) continue;
     check_backend({.backend = backend, .poison = true});
     check_backend({.backend = backend, .profile = true});
     check_sharing(backend);
@@ -91,7 +73,7 @@ TEST_CASE("installed GPU drivers run every kind of plan") {
 // These run in a process of their own, with the mock first on the library path.
 TEST_SUITE("mock CUDA") {
   TEST_CASE("the graph has every edge that it needs, and everything is released") {
-    const mock_cuda& mock = fresh_mock();
+    const mock_cuda& mock = fresh_cuda_mock();
     check_backend({.backend = Backend::cuda, .poison = true});
     CHECK(mock.programmatic_edges > 0);
     check_backend({.backend = Backend::cuda, .profile = true});
@@ -102,7 +84,7 @@ TEST_SUITE("mock CUDA") {
   }
 
   TEST_CASE("a run allocates nothing, and updates only nodes whose tensors have moved") {
-    const mock_cuda& mock = fresh_mock();
+    const mock_cuda& mock = fresh_cuda_mock();
     Session session(bundle());
     CHECK(std::string(session.model().device) == "Mock H100");
     const std::vector<Tensor> inputs{tensor(ramp(8, 0)), tensor(ramp(8, 1))};
@@ -121,7 +103,7 @@ TEST_SUITE("mock CUDA") {
   }
 
   TEST_CASE("an older GPU is passed over, by name") {
-    fresh_mock().level = 75;
+    fresh_cuda_mock().level = 75;
     const BundleFile file = make_bundle(program({"cpu", "ptx:sm_80"}));
     const Session session(file);
     CHECK(session.model().backend == INGOT_BACKEND_CPU);
@@ -133,7 +115,7 @@ TEST_SUITE("mock CUDA") {
   TEST_CASE("code for just one chip is the first choice there, and no choice elsewhere") {
     const BundleFile file = make_bundle(program({"ptx:sm_90", "ptx:sm_90a"}));
     for (const int level : {90, 100}) {
-      fresh_mock().level = level;
+      fresh_cuda_mock().level = level;
       CHECK(std::string(Session(file).model().target) ==
             (level == 90 ? "ptx:sm_90a" : "ptx:sm_90"));
     }
@@ -143,7 +125,7 @@ TEST_SUITE("mock CUDA") {
     for (const int compression : {0, 3}) {
       const BundleFile file = bundle_with_cubin(compression);
       for (const int level : {80, 86, 90}) {
-        mock_cuda& mock = fresh_mock();
+        mock_cuda& mock = fresh_cuda_mock();
         mock.level = level;
         const bool fits = level < 90;
         CHECK(run_on_cuda(file) == (fits ? "" : "  the cubin of ptx:sm_80: Mock H100 is sm_90"));
@@ -156,7 +138,7 @@ TEST_SUITE("mock CUDA") {
 
   TEST_CASE("the PTX takes over from a cubin that the driver refuses, at once or later") {
     const BundleFile file = bundle_with_cubin();
-    mock_cuda& mock = fresh_mock() = {.level = 80, .refuses_cubins = 1};
+    mock_cuda& mock = fresh_cuda_mock() = {.level = 80, .refuses_cubins = 1};
     CHECK_MENTIONS(run_on_cuda(file), "the cubin of ptx:sm_80: loading it failed");
     CHECK(mock.ptx_compiled == 1);
 
@@ -173,14 +155,8 @@ TEST_SUITE("mock CUDA") {
   }
 
   TEST_CASE("a bundle for two devices has a context on each, and releases both") {
-    Program both = program({"ptx:sm_80"});
-    both.symbols.push_back({INGOT_DEVICE_DIMENSION, 0, 1});
-    both.metadata[INGOT_SHARD_ROWS] = "2";
-    for (const Signature& signature : both.signatures)
-      both.metadata[INGOT_SHARD_AXES].append(signature.inputs.size() + signature.outputs.size(),
-                                             '-');
-    const BundleFile file = make_bundle(both);
-    const mock_cuda& mock = fresh_mock();
+    const BundleFile file = make_bundle(on_two_devices(program({"ptx:sm_80"})));
+    const mock_cuda& mock = fresh_cuda_mock();
     {
       Session session(file, {.device = "0,0"});
       CHECK(std::string(session.model().device) == "Mock H100, Mock H100");
@@ -195,7 +171,7 @@ TEST_SUITE("mock CUDA") {
   TEST_CASE("any one failed driver call comes back as an error, and leaks nothing") {
     int errors = 0;
     for (int failing = 1;; ++failing) {
-      mock_cuda& mock = fresh_mock();
+      mock_cuda& mock = fresh_cuda_mock();
       mock.failing_call = failing;
       int calls_before_release = 0;
       const std::string problem = error_of([&] {

@@ -1,5 +1,6 @@
 loader_test = executable('loader_test',
   'bundle_test.cpp',
+  'checks_test.cpp',
   'cpu_test.cpp',
   'gpu_test.cpp',
   'opencl_test.cpp',

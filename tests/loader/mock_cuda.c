@@ -19,11 +19,9 @@ typedef struct function {
   int scalars;
 } function;
 
-static function functions[] = {{"k_add", 4, 0},
-                               {"k_accumulate", 3, 0},
-                               {"k_accumulate_trips", 3, 2},
-                               {"k_set_counter", 1, 0},
-                               {"k_count_down", 1, 0}};
+static function functions[] = {
+    {"k_add", 4, 0},         {"k_accumulate", 3, 0}, {"k_accumulate_trips", 3, 2},
+    {"k_set_counter", 1, 0}, {"k_count_down", 1, 0}, {"k_check", 2, 0}};
 
 typedef struct node {
   const function* function; /* NULL for an event */
@@ -96,6 +94,7 @@ static void execute(const node* ready) {
   const ptrdiff_t kernel = ready->function - functions;
   if (kernel == 3) *p[0] = 4;
   if (kernel == 4 && *p[0] > 0) --*p[0];
+  if (kernel == 5 && !*p[0]) *p[0] = *p[1];
   for (int i = 0; kernel < 3 && i < *p[ready->function->pointers - 1]; ++i) {
     p[0][i] =
         p[1][i] + (kernel == 0 ? p[2][i] : p[0][i]) + 10 * ready->scalars[0] + ready->scalars[1];
@@ -144,7 +143,7 @@ int cuModuleLoadDataEx(void** module, const void* text, unsigned count, int* key
     return mock->refuses_cubins ? NO_BINARY_FOR_GPU : make(module, 1);
   }
   ++mock->ptx_compiled;
-  return strstr(text, ".entry k_add") ? make(module, 1) : UNKNOWN;
+  return strstr(text, ".entry k_") ? make(module, 1) : UNKNOWN;
 }
 int cuModuleUnload(void* module) { return destroy(module); }
 int cuModuleGetFunction(void** out, void* module, const char* name) {
@@ -157,7 +156,15 @@ int cuModuleGetFunction(void** out, void* module, const char* name) {
 int cuFuncSetAttribute(void* kernel, int attribute, int value) { return succeed(); }
 int cuMemAlloc_v2(cuda_address* address, size_t bytes) { return make((void**)address, bytes); }
 int cuMemFree_v2(cuda_address address) { return destroy((void*)address); }
-int cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) { return make(memory, bytes); }
+int cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
+  const int result = make(memory, bytes);
+  if (flags & CUDA_HOST_MEMORY_MAPPED) mock->mapped = *memory;
+  return result;
+}
+int cuMemHostGetDevicePointer_v2(cuda_address* address, void* memory, unsigned flags) {
+  *address = (uintptr_t)memory;
+  return memory == mock->mapped ? succeed() : UNKNOWN;
+}
 int cuMemFreeHost(void* memory) { return destroy(memory); }
 int cuMemcpyHtoDAsync_v2(cuda_address to, const void* from, size_t bytes, void* stream) {
   return copy((void*)to, from, bytes);

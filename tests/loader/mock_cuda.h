@@ -16,6 +16,7 @@ typedef struct mock_cuda {
   int programmatic_edges;
   int waits;
   void* last_stream;
+  void* mapped; /* the last host memory that kernels may use */
 } mock_cuda;
 
 #endif

@@ -1,5 +1,6 @@
 #include "tests/loader/sample.h"
 
+#include <dlfcn.h>
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -157,6 +158,16 @@ Program program(const std::vector<std::string>& targets) {
   return result;
 }
 
+Program on_two_devices(Program program) {
+  program.symbols.push_back({INGOT_DEVICE_DIMENSION, 0, 1});
+  program.metadata[INGOT_SHARD_ROWS] = "2";
+  for (const Signature& signature : program.signatures) {
+    const size_t tensors = signature.inputs.size() + signature.outputs.size();
+    program.metadata[INGOT_SHARD_AXES].append(tensors, '-');
+  }
+  return program;
+}
+
 const BundleFile& bundle() {
   static const BundleFile file = make_bundle(program({"cpu", "ptx:sm_90", "opencl"}));
   return file;
@@ -228,6 +239,22 @@ void check_endless_loop(const std::string& target) {
   Oracle oracle;
   for (int i = 0; i < capacity; ++i) oracle.state[i] += 4 * 3 * i;
   check_call(session, oracle, capacity);
+}
+
+bool has_device(Backend backend) {
+  const std::string problem = error_of([&] { Session(bundle(), {.backend = backend}); });
+  const bool is_absent = problem.find("is missing") != problem.npos ||
+                         problem.find("cuInit failed") != problem.npos ||
+                         problem.find("device is installed") != problem.npos ||
+                         problem.find("no CUDA device suits") != problem.npos;
+  if (is_absent) MESSAGE("skipped: ", problem);
+  return !is_absent;
+}
+
+mock_cuda& fresh_cuda_mock() {
+  void* state = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "mock_cuda_state");
+  REQUIRE(state != nullptr);
+  return *static_cast<mock_cuda*>(state) = {.level = 90};
 }
 
 std::string error_of(const std::function<void()>& action) {

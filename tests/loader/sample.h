@@ -13,6 +13,7 @@
 
 #include "aot/bundle/writer.h"
 #include "aot/run/session.h"
+#include "tests/loader/mock_cuda.h"
 
 namespace ingot::sample {
 
@@ -22,6 +23,9 @@ using Numbers = std::vector<int64_t>;
 Program program(const std::vector<std::string>& targets);
 /// For the build machine, sm_90 and OpenCL.
 const BundleFile& bundle();
+
+/// Makes each of two devices run all of the program.
+Program on_two_devices(Program program);
 
 Tensor tensor(const Numbers& values);
 Numbers ramp(int length, int start);
@@ -40,6 +44,11 @@ void check_backend(const SessionOptions& options);
 
 /// A loop with no useful bound must stop on its flag.
 void check_endless_loop(const std::string& target);
+
+/// Whether a driver and a device for the back end are installed.
+bool has_device(Backend backend);
+/// The dials of the mock CUDA driver, at their defaults.
+mock_cuda& fresh_cuda_mock();
 
 /// The message of the `Error` that an action throws, or "no error".
 std::string error_of(const std::function<void()>& action);
