@@ -2,7 +2,6 @@
 
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
@@ -12,12 +11,14 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Support/Threading.h>
 #include <llvm/Target/TargetMachine.h>
+#include <sysexits.h>
 
 #include <atomic>
 #include <future>
 #include <mutex>
 
 #include "emitters/llvm/lower.h"
+#include "emitters/llvm/vpt_blocks.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -25,9 +26,15 @@ namespace {
 
 /// LLVM cannot be unwound, and would itself exit with the status that blames the input.
 [[noreturn]] void die(void* /*user*/, const char* reason, bool /*wants_crash_report*/) {
-  fmt::print(stderr, "error: a bug in Ingot: LLVM stopped: {}\n", reason);
-  constexpr int status_of_a_bug = 70;
-  std::_Exit(status_of_a_bug);
+  fmt::print(stderr, "error: LLVM stopped: {}\n  this is a bug in Ingot, not in your model\n",
+             reason);
+  std::_Exit(EX_SOFTWARE);
+}
+
+/// LLVM would abort, which passes for a bug.
+[[noreturn]] void die_for_memory(void* /*user*/, const char* /*reason*/, bool /*wants_report*/) {
+  (void)std::fputs("error: out of memory\n", stderr);
+  std::_Exit(EXIT_FAILURE);
 }
 
 /// By default an error is printed and ends the process, and a warning is printed.
@@ -41,6 +48,7 @@ void register_back_ends() {
   static std::once_flag once;
   std::call_once(once, [] {
     llvm::install_fatal_error_handler(die);
+    llvm::install_bad_alloc_error_handler(die_for_memory);
 #define INGOT_REGISTER(name)          \
   LLVMInitialize##name##TargetInfo(); \
   LLVMInitialize##name##Target();     \
@@ -133,7 +141,7 @@ std::string compile(const Kernel& kernel, const std::string& symbol, const Targe
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
   {
-    llvm::legacy::PassManager passes;
+    PassesWithWholeVptBlocks passes;
     const auto format =
         target.is_gpu() ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
     expect(!machine.addPassesToEmitFile(passes, stream, nullptr, format), "LLVM emits this format");
