@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "aot/cli/compile_command.h"
+#include "aot/cli/signals.h"
 #include "aot/cli/tool.h"
 #include "aot/cli/tune_command.h"
 #include "aot/explain/explain.h"
@@ -190,6 +191,7 @@ void add_commands(CLI::App& app) {
 }  // namespace ingot
 
 int main(int argc, char** argv) {
+  ingot::report_fatal_signals();
   return ingot::run_tool("ingot",
                          "Compiles models ahead of time into bundles of CPU code, PTX and OpenCL C",
                          ingot::add_commands, argc, argv);

@@ -6,6 +6,7 @@
 #include <llvm/Support/Endian.h>
 #include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
+#include <llvm/Support/Signals.h>
 
 #include <mutex>
 
@@ -95,7 +96,9 @@ std::string run_linker(const TemporaryFolder& folder, const std::vector<std::str
   const std::scoped_lock lock(one_at_a_time);
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  if (lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}}).retCode != 0) {
+  const lld::Result result = lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}});
+  llvm::sys::unregisterHandlers();  // LLD leaves its own signal handlers in place of the program's
+  if (result.retCode != 0) {
     if (messages.find(output) != std::string::npos) fail("cannot write {}: {}", output, messages);
     bug("the kernels do not link: {}", messages);
   }
