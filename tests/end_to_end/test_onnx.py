@@ -179,18 +179,36 @@ def test_external_data_stays_in_the_models_folder(way, tmp_path):
     )
 
 
-def test_external_data_in_a_hugging_face_cache(tmp_path):
-    snapshot = tmp_path / "snapshots/0123/onnx"
-    snapshot.mkdir(parents=True)
-    (tmp_path / "blobs").mkdir()
-    for name, content in [
-        ("model.onnx", with_external_weights("w.bin")),
-        ("w.bin", random(4).tobytes()),
-    ]:
-        (tmp_path / "blobs" / name[0]).write_bytes(content)
+def cached_model(cache, weights_at):
+    """A snapshot whose files link to blobs. The blob of the weights may be a link in turn."""
+    snapshot, blobs = cache / "models--a--b/snapshots/0123/onnx", cache / "models--a--b/blobs"
+    for folder in snapshot, blobs, (cache / weights_at).parent:
+        folder.mkdir(parents=True, exist_ok=True)
+    (blobs / "m").write_bytes(with_external_weights("w.bin"))
+    (cache / weights_at).write_bytes(random(4).tobytes())
+    if not (blobs / "w").exists():
+        (blobs / "w").symlink_to(f"../../{weights_at}")
+    for name in "model.onnx", "w.bin":
         (snapshot / name).symlink_to(f"../../../blobs/{name[0]}")
-    ingot("compile", snapshot / "model.onnx", "-o", tmp_path / "model.bundle")
-    assert_close(run_bundle(tmp_path / "model.bundle", {"x": random(4)}), [2 * random(4)])
+    return snapshot / "model.onnx"
+
+
+@pytest.mark.parametrize("weights_at", ["models--a--b/blobs/w", "blobs/0a/0a1b"])
+def test_external_data_in_a_hugging_face_cache(weights_at, tmp_path):
+    model = cached_model(tmp_path / "hub", weights_at)
+    # A build sandbox adds links of its own.
+    (tmp_path / "sandbox").mkdir()
+    for file in model.parent.iterdir():
+        (tmp_path / "sandbox" / file.name).symlink_to(file)
+    for path in model, tmp_path / "sandbox/model.onnx":
+        ingot("compile", path, "-o", tmp_path / "model.bundle")
+        assert_close(run_bundle(tmp_path / "model.bundle", {"x": random(4)}), [2 * random(4)])
+
+
+@pytest.mark.parametrize("weights_at", ["notes", "models--c--d/blobs/w", "../blobs/0a/0a1b"])
+def test_a_blob_may_lead_only_to_the_shared_ones(weights_at, tmp_path):
+    model = cached_model(tmp_path / "hub", weights_at)
+    assert "outside the model's folder" in refusal("compile", model, "-o", tmp_path / "out")
 
 
 def test_two_variable_lengths_may_be_merged_on_the_way_into_a_layer(tmp_path):
