@@ -7,6 +7,8 @@ from tool import TARGETS, assert_close, ingot, inspect, refusal, run_bundle
 
 pytest.importorskip("ai_edge_litert")
 
+from ai_edge_litert.schema_py_generated import TensorType
+
 from tflite_cases import FAMILIES, TANH, fixed
 from tflite_models import FLOAT, INT, Kind, Net, options, reference
 
@@ -99,6 +101,61 @@ def test_an_lstm_with_int16_activations_follows_the_float_one(tmp_path):
     [want] = reference(build(FLOAT, FLOAT, FLOAT).serialize(), reals).values()
     # The cell has 12 bits after the point, and is rounded at each of the five steps.
     np.testing.assert_allclose(got / 2**15, want, rtol=0, atol=5 * 2**-12)
+
+
+def run(net, inputs, folder):
+    ingot("compile", save(net.serialize(), folder), "-o", folder / "bundle")
+    return run_bundle(folder / "bundle", inputs)
+
+
+def test_four_bit_results_saturate(tmp_path):
+    net = Net()
+    x = net.input(FLOAT, [40])
+    net.check("QUANTIZE", [x], kind=Kind("int4", (0.25,), 1))
+    net.check("CAST", [x], kind=Kind("int4"))
+    steps = net.check("QUANTIZE", [x], kind=Kind("int4", (0.25,), 3))
+    net.graph.tensors[steps].type = 20  # UINT4, which the tests' release lacks
+    values = np.arange(-20, 20, dtype=np.float32) / 2
+    expected = [
+        np.int8((values * 4 + 1).clip(-8, 7)),
+        np.int8(values.clip(-8, 7)),
+        np.uint8((values * 4 + 3).clip(0, 15)),
+    ]
+    assert_close(run(net, {"input_0": values}, tmp_path), expected)
+
+
+def test_quantizing_by_channel_and_raw_integer_products(tmp_path):
+    net = Net()
+    x = net.input(FLOAT, [2, 3, 4])
+    for dtype in "int8", "uint8", "int16":
+        steps = net.check("QUANTIZE", [x], kind=Kind(dtype, (0.01, 0.2, 0.05), axis=1))
+        net.graph.tensors[steps].quantization.zeroPoint = [0, 9, 100]
+    a, b = (net.input(Kind("int8", (0.1,), zero), [2, 4, 4]) for zero in (5, -9))
+    net.check("BATCH_MATMUL", [a, b], options("BatchMatMul", adjY=True), Kind("int32", (0.01,)))
+    compare(net, tmp_path)
+
+
+def test_the_bias_type_decides_how_int16_sums_round(tmp_path):
+    net = Net()
+    x = net.input(net.kind("int16"), [1, 5, 5, 8])
+    for bias_type in TensorType.INT32, TensorType.INT64:
+        window = {"strideH": 1, "strideW": 1, "quantizedBiasType": bias_type}
+        weights = net.weights("int8", [4, 3, 3, 8], 0.1, 0)
+        size, out = net.constant([1, 5, 5, 4]), net.kind("int16")
+        net.check("TRANSPOSE_CONV", [size, weights, x], options("TransposeConv", **window), out)
+        settings = options("FullyConnected", quantizedBiasType=bias_type)
+        net.check("FULLY_CONNECTED", [x, net.weights("int8", [9, 8], 0.3), -1], settings, out)
+    compare(net, tmp_path)
+
+
+def test_an_offset_counts_from_where_a_slice_begins(tmp_path):
+    net = Net()
+    x = net.input(FLOAT, [7])
+    for begin, length, step in (-3, 3, 1), (-9, 4, 2), (9, -3, -1), (-2, -4, -3):
+        rest = [net.constant([length]), net.constant([step])]
+        for start in net.constant([begin]), net.input(INT, [1], (begin, begin)):
+            net.check("STRIDED_SLICE", [x, start, *rest], options("StridedSlice", offset=True))
+    compare(net, tmp_path)
 
 
 def test_signatures_become_entry_points(tmp_path):

@@ -20,6 +20,8 @@ struct Layer {
   Hybrid hybrid;
   /// Whether the reference kernel multiplies the scales of input and weights as floats.
   bool rounds_scales = false;
+  /// Without a bias, this says whether int16 activations are summed in 32 bits or in 64.
+  schema::TensorType bias_type = schema::TensorType::INT64;
 };
 
 Value build(const Layer& layer, const Encoding& out) {
@@ -31,7 +33,8 @@ Value build(const Layer& layer, const Encoding& out) {
     const double product = static_cast<double>(layer.in.scale()) * scale;
     factors.push_back((layer.rounds_scales ? static_cast<float>(product) : product) / out.scale());
   }
-  const bool wide = layer.in.dtype == DType::i16 && !layer.bias;
+  const bool wide =
+      layer.in.dtype == DType::i16 && !layer.bias && layer.bias_type != schema::TensorType::INT32;
   const Value sums = integer_sums(layer.x, layer.in, layer.weights, layer.bias, wide);
   return encode(scale_by(sums, factors), out, layer.activation);
 }
@@ -102,7 +105,8 @@ Value convolve(Call& call) {
                 call.optional(2),
                 options.activation(),
                 {scales_differ || groups > 1, 3},
-                call.in().dtype == DType::u8},
+                call.in().dtype == DType::u8,
+                options.bias_type()},
                call.out());
 }
 
@@ -184,13 +188,15 @@ Value convolve_transposed(Call& call) {
                                     call.optional(3),
                                     options.activation(),
                                     {true, 3},
-                                    call.in(2).dtype == DType::u8}),
+                                    call.in(2).dtype == DType::u8,
+                                    options.bias_type()}),
                call.out());
 }
 
 Value fully_connected(Call& call) {
   const auto& options = call.options<schema::FullyConnectedOptions>();
   if (options.weights_format() != 0) fail("shuffled weights are not supported");
+  if (size_of(options.quant_spec()) > 0) fail("the option quant_spec is not supported");
   const Weights weights = matrix(call[1], call.in(1));
   Value x = call[0];
   const Index depth = call[1].extent(1);
@@ -201,7 +207,8 @@ Value fully_connected(Call& call) {
                 call.optional(2),
                 options.activation(),
                 {options.asymmetric_inputs()},
-                weights.encoding.scales.size() == 1},
+                weights.encoding.scales.size() == 1,
+                options.bias_type()},
                call.out());
 }
 
@@ -212,6 +219,9 @@ Value batch_matmul(Call& call) {
   const Product product = [](Value x, Scalar /*fill*/, Value weights, DType accumulator) {
     return ops::matmul(summing_in(accumulator, x), summing_in(accumulator, weights));
   };
+  // Sums that are not requantized are those of the stored integers, whatever their zero points.
+  if (is_integer(left.dtype()) && call.out().dtype == DType::i32)
+    return product(left, {}, right, DType::i32);
   const Layer layer = with_centered_input({left,
                                            call.in(),
                                            {right, call.in(1), right.axis(-1), product},
@@ -219,9 +229,6 @@ Value batch_matmul(Call& call) {
                                            Activation::NONE,
                                            {options.asymmetric_inputs()},
                                            true});
-  if (layer.in.is_quantized() && call.out().dtype == DType::i32) {
-    return integer_sums(layer.x, layer.in, layer.weights, {});
-  }
   return build(layer, call.out());
 }
 

@@ -161,8 +161,36 @@ Value update_slice(Call& call) {
                              : ops::scatter(call[0], call[1], box.indices, {{box.coordinates}});
 }
 
+/// Beyond either end of any axis.
+constexpr int64_t far = int64_t{1} << 40;
+
+/// With `is_offset`, the end counts from where the slice begins, once that lies within the axis.
+Value slice_between(Value x, int axis, const Index& begin, const Index& end, int64_t step,
+                    bool is_offset) {
+  const Index extent = x.extent(axis);
+  // Unlike ONNX's, a backward slice that begins before the axis is empty.
+  if (step < 0 && (begin + extent).high() < 0) return slice(x, axis, 0, 0);
+  if (!is_offset) return slice_range(x, axis, begin, end, step);
+  const Index ahead =
+      slice_range(x, axis, begin, step > 0 ? far : -far, step > 0 ? 1 : -1).extent(axis);
+  const Index first = step > 0 ? extent - ahead : ahead - 1;
+  return slice_range(x, axis, begin, first + end, step);
+}
+
+/// A slice whose `length` is fixed, and which must fit in the axis wherever a run has it begin.
+Value slice_from(Value x, int axis, Value begin, const Index& length, int64_t step) {
+  if (step == 0) fail("a slice cannot have a step of zero");
+  const Value extent = ops::iota(x.graph(), DType::i32, {}, x.extent(axis));
+  begin = convert(begin, DType::i32);
+  begin = select(less(begin, 0), begin + extent, begin);
+  begin = step > 0 ? clip(begin, 0, extent) : clip(begin, -1, extent - 1);
+  const Index count = ceil_div(max(step > 0 ? length : -length, 0), std::abs(step));
+  const Value at = begin + ops::arange(x.graph(), DType::i32, count) * static_cast<double>(step);
+  // A position before the axis is out of range, and must not count from its end.
+  return take(x, select(less(at, 0), extent, at), axis);
+}
+
 Value strided_slice(Call& call) {
-  constexpr int64_t far = int64_t{1} << 40;
   const auto& options = call.options<schema::StridedSliceOptions>();
   const Dims steps = call.integers(3);
   const int count = static_cast<int>(steps.size());
@@ -176,6 +204,7 @@ Value strided_slice(Call& call) {
     // Each bound is folded alone, since a masked one may be unknown.
     const auto known = [&](int k) { return call.folder.indices(pick(call[k], 0, i).id()); };
     const auto bound = [&](int k) { return known(k) ? known(k)->at(0) : call.indices(k)[i]; };
+    const bool is_offset = options.end_is_offset() && !has(options.end_mask(), i);
     if (has(options.ellipsis_mask(), i)) {
       axis = x.rank();
       for (int later = i + 1; later < count; ++later)
@@ -184,6 +213,8 @@ Value strided_slice(Call& call) {
       x = unsqueeze(x, {axis++});
     } else if (has(options.shrink_mask(), i) && !has(options.begin_mask(), i) && !known(1)) {
       x = take(x, pick(call[1], 0, i), axis);
+    } else if (is_offset && !has(options.begin_mask(), i) && !known(1)) {
+      x = slice_from(x, axis++, pick(call[1], 0, i), bound(2), steps[i]);
     } else {
       const int64_t ahead = steps[i] > 0 ? far : -far;
       const Index begin = has(options.begin_mask(), i) ? -ahead : bound(1);
@@ -191,9 +222,8 @@ Value strided_slice(Call& call) {
         x = pick(slice_range(x, axis, begin, far, 1), axis, 0);
         continue;
       }
-      const Index end =
-          has(options.end_mask(), i) ? ahead : bound(2) + (options.end_is_offset() ? bound(1) : 0);
-      x = slice_range(x, axis++, begin, end, steps[i]);
+      const Index end = has(options.end_mask(), i) ? ahead : bound(2);
+      x = slice_between(x, axis++, begin, end, steps[i], is_offset);
     }
   }
   return x;

@@ -42,6 +42,19 @@ Value look_up_byte(const Tensor& table, Value x) {
   return look_up(table, x.dtype() == DType::u8 ? x : bitcast(x, DType::u8) + 128);
 }
 
+/// The scales or zero points of an encoding, as f32 that broadcast against `x`.
+template <class Number>
+Value spread(const std::vector<Number>& numbers, const Encoding& encoding, Value x) {
+  const Value vector =
+      per_channel(x.graph(), DType::f32, std::vector<double>(numbers.begin(), numbers.end()));
+  if (numbers.size() == 1) return vector;
+  if (x.extent(encoding.axis) != vector.extent(0)) {
+    fail("{} quantization scales do not fit axis {} of shape {}", numbers.size(), encoding.axis,
+         to_string(x.shape()));
+  }
+  return align(vector, x.axis(encoding.axis), x.rank());
+}
+
 }  // namespace
 
 Multiplier::Multiplier(double factor) {
@@ -124,20 +137,17 @@ Value round_away(Value x) {
 }
 
 Value quantize(Value x, const Encoding& encoding) {
-  const Value steps = round_away(convert(x, DType::f32) / encoding.scale());
-  return convert(steps + encoding.zero(), encoding.dtype);
+  if (!encoding.is_quantized()) fail("the result has no quantization scale");
+  const Value steps = round_away(convert(x, DType::f32) / spread(encoding.scales, encoding, x));
+  return convert(steps + spread(encoding.zero_points, encoding, x), encoding.dtype);
 }
 
 Value dequantize(Value x, const Encoding& encoding) {
   if (!encoding.is_quantized()) return convert(x, DType::f32);
   if (encoding.scales.size() == 1)
     return convert(centered(x, encoding), DType::f32) * encoding.scale();
-  const auto along_axis = [&](const auto& values) {
-    const Value vector =
-        per_channel(x.graph(), DType::f32, std::vector<double>(values.begin(), values.end()));
-    return align(vector, x.axis(encoding.axis), x.rank());
-  };
-  return (convert(x, DType::f32) - along_axis(encoding.zero_points)) * along_axis(encoding.scales);
+  return (convert(x, DType::f32) - spread(encoding.zero_points, encoding, x)) *
+         spread(encoding.scales, encoding, x);
 }
 
 Value look_up(const Tensor& table, Value position) {

@@ -166,6 +166,8 @@ Value log_softmax(Call& call) {
 }
 
 Value l2_normalize(Call& call) {
+  if (call.options<schema::L2NormOptions>().activation() != Activation::NONE)
+    fail("a fused activation is not supported here");
   if (!call.is_quantized()) {
     return call[0] / maximum(sqrt(ops::sum(call[0] * call[0], {-1}, true)), 1e-6);
   }

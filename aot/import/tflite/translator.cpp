@@ -18,6 +18,12 @@ std::string label(const schema::Subgraph& subgraph, const schema::Operator& op, 
   return name.empty() ? fmt::format("operator{}", number) : name;
 }
 
+/// A four-bit result is held in a byte, but saturates at the ends of its own type.
+Value saturated_as(schema::TensorType type, Value value) {
+  if (type == schema::TensorType::INT4) return clip(value, -8, 7);
+  return type == schema::TensorType::UINT4 ? minimum(value, 15) : value;
+}
+
 }  // namespace
 
 struct Translator::Frame {
@@ -114,7 +120,8 @@ void Translator::write(Frame& frame, int64_t tensor, Value value) {
     fail("tensor '{}' is declared as {}, but is given {}", to_text(stored.name()),
          to_string(dtype_of(stored)), to_string(value.dtype()));
   }
-  (stored.is_variable() ? variable_of(frame, tensor).value : frame.values[tensor]) = value;
+  (stored.is_variable() ? variable_of(frame, tensor).value : frame.values[tensor]) =
+      saturated_as(stored.type(), value);
 }
 
 void Translator::translate(Frame& frame, const schema::Operator& op) {
