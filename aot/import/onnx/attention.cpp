@@ -237,6 +237,14 @@ Values grouped_heads(Call& call) {
   return split(split_heads(call.input(0), heads + (2 * shared)), 1, {heads, shared, shared});
 }
 
+/// A first prompt, whose steps are the whole sequence, counts on from the very first position id.
+Value given_positions(Call& call, const Index& steps) {
+  const Value ids = convert(call.input(9), DType::i32);
+  require_rank(ids, 2, "the position ids");
+  const Value is_first_prompt = equal(position(call, call.known_index(6) - steps), 0);
+  return select(is_first_prompt, consecutive(pick(pick(ids, 0, 0), 0, 0), steps), ids);
+}
+
 Results group_query_attention(Call& call) {
   refuse_inputs_from(call, 12);
   Values parts = grouped_heads(call);
@@ -247,7 +255,8 @@ Results group_query_attention(Call& call) {
   const Value positions = consecutive(first, steps);
   for (int i = 0; call.flag("do_rotary") && i < 2; ++i) {
     parts[i] = rotate(call, parts[i], call.input(7), call.input(8),
-                      call.has(9) ? call.input(9) : positions, call.flag("rotary_interleaved"));
+                      call.has(9) ? given_positions(call, steps) : positions,
+                      call.flag("rotary_interleaved"));
   }
   const Index capacity = max(call.has(3) ? call.input(3).extent(2) : 0, call.known_index(6));
   const Value keys = updated_cache(call.optional_input(3), parts[1], positions, capacity);

@@ -118,6 +118,43 @@ Value cast_to(Call& call, DType dtype) {
                                                     {"nearest", Rounding::nearest}})});
 }
 
+/// The operands of `x`, if `op` made it; otherwise none.
+Values operands_of(Value x, Op op) {
+  const Node& node = x.graph()[x.id()];
+  Values operands;
+  if (const auto* map = node.as<node::Map>(); map != nullptr && map->op == op) {
+    for (const NodeId operand : node.operands) operands.emplace_back(x.graph(), operand);
+  }
+  return operands;
+}
+
+Value behind_views(Value x) {
+  while (x.graph()[x.id()].is<node::View>()) x = {x.graph(), x.graph()[x.id()].operands[0]};
+  return x;
+}
+
+/// PyTorch exports atan2(y, x) as Where(x < 0, ..., Atan(y / x)). This gives y and x if the node
+/// is that, and otherwise nothing.
+Values exported_atan2_operands(Call& call) {
+  const Values compared = operands_of(call.input(0), Op::less);
+  const Values slope = operands_of(call.input(2), Op::atan);
+  if (compared.empty() || slope.empty()) return {};
+  Values sides = operands_of(slope[0], Op::divide);
+  if (sides.empty() || behind_views(sides[1]) != behind_views(compared[0])) return {};
+  const std::optional<Tensor> limit = call.try_known(behind_views(compared[1]));
+  if (!limit || limit->size() != 1 || limit->at(0).as_double() != 0) return {};
+  return sides;
+}
+
+Results where(Call& call) {
+  Value otherwise = call.input(2);
+  // atan2(0, 0) is 0, where the export has 0 / 0. Whether a quiet bin of a spectrum is exactly
+  // zero depends on the order of a sum, so a model cannot be counting on that NaN.
+  if (const Values sides = exported_atan2_operands(call); !sides.empty())
+    otherwise = select(equal(sides[0], 0) & equal(sides[1], 0), 0, otherwise);
+  return select(call.input(0), call.input(1), otherwise);
+}
+
 Results prelu(Call& call) {
   const Value x = call.input(0);
   Value slope = call.input(1);
@@ -231,7 +268,7 @@ constexpr auto table = std::to_array<Operator>({
     {"IsInf", is_infinite, "detect_negative detect_positive"},
     {"IsNaN", [](Call& call) -> Results { return is_nan(computable(call.input(0))); }},
     {"Reciprocal", [](Call& call) -> Results { return 1 / call.input(0); }},
-    {"Where", [](Call& call) -> Results { return select(call.input(0), call.input(1), call.input(2)); }},
+    {"Where", where},
 
     {"Celu", celu, "alpha"},
     {"Elu", [](Call& call) -> Results { return elu(call.input(0), call.real("alpha", 1)); }, "alpha"},

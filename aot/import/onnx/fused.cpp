@@ -1,6 +1,8 @@
 // The fused and quantized operators that ONNX Runtime's tools put into models, attention aside.
 // They are taken apart again here, since Ingot fuses by itself.
+#include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "aot/import/onnx/activation.h"
 #include "aot/import/onnx/layers.h"
@@ -116,22 +118,52 @@ Value middle_of_range(Call& call, int64_t width) {
   return full(call.graph(), DType::u8, 1 << (width - 1));
 }
 
+/// The order of columns in which each group is one block, if the groups are known and have one.
+std::optional<Dims> order_by_group(const Call& call, Value groups, int64_t block) {
+  const std::optional<Tensor> known = call.try_known(groups);
+  if (!known || block <= 0) return std::nullopt;
+  const Dims group_of = known->to_integers();
+  Dims order(group_of.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t column) { return std::pair(group_of[column], column); });
+  for (int64_t k = 0; k < std::ssize(order); ++k) {
+    if (group_of[order[k]] != k / block) return std::nullopt;
+  }
+  return order;
+}
+
 Results matmul_n_bits(Call& call) {
-  if (call.has(4) || call.flag("weight_prepacked"))
-    fail("group indices and prepacked weights are not supported");
+  if (call.flag("weight_prepacked")) fail("prepacked weights are not supported");
   const int64_t width = call.integer("bits", 4);
   const auto rows = [&](int input) {
     const Index count = call.integer("N");
     return reshape(call.input(input), {count, missing_extent(call.input(input).shape(), {count})});
   };
-  const Value steps = unpack_bits(rows(1), width, call.integer("K"));
-  const Value scales = rows(2);
+  Value x = call.input(0);
+  Value steps = unpack_bits(rows(1), width, call.integer("K"));
+  Value scales = rows(2);
   Value zero_points = call.has(3) ? rows(3) : middle_of_range(call, width);
   if (call.has(3) && zero_points.dtype() == DType::u8)
     zero_points = unpack_bits(zero_points, width, scales.size(1));
-  const Value weights =
-      narrowed(call, dequantized(steps, scales, zero_points, 1, call.integer("block_size")).tensor);
-  return narrowed(call, plus(matmul_transposed(call.input(0), weights), call.optional_input(5)));
+  int64_t block = call.integer("block_size");
+  if (call.has(4)) {
+    // GPTQ's activation order scatters each group over the columns.
+    require_rank(call.input(4), 1, "the group indices");
+    const Value groups = slice(call.input(4), 0, 0, steps.extent(1));
+    if (const std::optional<Dims> order = order_by_group(call, groups, block)) {
+      if (x.extent(-1) != steps.extent(1)) fail("input {} does not fit K", to_string(x.shape()));
+      const Value columns =
+          constant(call.graph(), Tensor::of_integers(DType::i32, {std::ssize(*order)}, *order));
+      x = take_unwrapped(x, columns, -1);
+      steps = take_unwrapped(steps, columns, 1);
+    } else {
+      scales = take(scales, groups, 1);
+      if (call.has(3)) zero_points = take(zero_points, groups, 1);
+      block = 1;
+    }
+  }
+  const Value weights = narrowed(call, dequantized(steps, scales, zero_points, 1, block).tensor);
+  return narrowed(call, plus(matmul_transposed(x, weights), call.optional_input(5)));
 }
 
 Results gather_block_quantized(Call& call) {
@@ -245,7 +277,7 @@ constexpr auto table = std::to_array<Operator>({
      "bits block_size gather_axis quantize_axis"},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.MatMulNBits", matmul_n_bits,
-     "K N accuracy_level bits block_size weight_prepacked"},
+     "K N accuracy_level bits block_size weight_prepacked", "No prepacked weights"},
     {"com.microsoft.QGemm", quantized_gemm, "alpha transA transB"},
     {"com.microsoft.QLinearAdd", quantized_binary<Op::add>},
     {"com.microsoft.QLinearAveragePool", quantized_unary<real_average>,

@@ -2,6 +2,8 @@
 #include "aot/import/ops/indexing.h"
 
 #include <array>
+#include <functional>
+#include <limits>
 
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/functions.h"
@@ -73,10 +75,47 @@ std::optional<Op> combination(Call& call, DType dtype) {
                                          {"min", is_boolean ? Op::bit_and : Op::min}});
 }
 
-Results scatter_elements(Call& call) {
+/// Writes updates into data, at positions of its own.
+using Put = std::function<Value(Value data, Value updates, std::optional<Op> combine)>;
+/// Sums a function of each element and of the updates that land on it.
+using GroupSum = std::function<Value(const std::function<Value(Value)>& term)>;
+
+Value float_mean(const GroupSum& sum_of, Value count) {
+  // The mean of finite numbers is finite, even where their sum overflows.
+  constexpr double headroom = 0x1p32;
+  const Value total = sum_of(widen);
+  const Value shrunk = sum_of([](Value x) { return widen(x) * (1 / headroom); });
+  count = convert(count, total.dtype());
+  return select(less(abs(total), std::numeric_limits<double>::infinity()), total / count,
+                shrunk / count * headroom);
+}
+
+/// Rounds down. It is a long division in digits of 32 bits, so that no sum overflows.
+Value integer_mean(const GroupSum& sum_of, Value count, DType dtype) {
+  const DType wide = integer_dtype(64, is_signed(dtype));
+  const Value high = sum_of([&](Value x) { return convert(x, wide) >> 32; });
+  const Value low = sum_of([&](Value x) { return convert(x, wide) & 0xffffffff; });
+  count = convert(count, wide);
+  const Value carry = floor_modulo(high, count);
+  return (((high - carry) / count) << 32) + ((carry << 32) + low) / count;
+}
+
+Value put_as_asked(Call& call, const Put& put) {
   const Value data = call.input(0);
-  return put_along(data, call.input(1), call.input(2), call.integer("axis", 0),
-                   combination(call, data.dtype()));
+  const Value updates = call.input(2);
+  const DType dtype = data.dtype();
+  if (call.text("reduction") != "mean") return put(data, updates, combination(call, dtype));
+  if (dtype == DType::boolean) fail("booleans have no mean");
+  const GroupSum sum_of = [&](const auto& term) { return put(term(data), term(updates), Op::add); };
+  const Value count = sum_of([](Value x) { return full(x.graph(), DType::i32, 1, x.shape()); });
+  return convert(is_float(dtype) ? float_mean(sum_of, count) : integer_mean(sum_of, count, dtype),
+                 dtype);
+}
+
+Results scatter_elements(Call& call) {
+  return put_as_asked(call, [&](Value data, Value updates, std::optional<Op> combine) {
+    return put_along(data, call.input(1), updates, call.integer("axis", 0), combine);
+  });
 }
 
 /// Exporters write an assignment to a slice as a ScatterND with a constant table of all its
@@ -109,11 +148,8 @@ std::optional<Indices> affine_coordinates(const Tensor& tuples, const Shape& dat
   return coordinates;
 }
 
-Results scatter_nd(Call& call) {
-  const Value data = call.input(0);
+Value put_slices(const Call& call, Value data, Value updates, std::optional<Op> combine) {
   const Value indices = call.input(1);
-  const Value updates = call.input(2);
-  const std::optional<Op> combine = combination(call, data.dtype());
   const Value general = put_nd(data, indices, updates, combine);
   const std::optional<Tensor> known = indices.is_empty() ? std::nullopt : call.try_known(indices);
   std::optional<Indices> coordinates =
@@ -122,6 +158,10 @@ Results scatter_nd(Call& call) {
   const Indices at = axes(updates.shape());
   coordinates->insert(coordinates->end(), at.begin() + (indices.rank() - 1), at.end());
   return scatter(data, updates, {}, {{*coordinates}, combine});
+}
+
+Results scatter_nd(Call& call) {
+  return put_as_asked(call, std::bind_front(put_slices, std::cref(call)));
 }
 
 Results tensor_scatter(Call& call) {

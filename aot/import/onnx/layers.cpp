@@ -94,10 +94,11 @@ Results gemm(Call& call) {
   std::optional<Merged> rows = call.item(0).merged;
   if (rows && (rows->first != 0 || rows->apart.rank() != rows->count + 1 || call.flag("transA")))
     rows.reset();
-  if (!rows) require_rank(call.input(0), 2, "A");
+  if (!rows && call.opset() < 29) require_rank(call.input(0), 2, "A");
   require_rank(call.input(1), 2, "B");
   const Item a = rows ? rows->apart : call.item(0);
-  Value sums = multiply_items(call, a, call.item(1), call.flag("transA"), call.flag("transB"));
+  const bool transposes_a = call.flag("transA") && a.as_tensor().rank() > 1;
+  Value sums = multiply_items(call, a, call.item(1), transposes_a, call.flag("transB"));
   const auto scaled = [&](Value x, std::string_view name) {
     const double factor = call.real(name, 1);
     if (factor == 1) return x;
@@ -162,13 +163,11 @@ Results max_unpool(Call& call) {
     shape[2 + i] = (shape[2 + i] - 1) * window.strides[i] + window.kernel[i] - window.before[i] -
                    window.after[i];
   }
-  // The indices count within the inferred shape, and a larger result is padded at its end.
-  const Value flat = put_along(full(call.graph(), x.dtype(), 0, {product(shape)}),
-                               as_vector(call.input(1)), as_vector(x), 0, std::nullopt);
-  Indices growth = call.has(2) ? call.known_shape(2) : shape;
-  if (growth.size() != shape.size()) fail("the output shape must have rank {}", shape.size());
-  for (size_t i = 0; i < shape.size(); ++i) growth[i] = growth[i] - shape[i];
-  return pad(reshape(flat, shape), Indices(shape.size(), 0), growth);
+  if (call.has(2)) shape = call.known_shape(2);
+  if (std::ssize(shape) != x.rank()) fail("the output shape must have rank {}", x.rank());
+  return reshape(put_along(full(call.graph(), x.dtype(), 0, {product(shape)}),
+                           as_vector(call.input(1)), as_vector(x), 0, std::nullopt),
+                 shape);
 }
 
 template <class Sum>

@@ -151,7 +151,8 @@ Results rms_normalization(Call& call) {
 
 Results mean_variance_normalization(Call& call) {
   const Value x = call.input(0);
-  const Dims chosen = call.integers("axes", {0, 2, 3});
+  // An empty list means every axis.
+  const Dims chosen = call.has("axes") ? call.integers("axes", axes_from(x, 0)) : Dims{0, 2, 3};
   const Value centred = widen(x) - mean(widen(x), chosen, true);
   const Value deviation = sqrt(mean(centred * centred, chosen, true));
   return convert(centred * (1 / (deviation + call.real("epsilon", 1e-9))), x.dtype());

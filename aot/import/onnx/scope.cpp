@@ -1,6 +1,8 @@
 #include "aot/import/onnx/scope.h"
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 
 #include "aot/import/model_limits.h"
 #include "aot/import/onnx/operators.h"
@@ -9,14 +11,35 @@
 namespace ingot::onnx {
 namespace {
 
-/// The names that a node reads, in its subgraphs too.
-void collect_reads(const NodeProto& node, std::vector<const std::string*>& names) {
-  for (const std::string& input : node.inputs) names.push_back(&input);
-  for (const AttributeProto& attribute : node.attributes) {
-    if (!attribute.graph) continue;
-    for (const NodeProto& inner : attribute.graph->nodes) collect_reads(inner, names);
-    for (const ValueInfoProto& output : attribute.graph->outputs) names.push_back(&output.name);
+using Names = std::vector<std::string_view>;
+
+Names reads_of(const NodeProto& node);
+
+/// What a subgraph reads from outside. Its own names hide those of the graphs around it.
+Names captures_of(const GraphProto& graph) {
+  std::set<std::string_view> own;
+  for (const ValueInfoProto& input : graph.inputs) own.insert(input.name);
+  for (const auto& [name, tensor] : graph.initializers) own.insert(name);
+  Names captures;
+  const auto read = [&](std::string_view name) {
+    if (!own.contains(name)) captures.push_back(name);
+  };
+  for (const NodeProto& node : graph.nodes) {
+    std::ranges::for_each(reads_of(node), read);
+    own.insert(node.outputs.begin(), node.outputs.end());
   }
+  for (const ValueInfoProto& output : graph.outputs) read(output.name);
+  return captures;
+}
+
+/// The names that a node reads, in its subgraphs too.
+Names reads_of(const NodeProto& node) {
+  Names names(node.inputs.begin(), node.inputs.end());
+  for (const AttributeProto& attribute : node.attributes) {
+    if (attribute.graph)
+      std::ranges::copy(captures_of(*attribute.graph), std::back_inserter(names));
+  }
+  return names;
 }
 
 Item capture(ops::LoopBuilder& loop, const Item& outer) {
@@ -82,6 +105,11 @@ Item Scope::find(const std::string& name) {
   return &parent_->region_ == &region_ ? outer : capture(*region_.loop, outer);
 }
 
+bool Scope::sees(const std::string& name) const {
+  return names_.contains(name) || proto_.initializers.contains(name) ||
+         (parent_ != nullptr && parent_->sees(name));
+}
+
 /// Depth first, so a file whose nodes are out of order is fine; otherwise in the file's order.
 std::vector<const NodeProto*> Scope::needed_nodes() const {
   std::map<std::string_view, const NodeProto*> producers;
@@ -94,7 +122,7 @@ std::vector<const NodeProto*> Scope::needed_nodes() const {
   std::vector<const NodeProto*> order;
   std::vector<bool> seen(proto_.nodes.size());
   std::vector<std::pair<const NodeProto*, bool>> pending;  // and whether its operands are placed
-  const auto visit = [&](const std::string& name) {
+  const auto visit = [&](std::string_view name) {
     if (const auto found = producers.find(name); found != producers.end())
       pending.emplace_back(found->second, false);
   };
@@ -107,10 +135,13 @@ std::vector<const NodeProto*> Scope::needed_nodes() const {
     if (seen[node - proto_.nodes.data()]) continue;
     seen[node - proto_.nodes.data()] = true;
     pending.emplace_back(node, true);
-    std::vector<const std::string*> reads;
-    collect_reads(*node, reads);
     const size_t first = pending.size();
-    for (const std::string* name : reads) visit(*name);
+    for (const std::string_view name : reads_of(*node)) {
+      // A name that this graph computes only later still has the meaning that it came in with.
+      const auto producer = producers.find(name);
+      if (producer != producers.end() && (producer->second < node || !sees(std::string(name))))
+        visit(name);
+    }
     for (size_t i = first; i < pending.size(); ++i)
       is_sorted = is_sorted && pending[i].first <= node;
   }

@@ -97,6 +97,8 @@ class Scope {
 
  private:
   Item find(const std::string& name);
+  /// Whether `find` would succeed now.
+  bool sees(const std::string& name) const;
   std::vector<const NodeProto*> needed_nodes() const;
   void translate(const NodeProto& node);
   Items build(const NodeProto& node, Items inputs);

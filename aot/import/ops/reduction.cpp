@@ -39,6 +39,14 @@ Value count_along(Value x, const Dims& axes) {
   return count;
 }
 
+/// log(sum(exp(x))), where the largest x is zero. Its term of 1 stays out of the sum, in which it
+/// would round away the others when they are tiny.
+Value log_sum_exp_of_shifted(Value x, const Dims& axes, bool keep_axes) {
+  const Value is_largest = equal(x, 0);
+  const Value ties = sum(convert(is_largest, x.dtype()), axes, keep_axes) - 1;
+  return apply(Op::log1p, {sum(select(is_largest, 0, exp(x)), axes, keep_axes) + ties});
+}
+
 }  // namespace
 
 Dims axes_from(Value x, int64_t first) {
@@ -81,8 +89,8 @@ Value log_sum_exp(Value x, const Dims& axes, bool keep_axes) {
   const Value largest = reduce(Op::max, wide, axes, true);
   const Value shift =
       select(less(abs(largest), std::numeric_limits<double>::infinity()), largest, 0);
-  const Value total = sum(exp(wide - shift), axes, keep_axes);
-  return convert(log(total) + reshape(shift, total.shape()), x.dtype());
+  const Value excess = log_sum_exp_of_shifted(wide - shift, axes, keep_axes);
+  return convert(excess + reshape(shift, excess.shape()), x.dtype());
 }
 
 Value arg_reduce(Op op, Value x, int64_t axis, bool keep_axis, bool last_of_ties) {
@@ -103,7 +111,7 @@ Value softmax(Value x, const Dims& axes) {
 Value log_softmax(Value x, const Dims& axes) {
   const Value wide = widen(x);
   const Value shifted = wide - reduce(Op::max, wide, axes, true);
-  return convert(shifted - log(sum(exp(shifted), axes, true)), x.dtype());
+  return convert(shifted - log_sum_exp_of_shifted(shifted, axes, true), x.dtype());
 }
 
 Standardized standardize(Value x, const Dims& axes, double epsilon) {

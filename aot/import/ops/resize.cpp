@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "aot/import/ops/fold.h"
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
@@ -24,6 +25,17 @@ double fixed_scale(const Index& input, const Resize::Axis& along) {
   return static_cast<double>(along.extent.high()) / static_cast<double>(input.high());
 }
 
+/// ONNX Runtime works this grid out in f64, and rounds once. Fixed lengths let that be done here,
+/// so that the target needs no f64.
+Value symmetric_positions(Value at, Value offset, Value scale) {
+  const auto positions = [&](DType dtype) {
+    const Value centres = (convert(at, dtype) + 0.5) / convert(scale, dtype);
+    return convert(convert(offset, dtype) + centres - 0.5, DType::f32);
+  };
+  const std::optional<Tensor> known = Folder(at.graph()).tensor(positions(DType::f64).id());
+  return known ? constant(at.graph(), *known) : positions(DType::f32);
+}
+
 /// Where each output position lies in the input. Like the runtimes that models are made with, this
 /// works in f32: a position on the edge between two pixels must fall the same way.
 Value source_positions(Value x, const Resize::Axis& along, Grid grid) {
@@ -36,7 +48,8 @@ Value source_positions(Value x, const Resize::Axis& along, Grid grid) {
   const Value is_single = equal(output, 1);
   switch (grid) {
     case Grid::half_pixel: return centred;
-    case Grid::half_pixel_symmetric: return input * 0.5 * (1 - output / (scale * input)) + centred;
+    case Grid::half_pixel_symmetric:
+      return symmetric_positions(at, input * 0.5 * (1 - output / (scale * input)), scale);
     case Grid::half_pixel_or_first: return select(is_single, 0, centred);
     case Grid::half_pixel_unshifted: return (at + 0.5) / scale;
     case Grid::align_corners: return select(is_single, 0, at * (input - 1) / (output - 1));
@@ -65,6 +78,20 @@ Value clamped(Value positions, const Index& extent) {
   return convert(clip(positions, 0, number(positions, extent - 1)), DType::i32);
 }
 
+Value rounded(Value positions, Rounding rounding) {
+  // A scale that f32 cannot hold moves a tie off the half. This is ONNX Runtime's allowance.
+  constexpr double tie_tolerance = 1e-6;
+  const Value below = floor(positions);
+  const Value past_half = positions - below - 0.5;
+  switch (rounding) {
+    case Rounding::half_down: return select(less_equal(past_half, tie_tolerance), below, below + 1);
+    case Rounding::half_up: return select(less(past_half, -tie_tolerance), below, below + 1);
+    case Rounding::up: return ceil(positions);
+    case Rounding::down: break;
+  }
+  return below;
+}
+
 Value resize_nearest(Value x, const Resize::Axis& along, const Resize& how) {
   const Index input = x.extent(along.axis);
   const double scale = fixed_scale(input, along);
@@ -76,14 +103,8 @@ Value resize_nearest(Value x, const Resize::Axis& along, const Resize& how) {
     coordinates[along.axis] = coordinates[along.axis] / factor;
     return view(x, shape, coordinates);
   }
-  Value at = source_positions(x, along, how.grid);
-  switch (how.rounding) {
-    case Rounding::half_down: at = ceil(at - 0.5); break;
-    case Rounding::half_up: at = floor(at + 0.5); break;
-    case Rounding::down: at = floor(at); break;
-    case Rounding::up: at = ceil(at); break;
-  }
-  return take_unwrapped(x, clamped(at, input), along.axis);
+  return take_unwrapped(
+      x, clamped(rounded(source_positions(x, along, how.grid), how.rounding), input), along.axis);
 }
 
 Value resize_filtered(Value x, const Resize::Axis& along, const Resize& how) {
