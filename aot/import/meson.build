@@ -7,6 +7,7 @@ import_sources = files(
 
   'ops/attention.cpp',
   'ops/cast.cpp',
+  'ops/checks.cpp',
   'ops/counts.cpp',
   'ops/fold.cpp',
   'ops/functions.cpp',

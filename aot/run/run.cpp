@@ -130,7 +130,9 @@ PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed
     inputs[i] = seeded_tensor(expected[i].dtype, shape, i + 1);
   }
   try {
-    return {session, inputs, entry, options.device_io ? INGOT_DEVICE : INGOT_HOST};
+    PreparedCall call(session, inputs, entry, options.device_io ? INGOT_DEVICE : INGOT_HOST);
+    if (seed_missing) call.heed_checks(missing.empty() && !inputs.empty() ? 1 : 0);
+    return call;
   } catch (const Error& problem) {
     if (!std::string_view(problem.what()).ends_with("has no value")) throw;
     fail("{}\n  give it one with --dim NAME=N", problem.what());

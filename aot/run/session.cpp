@@ -165,9 +165,14 @@ void PreparedCall::move_to_device(ingot_tensor& tensor) {
 }
 
 void PreparedCall::run() {
-  checked(ingot_run, &session_.context_, entry_, input_views_.data(), input_views_.size(),
-          output_views_.data(), output_views_.size());
-  if (!device_memory_.empty()) checked(ingot_wait, &session_.context_);
+  ingot_error error;
+  ingot_status status =
+      ingot_run(&session_.context_, entry_, input_views_.data(), input_views_.size(),
+                output_views_.data(), output_views_.size(), &error);
+  if (status == INGOT_OK && !device_memory_.empty())
+    status = ingot_wait(&session_.context_, &error);
+  const bool is_ignored = heeding_runs_-- <= 0 && status == INGOT_ERROR_RANGE;
+  if (status != INGOT_OK && !is_ignored) throw Error(error.message);
 }
 
 std::vector<Tensor> PreparedCall::outputs() {

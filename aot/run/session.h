@@ -90,6 +90,9 @@ class PreparedCall {
   PreparedCall(Session& session, const std::vector<Tensor>& inputs, int entry = 0,
                ingot_memory memory = INGOT_HOST);
 
+  /// Only the next `runs` runs throw for a failed check. Made-up inputs may well be out of range,
+  /// and a state that is run over and over may fill up; the work is the same all the same.
+  void heed_checks(int64_t runs) { heeding_runs_ = runs; }
   /// Returns when the work is done.
   void run();
   /// The last run's outputs. A later run writes over them.
@@ -100,6 +103,7 @@ class PreparedCall {
 
   Session& session_;
   int entry_;
+  int64_t heeding_runs_ = INT64_MAX;
   std::vector<Tensor> inputs_;
   std::vector<TensorBuffer> outputs_;
   std::vector<ingot_tensor> input_views_;

@@ -25,7 +25,7 @@ Runner::Runner(const Model& model, CompileOptions options, const Target& target,
 }
 
 std::vector<Tensor> Runner::run(int entry, const std::vector<Tensor>& inputs,
-                                const std::vector<int64_t>& symbols) {
+                                const std::vector<int64_t>& symbols, bool heeds_checks) {
   const auto& [states, infos, output_count] = entries_.at(entry);
   for (size_t i = 0; i < symbols.size(); ++i) session_->set_dimension(symbols_[i].name, symbols[i]);
 
@@ -46,7 +46,10 @@ std::vector<Tensor> Runner::run(int entry, const std::vector<Tensor>& inputs,
   }
   session_->restore_state(memory);
 
-  const std::vector<Tensor> results = session_->run(given, entry);
+  PreparedCall call(*session_, given, entry);
+  if (!heeds_checks) call.heed_checks(0);
+  call.run();
+  const std::vector<Tensor> results = call.outputs();
   memory = session_->save_state();
   std::vector<Tensor> outputs;
   auto next = results.begin();

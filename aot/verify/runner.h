@@ -16,7 +16,7 @@ class Runner {
   /// A tensor for each of the entry's input ports, and one for each output port. `symbols` may be
   /// left empty if the inputs' shapes give them.
   std::vector<Tensor> run(int entry, const std::vector<Tensor>& inputs,
-                          const std::vector<int64_t>& symbols = {});
+                          const std::vector<int64_t>& symbols = {}, bool heeds_checks = true);
   /// The target, and the device unless that is the CPU.
   std::string name() const;
 

@@ -27,6 +27,7 @@ struct Case {
   std::vector<int64_t> symbols;
   std::vector<Tensor> expected;
   std::vector<double> tolerances;  // for each output, if not the usual one
+  bool is_seeded = false;          // so its indices may be out of range, and are then clamped
 };
 
 fs::path model_in(const fs::path& path) {
@@ -126,6 +127,7 @@ std::vector<Case> seeded_cases(const Model& model) {
     const int entry = number / 2;
     const auto& [name, graph] = model.entries[entry];
     Case call{fmt::format("{}, seeded call {}", printable(name), (number % 2) + 1), entry};
+    call.is_seeded = true;
     for (const Symbol& s : model.symbols)
       call.symbols.push_back(number % 2 == 0 ? s.high : (s.low + s.high) / 2);
     for (const Port& port : graph.inputs) {
@@ -229,7 +231,8 @@ class Verifier {
       if (t == runners_.size())
         runners_.emplace_back(model_, options_.compile, targets[t], options_.session);
       const std::vector<Tensor> results = cut_to_counts(
-          graph, runners_[t].run(call.entry, call.inputs, call.symbols), call.expected);
+          graph, runners_[t].run(call.entry, call.inputs, call.symbols, !call.is_seeded),
+          call.expected);
       double error = 0;
       std::string problems;
       for (size_t i = 0; i < results.size(); ++i) {
@@ -261,7 +264,7 @@ class Verifier {
         graph.output(std::to_string(id.number), id);
     }
     Runner runner({{{"main", graph}}, model_.symbols}, options_.compile, target, options_.session);
-    const std::vector<Tensor> actual = runner.run(0, call.inputs, call.symbols);
+    const std::vector<Tensor> actual = runner.run(0, call.inputs, call.symbols, false);
     const std::vector<Tensor> expected = evaluate(graph, call.inputs, {call.symbols});
     for (size_t i = 0; i < actual.size(); ++i) {
       const std::string problem = compare(actual[i], expected[i], tolerance()).problem;

@@ -32,7 +32,8 @@ Value attention_bias(Call& call, Value scores) {
   const auto left = static_cast<double>(call.integer("left_window_size", -1));
   const auto right =
       static_cast<double>(call.flag("is_causal") ? 0 : call.integer("right_window_size", -1));
-  Value allowed = call.has(6) ? keys_within(scores, call.input(6)) : Value();
+  Value allowed =
+      call.has(6) ? keys_within(scores, checked_lengths(call.input(6), scores.extent(3))) : Value();
   if (left >= 0) allowed = both(allowed, less_equal(ages, left));
   if (right >= 0) allowed = both(allowed, less_equal(-right, ages));
 
@@ -97,7 +98,7 @@ Value rotate(Call& call, Value x, Value cosines, Value sines, Value positions, b
   const int64_t rotated = call.integer("rotary_embedding_dim", 0);
   const auto rows = [&](Value table) {
     if (rotated > 0) table = slice(table, -1, 0, rotated / 2);
-    return positions ? take(table, positions, 0) : table;
+    return positions ? look_up(table, positions) : table;
   };
   return rotate_pairs(x, rows(cosines), rows(sines), interleaved);
 }
@@ -224,6 +225,7 @@ Value updated_cache(Value past, Value x, Value positions, const Index& capacity)
   const Value grown =
       past ? pad(past, {0, 0, 0, 0}, {0, 0, capacity - past.extent(2), 0})
            : full(x.graph(), x.dtype(), 0, {x.extent(0), x.extent(1), capacity, x.extent(3)});
+  positions = checked_indices(positions, grown, 2, Negative::is_outside);
   return put_along(grown, broadcast(unsqueeze(positions, {1, 3}), x.shape()), x, 2, std::nullopt);
 }
 
@@ -249,7 +251,9 @@ Results group_query_attention(Call& call) {
   refuse_inputs_from(call, 12);
   Values parts = grouped_heads(call);
   const Index steps = parts[0].extent(2);
-  const Value lengths = reshape(convert(call.input(5), DType::i32), {parts[0].extent(0)}) + 1;
+  const Index capacity = max(call.has(3) ? call.input(3).extent(2) : 0, call.known_index(6));
+  const Value lengths = checked_lengths(
+      reshape(convert(call.input(5), DType::i32), {parts[0].extent(0)}) + 1, capacity);
   // A first prompt is padded at its end, so a short one still starts at position 0.
   const Value first = maximum(lengths - position(call, steps), 0);
   const Value positions = consecutive(first, steps);
@@ -258,7 +262,6 @@ Results group_query_attention(Call& call) {
                       call.has(9) ? given_positions(call, steps) : positions,
                       call.flag("rotary_interleaved"));
   }
-  const Index capacity = max(call.has(3) ? call.input(3).extent(2) : 0, call.known_index(6));
   const Value keys = updated_cache(call.optional_input(3), parts[1], positions, capacity);
   const Value values = updated_cache(call.optional_input(4), parts[2], positions, capacity);
 

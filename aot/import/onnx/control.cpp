@@ -1,6 +1,5 @@
 // If, Loop and Scan. What is known when compiling is folded; the rest becomes Loop nodes.
 #include <array>
-#include <limits>
 
 #include "aot/import/model_limits.h"
 #include "aot/import/onnx/operators.h"
@@ -133,11 +132,10 @@ struct LoopLimits {
         heeds_condition(call.has(1)) {
     const std::optional<Indices> known = count ? call.try_known_indices(count) : std::nullopt;
     // Exporters write a `while` loop with the largest integer as its count.
-    if (known && (*known)[0].high() < unbounded) trips = max((*known)[0], 0);
+    if (known && (*known)[0].high() < node::Loop::unbounded) trips = max((*known)[0], 0);
     if (known && !trips) count = {};
   }
 
-  static constexpr int64_t unbounded = std::numeric_limits<int32_t>::max();
   Value count;
   std::optional<Index> trips;
   Value condition;
@@ -172,7 +170,7 @@ std::optional<Values> counted_loop(Call& call, const LoopLimits& limits) {
 
 Values conditional_loop(Call& call, const LoopLimits& limits) {
   if (!limits.count && !limits.heeds_condition) fail("the loop never ends");
-  Body body(call, limits.trips.value_or(LoopLimits::unbounded), true);
+  Body body(call, limits.trips.value_or(node::Loop::unbounded), true);
   const bool counts = limits.count && !limits.trips;
   const Value starts = reshape(limits.condition, {});
   const Value running = body.loop.carry(counts ? starts & less(0, limits.count) : starts);
@@ -196,7 +194,7 @@ Values conditional_loop(Call& call, const LoopLimits& limits) {
 /// For a loop whose values change shape from trip to trip, or are sequences.
 Items unrolled_loop(Call& call, const LoopLimits& limits) {
   const GraphProto& proto = call.subgraph("body");
-  const int64_t trips = limits.count ? call.known_integer(0) : LoopLimits::unbounded;
+  const int64_t trips = limits.count ? call.known_integer(0) : node::Loop::unbounded;
   Items state = call.items_from(2);
   state.insert(state.begin(), limits.condition);
   check_body_outputs(proto.outputs.size(), state.size());

@@ -52,10 +52,11 @@ Results skip_rms_normalization(Call& call) {
 Results embed_layer_normalization(Call& call) {
   const Value tokens = call.input(0);
   require_rank(tokens, 2, "the token numbers");
-  const Value positions = call.has(8) ? take(call.input(3), call.input(8), 0)
-                                      : slice(call.input(3), 0, 0, tokens.extent(1));
-  Value total = widen(take(call.input(2), tokens, 0)) + widen(positions);
-  if (call.has(1)) total = total + widen(take(call.input(4), call.input(1), 0));
+  const Value positions =
+      look_up(call.input(3),
+              call.has(8) ? call.input(8) : arange(call.graph(), DType::i32, tokens.extent(1)));
+  Value total = widen(look_up(call.input(2), tokens)) + widen(positions);
+  if (call.has(1)) total = total + widen(look_up(call.input(4), call.input(1)));
   const Value normal = scale_and_shift(standardize(total, {-1}, epsilon_of(call)).value,
                                        call.input(5), call.input(6));
   const Value lengths = call.has(7) ? sum(convert(equal(call.input(7), 1), DType::i32), {1}, false)

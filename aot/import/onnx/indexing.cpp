@@ -14,14 +14,14 @@ namespace {
 
 using namespace ops;
 
+Value within(Value data, int64_t axis, Value indices) {
+  return checked_indices(indices, data, axis, Negative::counts_from_end);
+}
+
 /// Known indices that step evenly make a view, which costs nothing.
 Value take_as_view(Value data, Value indices, Indices known, int along) {
   const Index extent = data.extent(along);
   for (Index& index : known) {
-    if (index.high() < -extent.high() || index.low() >= extent.high()) {
-      fail("index {} is outside axis {} of shape {}", to_string(index), along,
-           to_string(data.shape()));
-    }
     if (index.high() < 0) index = index + extent;
     if (index.low() < 0 || (extent - index).low() <= 0) return {};
   }
@@ -38,18 +38,20 @@ Value take_as_view(Value data, Value indices, Indices known, int along) {
 
 /// Along the first axis, which is merged.
 Value take_merged(const Merged& data, Value indices) {
+  indices = convert(indices, DType::i64);
   const auto extent = [&](int i) {
     return iota(indices.graph(), indices.dtype(), {}, data.apart.extent(i));
   };
   Value total = extent(0);
   for (int i = 1; i < data.count; ++i) total = total * extent(i);
+  indices = checked(indices, -total, total - 1, "an index is out of range for an axis");
   Value rest = clip(select(less(indices, 0), indices + total, indices), 0, total - 1);
   Values coordinates(data.count);
   for (int i = data.count; i-- > 0;) {
     coordinates[i] = rest % extent(i);
     rest = rest / extent(i);
   }
-  return take_nd(data.apart, stack(coordinates, -1));
+  return take_nd(data.apart, stack(coordinates, -1), Negative::is_outside);
 }
 
 Results gather_slices(Call& call) {
@@ -62,7 +64,7 @@ Results gather_slices(Call& call) {
   const std::optional<Indices> known = call.try_known_indices(indices);
   const Value viewed =
       known && !known->empty() ? take_as_view(data, indices, *known, along) : Value();
-  return viewed ? viewed : take(data, indices, along);
+  return viewed ? viewed : take(data, within(data, along, indices), along);
 }
 
 std::optional<Op> combination(Call& call, DType dtype) {
@@ -113,8 +115,10 @@ Value put_as_asked(Call& call, const Put& put) {
 }
 
 Results scatter_elements(Call& call) {
+  const int64_t along = call.integer("axis", 0);
+  const Value indices = within(call.input(0), along, call.input(1));
   return put_as_asked(call, [&](Value data, Value updates, std::optional<Op> combine) {
-    return put_along(data, call.input(1), updates, call.integer("axis", 0), combine);
+    return put_along(data, indices, updates, along, combine);
   });
 }
 
@@ -150,7 +154,7 @@ std::optional<Indices> affine_coordinates(const Tensor& tuples, const Shape& dat
 
 Value put_slices(const Call& call, Value data, Value updates, std::optional<Op> combine) {
   const Value indices = call.input(1);
-  const Value general = put_nd(data, indices, updates, combine);
+  const Value general = put_nd(data, indices, Negative::counts_from_end, updates, combine);
   const std::optional<Tensor> known = indices.is_empty() ? std::nullopt : call.try_known(indices);
   std::optional<Indices> coordinates =
       known ? affine_coordinates(*known, data.shape()) : std::nullopt;
@@ -173,6 +177,8 @@ Results tensor_scatter(Call& call) {
   if (call.has(2)) positions = positions + align(call.input(2), 0, cache.rank());
   if (call.choice<bool>("mode", {{"linear", false}, {"circular", true}})) {
     positions = floor_modulo(positions, iota(call.graph(), DType::i64, {}, cache.extent(along)));
+  } else {
+    positions = checked_indices(positions, cache, along, Negative::is_outside);
   }
   return put_along(cache, broadcast(positions, update.shape()), update, along, std::nullopt);
 }
@@ -192,12 +198,13 @@ constexpr auto table = std::to_array<Operator>({
     {"Gather", gather_slices, "axis"},
     {"GatherElements",
      [](Call& call) -> Results {
-       return take_along(call.input(0), call.input(1), call.integer("axis", 0));
+       const int64_t along = call.integer("axis", 0);
+       return take_along(call.input(0), within(call.input(0), along, call.input(1)), along);
      },
      "axis"},
     {"GatherND",
      [](Call& call) -> Results {
-       return take_nd(call.input(0), call.input(1),
+       return take_nd(call.input(0), call.input(1), Negative::counts_from_end,
                       call.input(1).axis(call.integer("batch_dims", 0)));
      },
      "batch_dims"},

@@ -165,9 +165,9 @@ Results max_unpool(Call& call) {
   }
   if (call.has(2)) shape = call.known_shape(2);
   if (std::ssize(shape) != x.rank()) fail("the output shape must have rank {}", x.rank());
-  return reshape(put_along(full(call.graph(), x.dtype(), 0, {product(shape)}),
-                           as_vector(call.input(1)), as_vector(x), 0, std::nullopt),
-                 shape);
+  const Value zeros = full(call.graph(), x.dtype(), 0, {product(shape)});
+  const Value places = checked_indices(as_vector(call.input(1)), zeros, 0, Negative::is_outside);
+  return reshape(put_along(zeros, places, as_vector(x), 0, std::nullopt), shape);
 }
 
 template <class Sum>

@@ -7,6 +7,7 @@
 #include "aot/import/onnx/activation.h"
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/attention.h"
+#include "aot/import/ops/checks.h"
 #include "aot/import/ops/functions.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
@@ -149,7 +150,11 @@ Direction direction_of(const Call& call, const Cell& cell, Value x, int number, 
 /// The last states of one direction, then its hidden state at every step.
 Values run_direction(Call& call, const Cell& cell, const Direction& layer, const Values& initial,
                      bool reverse) {
-  const Value lengths = call.has(4) ? unsqueeze(convert(call.input(4), DType::i32), {1}) : Value();
+  const Value lengths =
+      call.has(4)
+          ? unsqueeze(
+                convert(checked_lengths(call.input(4), layer.projected.extent(0)), DType::i32), {1})
+          : Value();
   return run_steps(
       call, layer.projected.extent(0), reverse, initial,
       [&](const Step& step, const Values& states) {

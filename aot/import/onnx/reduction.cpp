@@ -169,14 +169,18 @@ Results lp_normalization(Call& call) {
 /// Of log-probabilities [N, C, ...] and labels [N, ...].
 Value likelihood_loss(Call& call, Value log_probabilities) {
   enum class Reduction : uint8_t { mean, sum, none };
-  const Value labels = call.input(1);
+  Value labels = call.input(1);
+  Value ignored;
+  if (call.has("ignore_index")) {
+    ignored = equal(labels, full(call.graph(),
+                                 Scalar::of_integer(labels.dtype(), call.integer("ignore_index"))));
+    labels = select(ignored, 0, labels);
+  }
+  labels = checked_indices(labels, log_probabilities, 1, Negative::is_outside);
   Value weights = call.has(2) ? take(widen(call.input(2)), labels, 0)
                               : full(call.graph(), log_probabilities.dtype(), 1, labels.shape());
   Value losses = -squeeze(take_along(log_probabilities, unsqueeze(labels, {1}), 1), {1}) * weights;
-  if (call.has("ignore_index")) {
-    const Value ignored =
-        equal(labels,
-              full(call.graph(), Scalar::of_integer(labels.dtype(), call.integer("ignore_index"))));
+  if (ignored) {
     losses = select(ignored, 0, losses);
     weights = select(ignored, 0, weights);
   }

@@ -8,6 +8,7 @@
 #include "aot/import/onnx/layers.h"
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/attention.h"
+#include "aot/import/ops/checks.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
@@ -306,7 +307,7 @@ class RegionSamples {
 };
 
 /// Without a sampling ratio, a region's size decides its samples, so a loop takes one a trip.
-Value combine_samples_in_loop(Call& call, const RegionSamples& samples) {
+Value combine_samples_in_loop(Call& call, const RegionSamples& samples, Value owners) {
   constexpr int64_t most_samples = 1 << 20;
   const DType dtype = samples.count().dtype();
   LoopBuilder loop(call.graph(), most_samples, call.scope().region().depth, true);
@@ -314,10 +315,16 @@ Value combine_samples_in_loop(Call& call, const RegionSamples& samples) {
   const Value total =
       loop.carry(full(call.graph(), identity(samples.combine(), dtype), samples.shape(1)));
   const RegionSamples inner(call, loop.capture(call.input(0)), loop.capture(call.input(1)),
-                            loop.capture(call.input(2)));
+                            loop.capture(owners));
   const Value number = iota(loop.body(), dtype, {1}, loop.trip());
   loop.update(total, apply(samples.combine(), {total, inner.at(number)}));
-  loop.update(running, reduce(Op::bit_or, less(number + 1, inner.count()), {0, 1, 2, 3, 4}, false));
+  const Value counts =
+      checked(convert(samples.count(), DType::i32), full(call.graph(), DType::i32, 0),
+              full(call.graph(), DType::i32, most_samples),
+              fmt::format("a cell of a region has more than {} samples", most_samples));
+  const Value done = iota(loop.body(), DType::i32, {}, loop.trip() + 1);
+  loop.update(running,
+              reduce(Op::bit_or, less(done, loop.capture(counts)), {0, 1, 2, 3, 4}, false));
   loop.finish();
   return loop.result(total);
 }
@@ -326,14 +333,15 @@ Results roi_align(Call& call) {
   constexpr int64_t largest_ratio = 1 << 10;
   require_rank(call.input(0), 4, "the image");
   require_rank(call.input(1), 2, "the regions");
-  const RegionSamples samples(call, call.input(0), call.input(1), call.input(2));
+  const Value owners = checked_indices(call.input(2), call.input(0), 0, Negative::is_outside);
+  const RegionSamples samples(call, call.input(0), call.input(1), owners);
   const int64_t ratio = call.integer("sampling_ratio", 0);
   if (ratio > largest_ratio) fail("the sampling ratio is limited to {}", largest_ratio);
   const Value count = samples.count();
   const Value total =
       ratio > 0 ? reduce(samples.combine(),
                          samples.at(arange(call.graph(), count.dtype(), ratio * ratio)), {4}, true)
-                : combine_samples_in_loop(call, samples);
+                : combine_samples_in_loop(call, samples, owners);
   const Value pooled =
       select(equal(count, 0), 0, samples.combine() == Op::add ? total / count : total);
   return convert(squeeze(pooled, {4}), call.input(0).dtype());

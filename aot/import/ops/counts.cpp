@@ -242,6 +242,8 @@ class Lowering {
       node.operands[0] =
           masked(old.operands[0], sort->descending ? identity(Op::max, dtype) : largest).id();
     }
+    for (size_t i = 0; old.is<node::Check>() && i < old.operands.size(); ++i)
+      node.operands[i] = masked(old.operands[i], {old.dtype}).id();
     if (auto* scatter = std::get_if<node::Scatter>(&node.kind)) {
       if (const Value matters = positions_that_matter(old_[old.operands[1]].shape)) {
         scatter->access.guards.push_back(loaded(static_cast<int>(node.operands.size()) - 2, 2) - 1);

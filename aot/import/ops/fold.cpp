@@ -56,6 +56,17 @@ bool is_too_much_work(const Graph& graph, const NodeIds& ids,
   return steps > free_steps + (stored * steps_an_element);
 }
 
+/// A value that is used while compiling leaves no check behind to fail later.
+void require_passing(const Node& check, const std::vector<Tensor>& operands) {
+  const Dims values = operands[0].to_integers();
+  const Dims least = operands[1].to_integers();
+  const Dims most = operands[2].to_integers();
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (values[i] < least[i] || values[i] > most[i])
+      fail("in node '{}', {}", check.source, check.as<node::Check>()->failure);
+  }
+}
+
 std::optional<Index> whole_number(const Scalar& scalar) {
   if (!is_float(scalar.dtype)) return scalar.as_integer();
   const double value = scalar.as_double();
@@ -182,6 +193,7 @@ std::optional<Tensor> Folder::tensor(NodeId id) {
     if (tensors_.contains(next)) continue;
     std::vector<Tensor> operands;
     for (const NodeId operand : graph_[next].operands) operands.push_back(tensors_.at(operand));
+    if (graph_[next].is<node::Check>()) require_passing(graph_[next], operands);
     tensors_.emplace(next, evaluate(graph_[next], operands));
   }
   return tensors_.at(id);
@@ -233,6 +245,11 @@ std::optional<Index> Folder::element(const Node& node, int64_t position) const {
   if (const auto* view = node.as<node::View>()) return read(node.operands[0], view->access.at(at));
   if (const auto* map = node.as<node::Map>()) {
     return map_indices(map->op, graph_[node.operands.back()].dtype, node.dtype, elements_from(0));
+  }
+  if (node.is<node::Check>()) {
+    const Indices given = elements_from(0);
+    const bool passes = (given[0] - given[1]).low() >= 0 && (given[2] - given[0]).low() >= 0;
+    return passes ? std::optional(given[0]) : std::nullopt;
   }
   if (const auto* gather = node.as<node::Gather>()) {
     const Indices chosen = elements_from(1);

@@ -48,7 +48,7 @@ Indices coordinates_along(Value data, Value indices, int64_t axis) {
 
 /// The elements that tuples of coordinates name.
 struct Slices {
-  Slices(Value data, Value tuples, int batch_axes) : shape(tuples.shape()) {
+  Slices(Value data, Value tuples, Negative negative, int batch_axes) : shape(tuples.shape()) {
     const Shape from = data.shape();
     const int64_t depth = tuples.size(-1);
     shape.pop_back();
@@ -62,8 +62,8 @@ struct Slices {
     for (int k = 0; k < depth; ++k) {
       const Index& extent = from[batch_axes + k];
       coordinates.push_back(loaded(k, extent));
-      indices.push_back(
-          align(wrap_negative(pick(tuples, -1, k), extent), 0, static_cast<int>(shape.size())));
+      const Value column = checked_indices(pick(tuples, -1, k), data, batch_axes + k, negative);
+      indices.push_back(align(wrap_negative(column, extent), 0, static_cast<int>(shape.size())));
     }
     coordinates.insert(coordinates.end(), at.begin() + (tuples.rank() - 1), at.end());
   }
@@ -109,13 +109,17 @@ Value take_unwrapped(Value data, Value indices, int64_t axis) {
   return take_from(data, indices, data.axis(axis), 0);
 }
 
+Value look_up(Value table, Value indices) {
+  return take(table, checked_indices(indices, table, 0, Negative::is_outside), 0);
+}
+
 Value take_along(Value data, Value indices, int64_t axis) {
   return gather(data, {wrap_negative(indices, data.extent(axis))}, indices.shape(),
                 coordinates_along(data, indices, axis));
 }
 
-Value take_nd(Value data, Value indices, int batch_axes) {
-  const Slices slices(data, indices, batch_axes);
+Value take_nd(Value data, Value indices, Negative negative, int batch_axes) {
+  const Slices slices(data, indices, negative, batch_axes);
   return gather(data, slices.indices, slices.shape, slices.coordinates);
 }
 
@@ -128,8 +132,9 @@ Value put_along(Value data, Value indices, Value updates, int64_t axis, std::opt
                  {{coordinates_along(data, indices, axis)}, combine});
 }
 
-Value put_nd(Value data, Value indices, Value updates, std::optional<Op> combine) {
-  const Slices slices(data, indices, 0);
+Value put_nd(Value data, Value indices, Negative negative, Value updates,
+             std::optional<Op> combine) {
+  const Slices slices(data, indices, negative, 0);
   if (updates.shape() != slices.shape) {
     fail("the updates must have shape {}, not {}", to_string(slices.shape),
          to_string(updates.shape()));
@@ -152,6 +157,7 @@ Value one_hot(Value indices, const Index& depth, int64_t axis) {
 
 Value reverse_sequences(Value x, Value lengths, int64_t batch_axis, int64_t time_axis) {
   require_rank(lengths, 1, "the lengths");
+  lengths = checked_lengths(lengths, x.extent(time_axis));
   const Value step =
       align(arange(x.graph(), DType::i32, x.extent(time_axis)), x.axis(time_axis), x.rank());
   const Value length = align(convert(lengths, DType::i32), x.axis(batch_axis), x.rank());

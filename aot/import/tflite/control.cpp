@@ -1,6 +1,5 @@
 // Variables, and operators that run other subgraphs.
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "aot/import/ops/loop.h"
@@ -109,8 +108,7 @@ Values branch(Call& call) {
 Values loop_while(const Call& call, Value running, Values values) {
   const auto& options = call.options<schema::WhileOptions>();
   Translator& translator = call.translator;
-  ops::LoopBuilder loop(call.graph, std::numeric_limits<int32_t>::max(), translator.loop_depth++,
-                        true);
+  ops::LoopBuilder loop(call.graph, node::Loop::unbounded, translator.loop_depth++, true);
   const Value flag = loop.carry(running);
   // What the body passes on untouched is captured, so that handles and weights stay constants.
   const schema::Subgraph& body = translator.file().subgraph(options.body_subgraph());

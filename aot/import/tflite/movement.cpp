@@ -11,6 +11,8 @@
 namespace ingot::tflite {
 namespace {
 
+using ops::Negative;
+
 /// The elements of an input that has `each` of them for every axis of the first.
 Indices per_axis(const Call& call, size_t k, int each = 1) {
   Indices values = call.indices(k);
@@ -122,9 +124,12 @@ Value pad_mirrored(Call& call) {
   return pad_with(call, symmetric ? ops::PadMode::symmetric : ops::PadMode::reflect);
 }
 
-/// A box of `shape` in the first input, at the run-time position in `starts`, moved to lie inside.
+/// A box of `shape` in the first input, at the run-time position in `starts`.
 struct Box {
-  Box(Value data, const Shape& shape, Value starts) : coordinates(axes(shape)) {
+  enum class IfOutside : uint8_t { fail, move_inside };
+
+  Box(Value data, const Shape& shape, Value starts, IfOutside if_outside)
+      : coordinates(axes(shape)) {
     if (std::ssize(shape) != data.rank() || starts.shape() != Shape{data.rank()}) {
       fail("a part {} at {} numbers does not fit {}", to_string(shape), to_string(starts.shape()),
            to_string(data.shape()));
@@ -132,9 +137,15 @@ struct Box {
     for (int k = 0; k < data.rank(); ++k) {
       const int64_t room = ops::fixed(data.extent(k) - shape[k]);
       if (room < 0) fail("a part {} does not fit {}", to_string(shape), to_string(data.shape()));
-      if (room == 0) continue;
+      if (room == 0 && if_outside == IfOutside::move_inside) continue;
       coordinates[k] = coordinates[k] + loaded(static_cast<int>(indices.size()), room + 1);
       indices.push_back(pick(starts, 0, k));
+      if (if_outside == IfOutside::move_inside) continue;
+      const auto limit = [&](int64_t value) {
+        return ops::iota(data.graph(), DType::i64, {}, value);
+      };
+      indices.back() = ops::checked(indices.back(), limit(0), limit(room),
+                                    fmt::format("the slice reaches outside axis {}", k));
     }
   }
   Indices coordinates;
@@ -145,8 +156,8 @@ Value slice_operator(Call& call) {
   Value x = call[0];
   Shape sizes = per_axis(call, 2);
   if (!call.folder.indices(call[1].id()) && std::ranges::count(sizes, Index(-1)) == 0) {
-    const Box box(x, sizes, call[1]);
-    return box.indices.empty() ? x : ops::gather(x, box.indices, sizes, box.coordinates);
+    const Box box(x, sizes, call[1], Box::IfOutside::fail);
+    return ops::gather(x, box.indices, sizes, box.coordinates);
   }
   const Indices starts = per_axis(call, 1);
   for (int k = 0; k < x.rank(); ++k) {
@@ -156,7 +167,7 @@ Value slice_operator(Call& call) {
 }
 
 Value update_slice(Call& call) {
-  const Box box(call[0], call[1].shape(), call[2]);
+  const Box box(call[0], call[1].shape(), call[2], Box::IfOutside::move_inside);
   return box.indices.empty() ? call[1]
                              : ops::scatter(call[0], call[1], box.indices, {{box.coordinates}});
 }
@@ -186,8 +197,7 @@ Value slice_from(Value x, int axis, Value begin, const Index& length, int64_t st
   begin = step > 0 ? clip(begin, 0, extent) : clip(begin, -1, extent - 1);
   const Index count = ceil_div(max(step > 0 ? length : -length, 0), std::abs(step));
   const Value at = begin + ops::arange(x.graph(), DType::i32, count) * static_cast<double>(step);
-  // A position before the axis is out of range, and must not count from its end.
-  return take(x, select(less(at, 0), extent, at), axis);
+  return take(x, checked_indices(at, x, axis, Negative::is_outside), axis);
 }
 
 Value strided_slice(Call& call) {
@@ -212,7 +222,7 @@ Value strided_slice(Call& call) {
     } else if (has(options.new_axis_mask(), i)) {
       x = unsqueeze(x, {axis++});
     } else if (has(options.shrink_mask(), i) && !has(options.begin_mask(), i) && !known(1)) {
-      x = take(x, pick(call[1], 0, i), axis);
+      x = take(x, checked_indices(pick(call[1], 0, i), x, axis, Negative::counts_from_end), axis);
     } else if (is_offset && !has(options.begin_mask(), i) && !known(1)) {
       x = slice_from(x, axis++, pick(call[1], 0, i), bound(2), steps[i]);
     } else {
@@ -243,11 +253,12 @@ Value reverse_sequences(Call& call) {
 Value gather_operator(Call& call) {
   const auto& options = call.options<schema::GatherOptions>();
   const int batch_axes = options.batch_dims() + (options.batch_dims() < 0 ? call[1].rank() : 0);
-  return take(call[0], call[1], options.axis(), batch_axes);
+  return take(call[0], checked_indices(call[1], call[0], options.axis(), Negative::is_outside),
+              options.axis(), batch_axes);
 }
 
 Value embedding_lookup(Call& call) {
-  const Value rows = take(call[1], call[0], 0);
+  const Value rows = look_up(call[1], call[0]);
   if (is_float(rows.dtype()) || !is_float(call.out().dtype)) return rows;
   const std::vector<float> stored = call.in(1).scales;
   const std::vector<double> scales(stored.begin(), stored.end());
@@ -258,8 +269,8 @@ Value embedding_lookup(Call& call) {
 
 Value scatter_sums(Call& call) {
   const DType dtype = call[1].dtype();
-  return put_nd(ops::full(call.graph, dtype, 0, call.indices(2)), call[0], call[1],
-                dtype == DType::boolean ? Op::bit_or : Op::add);
+  return put_nd(ops::full(call.graph, dtype, 0, call.indices(2)), call[0], Negative::is_outside,
+                call[1], dtype == DType::boolean ? Op::bit_or : Op::add);
 }
 
 Value one_hot(Call& call) {
@@ -309,7 +320,7 @@ Operators movement_operators() {
       {"EXPAND_DIMS", [](Call& c) { return unsqueeze(c[0], {c.integer(1)}); }},
       {"FILL", [](Call& c) { return broadcast(reshape(c[1], {}), c.indices(0)); }},
       {"GATHER", gather_operator},
-      {"GATHER_ND", [](Call& c) { return take_nd(c[0], c[1]); }},
+      {"GATHER_ND", [](Call& c) { return take_nd(c[0], c[1], Negative::is_outside); }},
       {"MIRROR_PAD", pad_mirrored},
       {"ONE_HOT", tflite::one_hot},
       {"PACK",
