@@ -41,6 +41,12 @@ def test_nearest_ties_fall_as_in_onnx_runtime(tmp_path):
     assert_as_onnx_runtime(*model_of(nodes, {}, "y", **weights), tmp_path)
 
 
+def test_grid_sample_breaks_a_tie_before_it_mirrors(tmp_path):
+    nodes = 'y = GridSample<mode = "nearest", padding_mode = "reflection">(x, grid)'
+    grid = np.stack(np.meshgrid(*[np.arange(-8, 9, dtype=np.float32) / 4] * 2), -1)[None]
+    assert_as_onnx_runtime(*model_of(nodes, {"x": random(1, 1, 4, 8), "grid": grid}, "y"), tmp_path)
+
+
 def test_logarithms_of_sums_keep_tiny_terms(tmp_path):
     nodes = """a = LogSoftmax(x) b = ReduceLogSumExp<keepdims = 0>(x, last)
         c = SoftmaxCrossEntropyLoss<reduction = "none">(x, labels)"""

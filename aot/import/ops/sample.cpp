@@ -29,7 +29,9 @@ std::vector<Tap> taps_along(Value at, const Index& extent, const Sampling& how) 
   constexpr double cubic_coefficient = -0.75;
   const Value last = iota(at.graph(), at.dtype(), {}, extent - 1);
   const bool is_cubic = how.filter == Resize::Filter::cubic;
-  if (how.border != Border::zeros && !is_cubic) at = bring_inside(at, last, how.border);
+  // The nearest pixel is chosen before it is mirrored, which decides where a tie falls.
+  if (how.border != Border::zeros && how.filter == Resize::Filter::linear)
+    at = bring_inside(at, last, how.border);
   const auto tap = [&](Value pixel, Value weight) {
     return Tap{
         convert(round(bring_inside(pixel, last, how.border)), DType::i32), weight,
