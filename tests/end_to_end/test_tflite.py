@@ -158,6 +158,45 @@ def test_an_offset_counts_from_where_a_slice_begins(tmp_path):
     compare(net, tmp_path)
 
 
+def test_a_backward_slice_ends_at_the_start_of_its_axis(tmp_path):
+    net = Net()
+    x = net.input(FLOAT, [5])
+    for begin, end, offset in (2, -3, True), (-9, -20, False):
+        bounds = [net.constant([number]) for number in (begin, end, -1)]
+        net.op("STRIDED_SLICE", [x, *bounds], options("StridedSlice", offset=offset))
+    net.check("CONCATENATION", [op.outputs[0] for op in net.graph.operators])
+    values = np.arange(5, dtype=np.float32)
+    assert_close(run(net, {"input_0": values}, tmp_path), [values[2::-1]])
+
+
+def test_what_would_be_ignored_is_refused(tmp_path):
+    def message(net):
+        return refusal("compile", save(net.serialize(), tmp_path), "-o", tmp_path / "bundle")
+
+    net = Net()
+    settings = options("L2Norm", fusedActivationFunction=TANH)
+    net.check("L2_NORMALIZATION", [net.input(FLOAT, [4])], settings)
+    assert "fused activation" in message(net)
+
+    net = Net()
+    table = net.constant([[1, 2]], Kind("int8", (0.5,), 3))
+    net.check("EMBEDDING_LOOKUP", [net.input(INT, [1]), table], kind=FLOAT)
+    assert "zero point" in message(net)
+
+    def pack_with_quant_spec(builder):
+        """The tests' release has no name for this field."""
+        spec = builder.CreateByteVector(b"spec")
+        builder.StartObject(6)
+        builder.PrependUOffsetTRelativeSlot(5, spec, 0)
+        return builder.EndObject()
+
+    net = Net()
+    settings = options("FullyConnected", Pack=pack_with_quant_spec)
+    operands = [net.input(FLOAT, [1, 4]), net.weights("float32", [3, 4], 1)]
+    net.check("FULLY_CONNECTED", operands, settings)
+    assert "quant_spec" in message(net)
+
+
 def test_signatures_become_entry_points(tmp_path):
     net = Net()
     other = Net(parent=net)

@@ -175,27 +175,29 @@ Value update_slice(Call& call) {
 /// Beyond either end of any axis.
 constexpr int64_t far = int64_t{1} << 40;
 
+/// How many steps cover `length`, which has their sign unless there are none.
+Index steps_within(const Index& length, int64_t step) {
+  if (step == 0) fail("a slice cannot have a step of zero");
+  return ceil_div(max(step > 0 ? length : -length, 0), std::abs(step));
+}
+
 /// With `is_offset`, the end counts from where the slice begins, once that lies within the axis.
 Value slice_between(Value x, int axis, const Index& begin, const Index& end, int64_t step,
                     bool is_offset) {
-  const Index extent = x.extent(axis);
   // Unlike ONNX's, a backward slice that begins before the axis is empty.
-  if (step < 0 && (begin + extent).high() < 0) return slice(x, axis, 0, 0);
+  if (step < 0 && (begin + x.extent(axis)).high() < 0) return slice(x, axis, 0, 0);
   if (!is_offset) return slice_range(x, axis, begin, end, step);
-  const Index ahead =
-      slice_range(x, axis, begin, step > 0 ? far : -far, step > 0 ? 1 : -1).extent(axis);
-  const Index first = step > 0 ? extent - ahead : ahead - 1;
-  return slice_range(x, axis, begin, first + end, step);
+  const Value rest = slice_range(x, axis, begin, step > 0 ? far : -far, step);
+  return slice(rest, axis, 0, min(steps_within(end, step), rest.extent(axis)));
 }
 
 /// A slice whose `length` is fixed, and which must fit in the axis wherever a run has it begin.
 Value slice_from(Value x, int axis, Value begin, const Index& length, int64_t step) {
-  if (step == 0) fail("a slice cannot have a step of zero");
   const Value extent = ops::iota(x.graph(), DType::i32, {}, x.extent(axis));
   begin = convert(begin, DType::i32);
   begin = select(less(begin, 0), begin + extent, begin);
   begin = step > 0 ? clip(begin, 0, extent) : clip(begin, -1, extent - 1);
-  const Index count = ceil_div(max(step > 0 ? length : -length, 0), std::abs(step));
+  const Index count = steps_within(length, step);
   const Value at = begin + ops::arange(x.graph(), DType::i32, count) * static_cast<double>(step);
   return take(x, checked_indices(at, x, axis, Negative::is_outside), axis);
 }
@@ -260,6 +262,9 @@ Value gather_operator(Call& call) {
 Value embedding_lookup(Call& call) {
   const Value rows = look_up(call[1], call[0]);
   if (is_float(rows.dtype()) || !is_float(call.out().dtype)) return rows;
+  const auto is_zero = [](int64_t point) { return point == 0; };
+  if (rows.dtype() != DType::u8 && !std::ranges::all_of(call.in(1).zero_points, is_zero))
+    fail("the table has a zero point, which TFLite does not allow");
   const std::vector<float> stored = call.in(1).scales;
   const std::vector<double> scales(stored.begin(), stored.end());
   Value scale = per_channel(call.graph, DType::f32, scales);
