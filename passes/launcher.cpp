@@ -1,12 +1,19 @@
 #include "passes/launcher.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "ir/error.h"
+#include "passes/graph/sensitivity.h"
 #include "passes/plan/chains.h"
 #include "passes/schedule/choose.h"
 
 namespace ingot {
+
+void Launcher::begin_entry(const Graph& graph) {
+  steps().clear();
+  if (!variant_.target.is_gpu()) tolerant_ = find_tolerant_contractions(graph);
+}
 
 Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignment,
                                    int64_t most_whole_bytes) const {
@@ -33,9 +40,9 @@ Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignm
       }
       return problems;
     };
-    cpu::RowPipeline stages = cpu::plan_row_pipeline(
-        problems_of(chain.size()), [this](const Problem& problem) { return by_cost(problem); },
-        target.cpu.microcontroller || options_.configuration_rank % 2 == 1);
+    cpu::RowPipeline stages =
+        cpu::plan_row_pipeline(problems_of(chain.size()), std::bind_front(&Launcher::by_cost, this),
+                               target.cpu.microcontroller || options_.configuration_rank % 2 == 1);
     if (stages.empty()) continue;
     for (const cpu::Stage& stage : stages) {
       if (stage.slice->input) found.streamed.insert(stage.slice->input->placement.buffer);
@@ -98,17 +105,23 @@ void Launcher::append(DraftLaunch launch) {
   steps_.push_back(std::move(launch.step));
 }
 
-Candidate Launcher::by_cost(const Problem& problem) const {
+Candidates Launcher::candidates(const Problem& problem, const Problem& whole) const {
+  const bool must_be_exact =
+      options_.winograd == WinogradUse::where_safe && !tolerant_.contains(whole.contraction());
+  return rank_candidates(problem, must_be_exact ? WinogradUse::where_exact : options_.winograd);
+}
+
+Candidate Launcher::by_cost(const Problem& problem, const Problem& whole) const {
   if (options_.generic_only) return generic_candidate(problem);
-  const Candidates all = rank_candidates(problem, options_.winograd);
+  const Candidates all = candidates(problem, whole);
   return all[options_.configuration_rank % all.size()];
 }
 
 // A launch that a run-time condition may skip could be neither checked nor timed.
 Candidate Launcher::as_tuned(const Problem& problem) const {
   if (!options_.choose || options_.generic_only || !problem.predicate.flags.empty())
-    return by_cost(problem);
-  const Candidates all = rank_candidates(problem, options_.winograd);
+    return by_cost(problem, problem);
+  const Candidates all = candidates(problem, problem);
   Choice choice{variant_.target.name, static_cast<int>(variant_.plans.size()),
                 static_cast<int>(steps_.size()), problem.root().source, fingerprint(problem)};
   for (const Candidate& candidate : all)

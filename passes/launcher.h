@@ -31,6 +31,9 @@ class Launcher {
   Launcher(Variant& variant, const PassOptions& options, std::vector<Buffer>& buffers)
       : variant_(variant), options_(options), buffers_(buffers) {}
 
+  /// Forgets the steps so far. The tasks that follow are of this graph, or of its loops' bodies.
+  void begin_entry(const Graph& graph);
+
   /// For a graph outside all loops. On a microcontroller, they pass on exactly the tensors of more
   /// than `most_whole_bytes` that they can.
   Pipelines find_pipelines(const Graph& graph, const Assignment& assignment,
@@ -44,7 +47,9 @@ class Launcher {
   std::vector<DraftStep>& steps();
 
  private:
-  Candidate by_cost(const Problem& problem) const;
+  /// `problem` is `whole`, or one row of it.
+  Candidates candidates(const Problem& problem, const Problem& whole) const;
+  Candidate by_cost(const Problem& problem, const Problem& whole) const;
   Candidate as_tuned(const Problem& problem) const;
   DraftLaunch draft(const Problem& problem, const Task& task);
   void launch_waiting();
@@ -55,6 +60,7 @@ class Launcher {
   const PassOptions& options_;
   std::vector<Buffer>& buffers_;
   Predicate always_;
+  std::set<const Node*> tolerant_;  // the contractions that may round more than the direct sum
   std::map<std::string, int> kernel_numbers_;  // by text
   std::vector<DraftStep> steps_;
   std::vector<DraftLaunch> waiting_;  // for others that may share their launch

@@ -58,7 +58,7 @@ class Lowering {
 
     // The first buffer of every plan holds the run-time lengths.
     buffers_ = {{{Space::dims, 0, 0, 4 * std::ssize(program.symbols)}}};
-    launcher_.steps().clear();
+    launcher_.begin_entry(graph);
     const PortPlacements ports = place_ports(graph, program.states, buffers_);
     add_region(graph, ports.inputs, ports.outputs, {}, false);
     variant_.plans.push_back(finish_plan(launcher_.steps(), buffers_, variant_, program.state_bytes,

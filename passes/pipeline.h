@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "passes/schedule/winograd_use.h"
 
 namespace ingot {
 
@@ -24,8 +25,7 @@ struct Choice {
 struct PassOptions {
   /// How far contractions may round their operands; by default, to the model's own dtypes.
   std::optional<Precision> precision;
-  /// Whether convolutions may use Winograd's method, which is faster but rounds more.
-  bool winograd = true;
+  WinogradUse winograd = WinogradUse::where_safe;
   /// Whether a microcontroller's arena has room for the inputs and outputs, which it reuses.
   bool io_in_arena = false;
   /// How many devices share the work, and the axis along which each named input is dealt out.

@@ -52,8 +52,12 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
       .add_option("--precision", arguments.precision,
                   "Of matrix products; by default, what the model says")
       ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16"}));
-  command.add_flag("--no-winograd", arguments.no_winograd,
-                   "Convolve directly on CPUs: slower, and rounds less");
+  command.add_flag("--winograd", arguments.winograd,
+                   "Allow Winograd's method on CPUs even where its rounding may show");
+  command
+      .add_flag("--no-winograd", arguments.no_winograd,
+                "Always convolve directly on CPUs: slower, and rounds less")
+      ->excludes("--winograd");
   command.add_option("--devices", arguments.devices, "How many share the work, with --shard")
       ->check(CLI::Range(2, INGOT_MAX_DEVICES).description(""));
   add_repeated(command, "--shard", arguments.shards, "INPUT=AXIS",

@@ -154,7 +154,8 @@ CompileOptions ModelArguments::compile_options() const {
     if (shard.numbers(",").size() != 1) shard.reject();
     options.shard_axes[shard.name()] = shard.numbers(",")[0];
   }
-  options.winograd = !no_winograd;
+  if (winograd) options.winograd = WinogradUse::anywhere;
+  if (no_winograd) options.winograd = WinogradUse::never;
   options.io_in_arena = io_in_arena;
   const auto is_small = [](const Target& target) { return target.cpu.microcontroller; };
   if (io_in_arena && std::ranges::none_of(options.targets, is_small))
@@ -198,6 +199,7 @@ std::string ModelArguments::summary() const {
   for (const std::string& shard : shards) add("--shard", shard);
   if (!precision.empty()) add("--precision", precision);
   if (!tunings.empty()) add("--tuning", "FILE");
+  if (winograd) text += " --winograd";
   if (no_winograd) text += " --no-winograd";
   if (io_in_arena) text += " --io-in-arena";
   return text;

@@ -33,6 +33,7 @@ struct ModelArguments {
   int devices = 1;
   std::string precision;
   std::string dump_folder;
+  bool winograd = false;
   bool no_winograd = false;
   bool io_in_arena = false;
   bool generic_only = false;

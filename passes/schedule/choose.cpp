@@ -23,14 +23,14 @@ Candidate generic_candidate(const Problem& problem) {
 
 Candidate halo_candidate() { return {"halo", 0, cpu::write_halo}; }
 
-Candidates rank_candidates(const Problem& problem, bool winograd) {
+Candidates rank_candidates(const Problem& problem, WinogradUse winograd) {
   Candidates all = micro::candidates(problem);
   if (all.empty() && !problem.is_serial()) {
     all = problem.target.is_gpu() ? gpu::candidates(problem) : cpu::candidates(problem);
   }
   // Its larger weights would not suit a microcontroller's flash.
-  if (winograd && !problem.target.is_gpu() && !problem.target.cpu.microcontroller)
-    cpu::add_winograd(problem, all);
+  if (!problem.target.is_gpu() && !problem.target.cpu.microcontroller)
+    cpu::add_winograd(problem, winograd, all);
   if (all.empty()) return {generic_candidate(problem)};
   std::ranges::sort(all, {}, [](const Candidate& c) { return std::tie(c.cost, c.name); });
   return all;

@@ -4,11 +4,12 @@
 #include <span>
 
 #include "passes/schedule/generator.h"
+#include "passes/schedule/winograd_use.h"
 
 namespace ingot {
 
 /// At least one, with the cheapest by the cost model first.
-Candidates rank_candidates(const Problem& problem, bool winograd);
+Candidates rank_candidates(const Problem& problem, WinogradUse winograd);
 /// All that a problem's candidates depend on but the target, and nothing of where it is in a model.
 std::string fingerprint(const Problem& problem);
 

@@ -91,10 +91,13 @@ def test_the_compiler_follows_a_clear_win_and_never_a_wrong_candidate(model, tmp
     assert candidates(merged[0]) == candidates(table) | {name: {"wrong": True}}
 
 
-def test_a_candidate_whose_results_differ_is_marked(model, tmp_path):
-    """Each form of Winograd's method spreads an infinity over a patch of another size."""
-    x = random(1, 16, 12, 12)
-    x[0, 0, 5, 5] = np.inf
+def test_a_candidate_whose_results_differ_is_marked(tmp_path):
+    """The filters cancel on a flat image, which leaves only each candidate's own rounding."""
+    weights = random(32, 16, 3, 3)
+    weights -= weights.mean(axis=(1, 2, 3), keepdims=True)
+    graph = "(float[1,16,14,14] x) => (y) { y = Conv(x, w) }"
+    model = save(make_model(graph, w=weights), tmp_path / "model.onnx")
+    x = np.full((1, 16, 14, 14), 1e6, np.float32)
     table = measured(model, tmp_path, *input_options(tmp_path, {"x": x}))
     assert {"wrong": True} in candidates(table).values()
 

@@ -103,7 +103,7 @@ TEST_CASE("concatenations that each extend the last copy nothing") {
 TEST_CASE("Winograd's method serves wide 3 x 3 convolutions, unless it is turned off") {
   for (const bool allowed : {true, false}) {
     Sketch s;
-    s.options.winograd = allowed;
+    s.options.winograd = allowed ? WinogradUse::anywhere : WinogradUse::never;
     const Variant variant = s.lower(s.convolve(s.input({1, 64, 28, 28}), 64, 3));
     CHECK(launches(variant, "winograd").size() == (allowed ? 1 : 0));
   }

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "passes/schedule/generator.h"
+#include "passes/schedule/winograd_use.h"
 
 namespace ingot::cpu {
 
 /// Contractions, as register tiles of rows × vectors of columns.
 void add_matmul(const Problem& problem, Candidates& candidates);
 /// Convolutions, with fewer multiplications.
-void add_winograd(const Problem& problem, Candidates& candidates);
+void add_winograd(const Problem& problem, WinogradUse use, Candidates& candidates);
 /// Contractions of narrow integers or bf16 with constant weights, by the vector unit's dot product.
 void add_dot_matmul(const Problem& problem, Candidates& candidates);
 void add_dot_depthwise(const Problem& problem, Candidates& candidates);

@@ -23,7 +23,8 @@ using RowPipeline = std::vector<Stage>;
 
 inline constexpr size_t most_stages = 8;
 
-using Chooser = std::function<Candidate(const Problem&)>;
+/// `problem` is `whole`, or one row of it.
+using Chooser = std::function<Candidate(const Problem& problem, const Problem& whole)>;
 
 /// The best pipeline that ends with the last problem of `chain`, where each problem's result is
 /// read by the next alone. It is empty if none pays; with `is_forced`, only if none is possible.

@@ -89,11 +89,11 @@ void try_axis(std::span<const Problem> chain, int axis, const Chooser& choose, b
     const auto with_stage = [&](NodeId streamed) {
       const auto slice = slice_rows(problem, axis, into, streamed);
       if (!slice) return RowPipeline{};
-      RowPipeline pipeline{{slice, choose(slice->problem(problem.target))}};
+      RowPipeline pipeline{{slice, choose(slice->problem(problem.target), problem)}};
       pipeline.insert(pipeline.end(), later.begin(), later.end());
       return pipeline;
     };
-    apart += choose(problem).cost;
+    apart += choose(problem, problem).cost;
     if (const RowPipeline whole = into ? with_stage({}) : RowPipeline{}; !whole.empty()) {
       if (has_too_many_arguments(whole)) return;
       const double saved =

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "passes/schedule/cpu/winograd_guard.h"
 #include "passes/schedule/reduction.h"
 
 namespace ingot::cpu {
@@ -23,8 +24,9 @@ uint32_t inverse_of(uint32_t odd) {
 
 /// A task is one tile of patches for one panel of columns. Consecutive tasks of a block are done
 /// together, so few workers get large blocks and many still get work. Scratch memory holds, after
-/// its header, which block each tile's place was last filled from, the transformed inputs as
-/// [point][patch][depth], and a panel's products as [point][patch][column].
+/// its header, which block each tile's place was last filled from, whether each patch passed its
+/// test, the transformed inputs as [point][patch][depth], a panel's products as
+/// [point][patch][column], and the test's own memory.
 class WinogradWriter {
  public:
   WinogradWriter(KernelWriter& writer, const Winograd& winograd)
@@ -37,13 +39,13 @@ class WinogradWriter {
         patches_(element_count(winograd.patches())),
         block_patches_(winograd.tiles_per_block * tile_.rows),
         scratch_(b_.builtin(instruction::Builtin::Kind::scratch)),
-        order_(winograd.summed.outer) {
-    order_.insert(order_.end(), p_.summed.inner.begin(), p_.summed.inner.end());
-  }
+        order_(winograd.depth_axes()) {}
 
   void write() {
     pack_weights();
-    b_.kernel().scratch_bytes = product_offset(p_.points(), 0, 0).constant();
+    const int64_t test_offset = product_offset(p_.points(), 0, 0).constant();
+    b_.kernel().scratch_bytes = test_offset + (p_.points() * tile_.lanes * word_bytes);
+    if (!p_.is_exact()) test_.emplace(w_, p_, b_.advance(scratch_, test_offset));
     const int64_t per_block = p_.tiles_per_block;
     const int64_t work = p_.points() * tile_.rows * p_.steps() * tile_.vectors / 2;
     const auto tasks = [&](const Index& begin, const Index& end) {
@@ -119,9 +121,13 @@ class WinogradWriter {
 
   Value source_of(const Index& tile) { return b_.advance(scratch_, scratch_header + tile * 4); }
 
+  Index verdict_offset(const Index& patch) const {
+    return scratch_header + (p_.tiles_per_block + patch) * 4;
+  }
+
   Index input_offset(const Index& point, const Index& patch, const Index& depth) const {
     const int64_t row_bytes = spaced(p_.steps() * word_bytes);
-    return round_up(scratch_header + (p_.tiles_per_block * 4), cache_line) +
+    return round_up(verdict_offset(block_patches_).constant(), cache_line) +
            point * spaced(block_patches_ * row_bytes) + patch * row_bytes +
            depth * bytes(p_.operands());
   }
@@ -179,30 +185,48 @@ class WinogradWriter {
       const Indices first = at_lane(point, 0);
       Index depth;
       for (const int i : order_) depth = depth * domain_[i].constant() + first[i];
+      const Value scales = test_ ? test_->scales(depth, lanes) : Value{};
       const auto read = [&](const Dims& steps) {
         const Access access = c_.rows.access.at(p_.input_point(point, steps));
-        return w_.convert(w_.read(c_.rows.node, access, lanes), p_.operands());
+        const Value inputs = w_.convert(w_.read(c_.rows.node, access, lanes), p_.operands());
+        if (test_) test_->observe(point_number(steps).constant(), inputs, scales);
+        return inputs;
       };
       transform(&MinimalFilter::transform_inputs, read, [&](const Dims& steps, Value value) {
         b_.store(b_.advance(scratch_, input_offset(point_number(steps), patch, depth)), value);
       });
     };
+    if (test_) test_->start();
     for_each_vector(b_, domain_, corner, p_.summed, tile_.lanes * p_.depth_a_step(), body);
+    if (test_) {
+      b_.store(b_.advance(scratch_, verdict_offset(patch)),
+               b_.convert(test_->passes(corner), DType::i32));
+    }
+  }
+
+  int64_t step_bytes() const { return p_.late_taps() * tile_.width() * word_bytes; }
+
+  Index weight_offset(const Index& panel, const Index& stored, const Index& step) const {
+    return ((panel * p_.stored_points() + stored) * p_.steps() + step) * step_bytes();
+  }
+
+  Value load_weights(const Index& step_offset, int late_tap, const Index& vector) {
+    const int alignment = tile_.lanes * word_bytes;
+    const Index at = step_offset + (vector + int64_t{late_tap} * tile_.vectors) * alignment;
+    return b_.load({p_.operands(), tile_.lanes * p_.depth_a_step()}, b_.advance(weights_, at),
+                   alignment);
   }
 
   void multiply(const Index& panel, const Index& stored, int late, const Index& chunk,
                 const Index& tile) {
     const Index point = stored * p_.late_points() + late;
-    const int64_t step_bytes = p_.late_taps() * tile_.width() * word_bytes;
-    const Index start =
-        ((panel * p_.stored_points() + stored) * p_.steps() + chunk * p_.chunk) * step_bytes;
+    const Index start = weight_offset(panel, stored, chunk * p_.chunk);
     constexpr int64_t lookahead_bytes = 8192;
     const Lookahead ahead{
-        b_.advance(weights_, start + round_up(lookahead_bytes, p_.chunk * step_bytes)),
+        b_.advance(weights_, start + round_up(lookahead_bytes, p_.chunk * step_bytes())),
         late * p_.tiles_per_block + tile, p_.late_points() * p_.tiles_per_block, p_.chunk,
-        step_bytes};
+        step_bytes()};
     const Type vector{c_.accumulator, tile_.lanes};
-    const Type weights{p_.operands(), tile_.lanes * p_.depth_a_step()};
     const int alignment = tile_.lanes * word_bytes;
     const MinimalFilter& filter = p_.axes.back().filter;
     const TileOperands operands{
@@ -212,18 +236,14 @@ class WinogradWriter {
           return b_.load({c_.accumulator}, b_.advance(scratch_, at));
         },
         [&](int v, const Indices& k) {
-          const auto tap = [&](int i) {
-            const Index at =
-                start + k[0] * step_bytes + int64_t{(i * tile_.vectors) + v} * alignment;
-            return b_.load(weights, b_.advance(weights_, at), alignment);
-          };
+          const auto tap = [&](int i) { return load_weights(start + k[0] * step_bytes(), i, v); };
           return b_.bitcast(p_.is_late ? filter.weight(w_, late, tap) : tap(0), c_.accumulator);
         },
         [&](const Indices& k, int64_t steps) { ahead.fetch(b_, k[0], steps); }, p_.is_exact()};
 
     const Values sums = multiply_tile(w_, tile_, c_.accumulator, {p_.chunk}, operands);
     const double scale = p_.is_late && !p_.is_exact() ? filter.scale(late) : 1;
-    const auto store = [&](bool adds) {
+    const auto keep = [&](bool adds) {
       for (int i = 0; i < std::ssize(sums); ++i) {
         const Value place =
             b_.advance(scratch_, product_offset(point, tile * tile_.rows + i / tile_.vectors,
@@ -238,7 +258,7 @@ class WinogradWriter {
       }
       return Values{};
     };
-    b_.branch(b_.holds(Indices{-chunk}), [&] { return store(false); }, [&] { return store(true); });
+    b_.branch(b_.holds(Indices{-chunk}), [&] { return keep(false); }, [&] { return keep(true); });
   }
 
   Value with_whole_scale(Value product, const Dims& steps) {
@@ -262,34 +282,75 @@ class WinogradWriter {
   }
 
   void finish(const Index& panel, const Index& patch, const Indices& corner) {
-    const Index first = panel * tile_.vectors;
-    const auto body = [&](const Index& column, int lanes, const Indices&, const Values&) {
-      const Index within = at_lane({column}, 0)[0] - panel * tile_.width();
+    if (!test_) return transform_back(panel, patch, corner);
+    const Value verdict = b_.load({DType::i32}, b_.advance(scratch_, verdict_offset(patch)));
+    const Value passed = b_.convert(verdict, DType::boolean);
+    b_.when(passed, [&] { transform_back(panel, patch, corner); });
+    b_.when(b_.compute(Op::bit_not, {passed}), [&] { convolve_directly(panel, patch, corner); });
+  }
+
+  void transform_back(const Index& panel, const Index& patch, const Indices& corner) {
+    for_each_column(panel, [&](const Index& column, const Index& within, int lanes) {
       const auto read = [&](const Dims& steps) {
         const Index at = product_offset(point_number(steps), patch, within);
         const Value product = b_.load({c_.accumulator, lanes}, b_.advance(scratch_, at));
         return p_.is_exact() ? with_whole_scale(product, steps) : product;
       };
       transform(&MinimalFilter::transform_products, read, [&](const Dims& steps, Value value) {
-        Indices point = corner;
-        std::vector<int> positions;
-        for (size_t i = 0; i < steps.size(); ++i) {
-          positions.push_back(p_.axes[i].position);
-          point[positions[i]] = corner[positions[i]] + steps[i] * p_.axes[i].dilation;
-        }
-        point[c_.n[0]] = column;
-        b_.when(b_.holds(inside(point, c_.domain, positions)), [&] {
-          w_.define(w_.problem.group.reductions[0].node,
-                    p_.is_exact() ? without_denominator(value) : value);
-          w_.store(point, lanes);
+        store(p_.result_point(corner, to_shape(steps)), column,
+              p_.is_exact() ? without_denominator(value) : value);
+      });
+    });
+  }
+
+  /// A line of results at a time. They pass through the place of the patch's products, so that a
+  /// loop can store them, with one more copy of the epilogue.
+  void convolve_directly(const Index& panel, const Index& patch, const Indices& corner) {
+    const Dims results = p_.results();
+    const auto place = [&](const Index& step, const Index& within) {
+      return b_.advance(scratch_, product_offset(step, patch, within));
+    };
+    b_.loop(0, element_count(results) / results.back(), [&](const Index& line) {
+      const Indices first = unflatten(line * results.back(), results);
+      b_.loop(0, tile_.vectors, [&](const Index& vector) {
+        const auto weights = [&](const Index& depth, int64_t stored, int late_tap) {
+          return load_weights(weight_offset(panel, stored, depth), late_tap, vector);
+        };
+        const Values sums = sum_directly(w_, p_, p_.result_point(corner, first), weights);
+        for (int i = 0; i < std::ssize(sums); ++i)
+          b_.store(place(i, vector * tile_.lanes), sums[i]);
+      });
+      b_.loop(0, results.back(), [&](const Index& step) {
+        Indices steps = first;
+        steps.back() = step;
+        for_each_column(panel, [&](const Index& column, const Index& within, int lanes) {
+          store(p_.result_point(corner, steps), column,
+                b_.load({DType::f32, lanes}, place(step, within)));
         });
       });
+    });
+  }
+
+  /// Visits each vector of a panel's columns, and says where in the panel it starts.
+  void for_each_column(const Index& panel,
+                       const std::function<void(const Index&, const Index&, int)>& visit) {
+    const auto body = [&](const Index& column, int lanes, const Indices&, const Values&) {
+      visit(column, at_lane({column}, 0)[0] - panel * tile_.width(), lanes);
       return Values{};
     };
+    const Index first = panel * tile_.vectors;
     for_whole_vectors(b_, first, min(first + tile_.vectors, p_.columns() / tile_.lanes),
                       tile_.lanes, {}, body);
     b_.when(b_.holds(Indices{panel + 1 - p_.panels()}),
             [&] { for_last_vector(b_, p_.columns(), tile_.lanes, {}, body); });
+  }
+
+  void store(Indices point, const Index& column, Value sums) {
+    point[c_.n[0]] = column;
+    b_.when(b_.holds(p_.within_result(point)), [&] {
+      w_.define(w_.problem.group.reductions[0].node, sums);
+      w_.store(point, b_.type(sums).lanes);
+    });
   }
 
   KernelWriter& w_;
@@ -302,7 +363,8 @@ class WinogradWriter {
   int64_t block_patches_;
   Value scratch_;
   Value weights_;
-  std::vector<int> order_;  // of the axes that make up the depth
+  std::optional<PatchTest> test_;  // for floats
+  std::vector<int> order_;         // of the axes that make up the depth
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 // Patches and weights are transformed, each point of a patch is one matrix product over all else
 // that the convolution sums, and the products are transformed back.
 //
+// Floats round more than in the direct sum, which winograd_guard.h keeps within bounds.
 // Bytes are transformed and multiplied as i16, and their sums are exact: the fractions are cleared
 // by a common denominator, which is divided out last.
 #pragma once
@@ -28,6 +29,8 @@ struct MinimalFilter {
   /// weights leave the scale to the products.
   Value weight(KernelWriter& writer, int point, const std::function<Value(int)>& tap) const;
   double scale(int point) const;
+  /// The way back, for floats: a tap from the transformed weights, to within rounding.
+  Value recover_tap(KernelWriter& writer, int tap, const std::function<Value(int)>& weight) const;
 
   /// With up to 6 points, all else is whole: this times any scale, and so the factors by which
   /// transforms can enlarge their operands.
@@ -54,7 +57,8 @@ struct Winograd {
   std::vector<Axis> axes;
   /// Weights are transformed along the last axis in registers, so the stored ones grow less.
   bool is_late = false;
-  Sweep summed;  // the reduced axes, of which a transformed one keeps only its phases
+  Sweep summed;           // the reduced axes, of which a transformed one keeps only its phases
+  Tensor channel_scales;  // of floats; see `WeightSurvey`
 
   TileShape tile;
   int64_t tiles_per_block = 0;  // a block's patches are transformed together, and stay in cache
@@ -71,8 +75,16 @@ struct Winograd {
   Shape domain() const;
   /// The point of the contraction's domain whose input lies `steps` into a patch along each axis.
   Indices input_point(Indices corner, const Dims& steps) const;
+  /// The same for the result that lies `steps` into it, and the guards that it does not overhang.
+  Indices result_point(Indices corner, const Indices& steps) const;
+  Indices within_result(const Indices& point) const;
   /// The extents of the M axes, counted in patches.
   Dims patches() const;
+  /// The points and the results of one patch, along each transformed axis.
+  Dims sides() const;
+  Dims results() const;
+  /// Those that make up the depth, outermost first.
+  std::vector<int> depth_axes() const;
 
   int points() const;
   int late_points() const { return is_late ? axes.back().filter.points : 1; }

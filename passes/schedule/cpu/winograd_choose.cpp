@@ -4,9 +4,11 @@
 #include <cmath>
 
 #include "ir/error.h"
+#include "passes/graph/sensitivity.h"
 #include "passes/schedule/cpu/dot_form.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/winograd.h"
+#include "passes/schedule/cpu/winograd_weights.h"
 
 namespace ingot::cpu {
 namespace {
@@ -51,6 +53,16 @@ Axes sliding_axes(const Contraction& c) {
     }
   }
   return found;
+}
+
+/// The reduced axes that move a window, whether or not they could be transformed.
+std::vector<int> tap_axes(const Contraction& c) {
+  std::vector<int> taps;
+  for (const int tap : c.k) {
+    const auto slides = [&](int position) { return sliding(c, position, tap).has_value(); };
+    if (std::ranges::any_of(c.m, slides)) taps.push_back(tap);
+  }
+  return taps;
 }
 
 std::vector<Axes> forms_of(const Contraction& c) {
@@ -129,11 +141,12 @@ double transform_cycles(const Problem& problem, const Winograd& p) {
     results *= a.filter.results();
   }
   const double store = step_along(problem.offsets({}).back(), c.n[0]) == 1 ? 1 : 1.5 * p.tile.lanes;
+  const double test_cycles = p.is_exact() ? 0 : 0.5;
   const auto inputs =
       static_cast<double>(p.summed.vectors(p.domain(), p.tile.lanes * p.depth_a_step()));
   const auto outputs = static_cast<double>(ceil_div(p.columns(), p.tile.lanes));
   return static_cast<double>(element_count(p.patches())) *
-         ((inputs * p.points() * (point_cycles + (p.summed.cycles / 2))) +
+         ((inputs * p.points() * (point_cycles + test_cycles + (p.summed.cycles / 2))) +
           (outputs *
            ((p.points() * point_cycles) + (results * (store + operation_cycles(problem))))));
 }
@@ -208,6 +221,36 @@ Indices Winograd::input_point(Indices corner, const Dims& steps) const {
   return corner;
 }
 
+Indices Winograd::result_point(Indices corner, const Indices& steps) const {
+  for (size_t i = 0; i < axes.size(); ++i)
+    corner[axes[i].position] = corner[axes[i].position] + steps[i] * axes[i].dilation;
+  return corner;
+}
+
+Indices Winograd::within_result(const Indices& point) const {
+  std::vector<int> positions;
+  for (const Axis& a : axes) positions.push_back(a.position);
+  return inside(point, contraction.domain, positions);
+}
+
+Dims Winograd::sides() const {
+  Dims extents;
+  for (const Axis& a : axes) extents.push_back(a.filter.points);
+  return extents;
+}
+
+Dims Winograd::results() const {
+  Dims extents;
+  for (const Axis& a : axes) extents.push_back(a.filter.results());
+  return extents;
+}
+
+std::vector<int> Winograd::depth_axes() const {
+  std::vector<int> order = summed.outer;
+  order.insert(order.end(), summed.inner.begin(), summed.inner.end());
+  return order;
+}
+
 Dims Winograd::patches() const {
   Shape extents = contraction.domain;
   for (const Axis& a : axes)
@@ -222,21 +265,25 @@ int64_t Winograd::denominator() const {
   return product;
 }
 
-int Winograd::points() const {
-  int product = 1;
-  for (const Axis& a : axes) product *= a.filter.points;
-  return product;
-}
+int Winograd::points() const { return static_cast<int>(element_count(sides())); }
 
-void add_winograd(const Problem& problem, Candidates& candidates) {
-  if (!problem.contraction()) return;
+void add_winograd(const Problem& problem, WinogradUse use, Candidates& candidates) {
+  if (use == WinogradUse::never || !problem.contraction()) return;
   Winograd p{Contraction(problem.graph, *problem.contraction())};
   const Contraction& c = p.contraction;
   if (!suits_types(problem, c) || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
       !is_packable(problem.graph, c.columns)) {
     return;
   }
-  for (const Axes& form : forms_of(c)) {
+  const std::vector<Axes> forms = forms_of(c);
+  if (forms.empty() || (use == WinogradUse::where_exact && !p.is_exact())) return;
+  if (!p.is_exact()) {
+    const WeightSurvey survey = survey_weights(problem.graph, c, tap_axes(c));
+    const Tensor& weights = problem.graph[c.columns.node].as<node::Constant>()->value;
+    if (use == WinogradUse::where_safe && !(survey.is_dense && look_learned(weights))) return;
+    p.channel_scales = survey.channel_scales;
+  }
+  for (const Axes& form : forms) {
     p.axes = form;
     p.summed = sweep_of_inputs(problem, p);
     if (p.is_exact() && !stays_exact(problem, p)) continue;

@@ -33,6 +33,20 @@ std::vector<double> vanishing(const MinimalFilter& filter, int omitted) {
   return product;
 }
 
+/// The polynomial that is 1 at one of the first `count` points and 0 at the others, likewise.
+std::vector<double> lagrange_basis(int point, int count) {
+  std::vector<double> product{1};
+  double at_point = 1;
+  for (int other = 0; other < count; ++other) {
+    if (other == point) continue;
+    product.insert(product.begin(), 0);
+    for (size_t i = 0; i + 1 < product.size(); ++i) product[i] -= root_of(other) * product[i + 1];
+    at_point *= root_of(point) - root_of(other);
+  }
+  for (double& coefficient : product) coefficient /= at_point;
+  return product;
+}
+
 /// x + factor × y
 Value plus(KernelWriter& w, Value x, double factor, Value y) {
   if (std::abs(factor) == 1) return w.apply(factor > 0 ? Op::add : Op::subtract, {x, y});
@@ -136,6 +150,22 @@ Value MinimalFilter::weight(KernelWriter& writer, int point,
   Value sum = tap(taps - 1);
   if (is_infinity(*this, point)) return sum;
   for (int i = taps - 1; i-- > 0;) sum = plus(writer, tap(i), root_of(point), sum);
+  return sum;
+}
+
+// Lagrange interpolation through the fewest points. The first and the last tap are stored as such.
+Value MinimalFilter::recover_tap(KernelWriter& writer, int tap,
+                                 const std::function<Value(int)>& weight) const {
+  if (tap == taps - 1) return weight(points - 1);
+  const int used = taps | 1;
+  Value sum;
+  for (int point = 0; point < used; ++point) {
+    const double factor = lagrange_basis(point, used)[tap] / scale(point);
+    if (factor == 0) continue;
+    const Value term = weight(point);
+    sum = sum ? plus(writer, sum, factor, term)
+              : writer.apply(Op::multiply, {term, writer.b.like(term, factor)});
+  }
   return sum;
 }
 

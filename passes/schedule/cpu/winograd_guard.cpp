@@ -1,0 +1,197 @@
+#include "passes/schedule/cpu/winograd_guard.h"
+
+#include <algorithm>
+#include <map>
+
+#include "passes/schedule/reduction.h"
+
+namespace ingot::cpu {
+namespace {
+
+/// How far a patch's largest input may exceed a window's, which costs that window three bits.
+/// Trained ResNets stay below it on photographs.
+constexpr double most_contrast = 8;
+/// Far below where a transform could overflow although the direct sum does not.
+constexpr double most_magnitude = 0x1p64;
+
+/// Each place in a box, in row-major order.
+std::vector<Dims> places_in(const Dims& extents) {
+  std::vector<Dims> places;
+  for (int64_t i = 0; i < element_count(extents); ++i)
+    places.push_back(bounds(unflatten(i, extents)));
+  return places;
+}
+
+/// `so_far` may be no value.
+Value larger(Builder& b, Value so_far, Value next) {
+  return so_far ? b.compute(Op::max, {so_far, next}) : next;
+}
+
+Value largest_lane(Builder& b, Value vector) {
+  for (int half = b.type(vector).lanes / 2; half > 0; half /= 2)
+    vector = b.compute(Op::max, {b.extract(vector, 0, half), b.extract(vector, half, half)});
+  return vector;
+}
+
+PackedConstant scales_by_depth(const Winograd& p) {
+  const Shape domain = p.domain();
+  const std::vector<int> order = p.depth_axes();
+  Indices point(domain.size());
+  for (int i = 0; i < std::ssize(order); ++i) point[order[i]] = axis(i, domain[order[i]]);
+  Indices coordinates;
+  for (size_t i = 0; i < p.contraction.k.size(); ++i)
+    coordinates.push_back(p.channel_scales.shape[i] == 1 ? 0 : point[p.contraction.k[i]]);
+  return {p.channel_scales, bounds(extents_of(domain, order)), {coordinates}};
+}
+
+/// One tap of the filters at a depth, as a sum over the stored points.
+Value recover_tap(KernelWriter& w, const Winograd& p, const Dims& tap,
+                  const std::function<Value(int64_t stored, int late_tap)>& stored) {
+  const auto along = [&](size_t i, const std::function<Value(int)>& at) {
+    const auto own = static_cast<int>(tap[i]);
+    return p.is_late && i + 1 == tap.size() ? at(own) : p.axes[i].filter.recover_tap(w, own, at);
+  };
+  const auto line = [&](int64_t y) {
+    return along(tap.size() - 1, [&](int x) {
+      return p.is_late ? stored(y, x) : stored((y * p.axes.back().filter.points) + x, 0);
+    });
+  };
+  return tap.size() == 1 ? line(0) : along(0, line);
+}
+
+/// The input that a tap meets for the result `step` along the last axis from `point`. With a
+/// stride, a phase may lack the last tap. That input is outside the window, and is given as zero.
+Value read_input(KernelWriter& w, const Winograd& p, const Indices& point, Dims tap, int step) {
+  const Contraction& c = p.contraction;
+  Indices guards;
+  for (size_t i = 0; i < tap.size(); ++i) {
+    const Winograd::Axis& a = p.axes[i];
+    add_guard(guards, c.domain[a.tap] - 1 - tap[i] * a.stride - point[a.tap]);
+  }
+  tap.back() += step;
+  const Value input =
+      w.convert(w.read(c.rows.node, c.rows.access.at(p.input_point(point, tap))), DType::f32);
+  const Value exists = w.b.holds(guards);
+  return exists ? w.b.compute(Op::select, {exists, input, w.b.like(input, 0)}) : input;
+}
+
+}  // namespace
+
+// Magnitudes are compared as integers, which is cheap and puts a NaN above every number.
+PatchTest::PatchTest(KernelWriter& writer, const Winograd& winograd, Value memory)
+    : b_(writer.b),
+      p_(winograd),
+      memory_(memory),
+      scales_(writer.constant(scales_by_depth(winograd))) {}
+
+void PatchTest::start() {
+  const int size = p_.tile.lanes * 4;
+  for (int64_t point = 0; point < p_.points(); ++point)
+    b_.store(b_.advance(memory_, point * size), b_.literal({DType::i32, 0}, p_.tile.lanes), size);
+}
+
+Value PatchTest::scales(const Index& depth, int lanes) {
+  return b_.load({DType::f32, lanes}, b_.advance(scales_, depth * 4));
+}
+
+void PatchTest::observe(int64_t point, Value inputs, Value scales) {
+  const Value scaled = b_.compute(Op::multiply, {inputs, scales});
+  const Value magnitudes = b_.bitcast(b_.compute(Op::abs, {scaled}), DType::i32);
+  std::vector<int> picks;
+  for (int lane = 0; lane < p_.tile.lanes; ++lane) picks.push_back(lane % b_.type(inputs).lanes);
+  const int size = p_.tile.lanes * 4;
+  b_.store(b_.advance(memory_, point * size),
+           b_.compute(Op::max, {largest_at(point), b_.swizzle({magnitudes}, picks)}), size);
+}
+
+Value PatchTest::largest_at(int64_t point) {
+  const int size = p_.tile.lanes * 4;
+  return b_.load({DType::i32, p_.tile.lanes}, b_.advance(memory_, point * size), size);
+}
+
+// Line by line, so that overlapping windows share their lines' maxima.
+Value PatchTest::largest_in(const Dims& first, const Dims& extents) {
+  const bool is_square = extents.size() == 2;
+  Value all;
+  for (int64_t y = 0; y < (is_square ? extents[0] : 1); ++y) {
+    const int64_t start =
+        (is_square ? (first[0] + y) * p_.axes.back().filter.points : 0) + first.back();
+    Value line;
+    for (int64_t x = 0; x < extents.back(); ++x) line = larger(b_, line, peaks_[start + x]);
+    all = larger(b_, all, line);
+  }
+  return largest_lane(b_, all);
+}
+
+// An outlier that all windows share would pass, and spoil each result that gives it little weight.
+Value PatchTest::largest_unshared() {
+  const std::vector<Dims> places = places_in(p_.sides());
+  Value all;
+  for (size_t point = 0; point < places.size(); ++point) {
+    bool is_shared = true;
+    for (size_t i = 0; i < p_.axes.size(); ++i) {
+      const MinimalFilter& filter = p_.axes[i].filter;
+      is_shared &= places[point][i] >= filter.results() - 1 && places[point][i] < filter.taps;
+    }
+    if (!is_shared) all = larger(b_, all, peaks_[point]);
+  }
+  return largest_lane(b_, all);
+}
+
+Value PatchTest::passes(const Indices& corner) {
+  peaks_.clear();
+  for (int64_t point = 0; point < p_.points(); ++point) peaks_.push_back(largest_at(point));
+  Dims window;  // only the taps that every phase has
+  for (const Winograd::Axis& a : p_.axes)
+    window.push_back(p_.contraction.domain[a.tap].constant() / a.stride);
+  const auto overlaps = [](const Winograd::Axis& a) { return a.filter.results() <= a.filter.taps; };
+
+  const Value largest = largest_in(Dims(window.size()), p_.sides());
+  Value weakest = std::ranges::all_of(p_.axes, overlaps) ? largest_unshared() : largest;
+  for (const Dims& result : places_in(p_.results())) {
+    const Value own = b_.compute(Op::min, {weakest, largest_in(result, window)});
+    const Value counts = b_.holds(p_.within_result(p_.result_point(corner, to_shape(result))));
+    weakest = counts ? b_.compute(Op::select, {counts, own, weakest}) : own;
+  }
+  const auto at_most = [&](Value limit) {
+    return b_.compute(Op::less_equal, {b_.bitcast(largest, DType::f32), limit});
+  };
+  weakest = b_.bitcast(weakest, DType::f32);
+  return b_.compute(Op::bit_and,
+                    {at_most(b_.compute(Op::multiply, {weakest, b_.like(weakest, most_contrast)})),
+                     at_most(b_.like(weakest, most_magnitude))});
+}
+
+Values sum_directly(KernelWriter& writer, const Winograd& winograd, const Indices& corner,
+                    const StoredWeights& weights) {
+  Builder& b = writer.b;
+  const std::vector<int> order = winograd.depth_axes();
+  const Shape extents = extents_of(winograd.domain(), order);
+  Dims taps;
+  for (const Winograd::Axis& a : winograd.axes) taps.push_back(a.filter.taps);
+  const Values zeros(winograd.results().back(), b.literal({DType::f32, 0}, winograd.tile.lanes));
+
+  return loop_nest(b, extents, zeros, 1, [&](const Indices& reduced, Values sums) {
+    Indices point = corner;
+    for (size_t i = 0; i < order.size(); ++i) point[order[i]] = reduced[i];
+    std::map<std::pair<int64_t, int>, Value> loaded;
+    const auto stored = [&](int64_t number, int late_tap) {
+      Value& known = loaded[{number, late_tap}];
+      if (!known) known = weights(flatten(reduced, bounds(extents)), number, late_tap);
+      return known;
+    };
+    // A filter's terms are summed first, which keeps the long sum as short as Winograd's.
+    Values terms = zeros;
+    for (const Dims& tap : places_in(taps)) {
+      const Value weight = recover_tap(writer, winograd, tap, stored);
+      for (int i = 0; i < std::ssize(terms); ++i) {
+        const Value input = read_input(writer, winograd, point, tap, i);
+        terms[i] = multiply_add(writer, b.broadcast(input, winograd.tile.lanes), weight, terms[i]);
+      }
+    }
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] = writer.apply(Op::add, {sums[i], terms[i]});
+    return sums;
+  });
+}
+
+}  // namespace ingot::cpu
