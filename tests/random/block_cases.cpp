@@ -47,7 +47,9 @@ Value attention(Sketch& sketch, Lengths& calls) {
   const int64_t features = dice.one_in(3) ? dice.extent(128) : dice.among({32, 64, 80});
   const int64_t columns = dice.one_in(3) ? dice.extent(128) : features;
   const Value query = heads(sketch, {batch, count, queries, features});
-  Value scores = attention_scores(query, heads(sketch, {batch, shared, keys, features}), 0);
+  // Sharp queries make a few keys decide each result; blunt ones let every key count a little.
+  const double scale = dice.among({1, 3, 3}) / std::sqrt(features);
+  Value scores = attention_scores(query, heads(sketch, {batch, shared, keys, features}), scale);
   if (dice.one_in(4)) scores = soft_cap(scores, 2);
   if (dice.one_in(3)) scores = scores + widen(sketch.input({1, count, queries, keys}));
   if (dice.one_in(3)) {  // the first query sees only the last key

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "tests/random/rounding.h"
 
 namespace ingot::testing {
 
@@ -20,23 +21,29 @@ struct Case {
   Model model;  // with one entry
   Precision precision = Precision::exact;
   std::vector<Invocation> calls;  // in order, on one context
-  /// For each output of the graph, a share of its largest magnitude, or of 1 if that is more.
+  /// For each output of the graph, a share of its largest magnitude; zero if it must be exact.
   std::vector<double> tolerances;
+  /// An element of an inexact output may also be as wrong as its own rounding makes it.
+  Rounding rounding;
+  /// It may then be no more wrong than that, whatever the other elements are.
+  bool ill_conditioned = false;
 };
 
 /// Each step draws from a generator of its own, so that leaving one out disturbs the rest little.
 struct Recipe {
   uint64_t seed = 0;
   std::vector<int> steps;
-  bool half = false;    // f16 for certain, where otherwise one seed in three has it
-  bool bf16 = false;    // f32 at that precision
-  bool narrow = false;  // only the steps with narrow integers and weights
-  bool block = false;   // in place of steps, one block of a network, in halves
+  bool half = false;             // f16 for certain, where otherwise one seed in three has it
+  bool bf16 = false;             // f32 at that precision
+  bool narrow = false;           // only the steps with narrow integers and weights
+  bool block = false;            // in place of steps, one block of a network, in halves
+  bool ill_conditioned = false;  // in place of steps, a short graph on awkward data
 };
 
 Recipe random_recipe(uint64_t seed);
 Case random_case(const Recipe& recipe);
 Case block_case(const Recipe& recipe);
+Case ill_conditioned_case(const Recipe& recipe);
 
 /// A CNN, an int8 convolution with requantization, an LSTM, and a decoder step with a KV cache.
 std::vector<Case> tiny_cases();

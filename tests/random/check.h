@@ -11,10 +11,13 @@
 
 namespace ingot::testing {
 
+/// How far a case is taken. To assemble is to give the PTX to ptxas.
+enum class Action : uint8_t { compile, assemble, run };
+
 struct Setup {
   Target target;
   std::string device;
-  bool assemble = false;  // gives the PTX to ptxas, and runs nothing
+  Action action = Action::run;
   std::string preferred;  // the start of the names of the configurations to rank
   bool dump = false;      // prints what each pass made
 };

@@ -140,7 +140,7 @@ Tracked attention(Sketch& sketch, const Tracked& x, const Tracked& other) {
   if (x.value.rank() < 2 || x.value.extent(-2).high() > std::min(room_along(x.value, -1), 160L)) {
     return {};
   }
-  const double scale = 0.5 / std::sqrt(x.value.extent(-1).high());
+  const double scale = 2 / std::sqrt(x.value.extent(-1).high());
   Value scores = matmul_transposed(tanh(x.value), tanh(other.value)) * scale;
   if (sketch.dice.one_in(2)) {
     const Value position = arange(sketch.graph(), DType::i32, x.value.extent(-2));

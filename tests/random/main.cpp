@@ -14,18 +14,21 @@ namespace {
 constexpr int exit_skipped = 77;
 constexpr const char* usage = R"(Runs seeded random graphs on one target against the evaluator.
   --target T            as for `ingot compile`; default cpu
+  --every-target        only compile, for each built-in target: f32, f16 and quantized in turn
   --device N|NAME       as for `ingot run`
   --seed N --count N    seeds N, N + 1, ...; default 0 and 100
   --half                f16 in every graph, for tensor cores
   --bf16                f32 graphs at precision bf16
   --narrow              only quantized layers and narrow weights
   --blocks              one block of a network in each graph, such as attention
+  --ill-conditioned     masks, zeros, outliers, NaNs, infinities and large flat images
   --prefer NAME         rank only the configurations whose name starts so, where there are any
   --small-memory        plan memory as for a microcontroller; after --target
   --tiny                the four fixed graphs instead
   --configurations N    besides the generic and the best one, force N others; default 2
   --rank N              force only the N-th best configuration; -1 is the generic generator
   --steps 0,2,...       keep only these steps of the graph
+  --compile             only compile
   --assemble            give the PTX to ptxas, and run nothing
   --no-shrink           print a failing graph as it is
   --dump                print what each pass made
@@ -39,6 +42,8 @@ struct Options {
   bool bf16 = false;
   bool narrow = false;
   bool blocks = false;
+  bool ill_conditioned = false;
+  bool every_target = false;
   bool tiny = false;
   int configurations = 2;
   std::optional<int> rank;
@@ -54,7 +59,7 @@ std::vector<int> parse_list(const std::string& text) {
 }
 
 Options parse_options(int count, char** arguments) {
-  static constexpr std::array<option, 18> known{
+  static constexpr std::array<option, 21> known{
       {{"target", required_argument, nullptr, 't'},
        {"device", required_argument, nullptr, 'd'},
        {"seed", required_argument, nullptr, 's'},
@@ -63,6 +68,9 @@ Options parse_options(int count, char** arguments) {
        {"bf16", no_argument, nullptr, 'b'},
        {"narrow", no_argument, nullptr, 'w'},
        {"blocks", no_argument, nullptr, 'l'},
+       {"ill-conditioned", no_argument, nullptr, 'i'},
+       {"every-target", no_argument, nullptr, 'v'},
+       {"compile", no_argument, nullptr, 'o'},
        {"prefer", required_argument, nullptr, 'e'},
        {"small-memory", no_argument, nullptr, 'm'},
        {"tiny", no_argument, nullptr, 'y'},
@@ -89,7 +97,10 @@ Options parse_options(int count, char** arguments) {
       case 'c': options.configurations = std::stoi(optarg); break;
       case 'r': options.rank = std::stoi(optarg); break;
       case 'p': options.steps = parse_list(optarg); break;
-      case 'a': options.setup.assemble = true; break;
+      case 'a': options.setup.action = Action::assemble; break;
+      case 'o': options.setup.action = Action::compile; break;
+      case 'i': options.ill_conditioned = true; break;
+      case 'v': options.every_target = true; break;
       case 'k': options.shrink = false; break;
       case 'u': options.setup.dump = true; break;
       case -1: return options;
@@ -131,10 +142,10 @@ std::optional<Failure> attempt(const Case& subject, uint64_t seed, const Options
 
 void report(const Case& subject, const Failure& failure, const std::string& selection,
             const Options& options) {
-  fmt::print("{}{}{}\nrepeat with --target {}{}{} {} --rank {}\n\n",
+  fmt::print("{}{}{}\nrepeat with --target {}{}{}{} {} --rank {}\n\n",
              to_string(subject.model.entries[0].graph),
              subject.precision == Precision::f16 ? "at precision f16: " : "", failure.message,
-             options.setup.target.name,
+             options.setup.target.name, options.setup.action == Action::compile ? " --compile" : "",
              options.setup.target.cpu.microcontroller ? " --small-memory" : "",
              options.setup.preferred.empty() ? "" : " --prefer " + options.setup.preferred,
              selection, failure.rank);
@@ -146,7 +157,8 @@ bool passes_seed(uint64_t seed, const Options& options) {
   recipe.bf16 = options.bf16;
   recipe.narrow = options.narrow;
   recipe.block = options.blocks;
-  if (options.blocks) recipe.steps.clear();
+  recipe.ill_conditioned = options.ill_conditioned;
+  if (options.blocks || options.ill_conditioned) recipe.steps.clear();
   if (options.steps) recipe.steps = *options.steps;
   std::optional<Failure> failure = attempt(random_case(recipe), seed, options);
   if (!failure) return true;
@@ -154,9 +166,10 @@ bool passes_seed(uint64_t seed, const Options& options) {
   std::string steps;
   for (const int step : recipe.steps) steps += fmt::format("{}{}", steps.empty() ? "" : ",", step);
   report(random_case(recipe), *failure,
-         fmt::format("--seed {} --count 1 --steps={}{}{}{}{}", seed, steps,
+         fmt::format("--seed {} --count 1 --steps={}{}{}{}{}{}", seed, steps,
                      options.half ? " --half" : "", options.bf16 ? " --bf16" : "",
-                     options.narrow ? " --narrow" : "", options.blocks ? " --blocks" : ""),
+                     options.narrow ? " --narrow" : "", options.blocks ? " --blocks" : "",
+                     options.ill_conditioned ? " --ill-conditioned" : ""),
          options);
   return false;
 }
@@ -167,7 +180,26 @@ bool passes_tiny(const Case& subject, const Options& options) {
   return !failure;
 }
 
+/// Each target has seeds of its own, and any three in a row hold every kind of number.
+int compile_for_every_target(Options options) {
+  options.setup.action = Action::compile;
+  uint64_t seed = options.seed;
+  int failed = 0;
+  for (const Target& target : known_targets()) {
+    options.setup.target = target;
+    for (int k = 0; k < options.count; ++k, ++seed) {
+      options.half = seed % 3 == 1;
+      options.narrow = seed % 3 == 2;
+      fmt::print("{}, ", target.name);
+      failed += !passes_seed(seed, options);
+    }
+  }
+  fmt::print("{} of {} graphs fail to compile\n", failed, seed - options.seed);
+  return failed == 0 ? 0 : 1;
+}
+
 int run_suite(const Options& options) {
+  if (options.every_target) return compile_for_every_target(options);
   if (const auto missing = missing_for(options.setup)) {
     fmt::print("skipped: this machine has no {}\n", *missing);
     return exit_skipped;

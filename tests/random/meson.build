@@ -1,14 +1,27 @@
-random_graphs = executable('random_graphs',
+random_cases = static_library('random_cases',
   'block_cases.cpp',
-  'check.cpp',
   'heavy_steps.cpp',
+  'ill_conditioned_cases.cpp',
   'light_steps.cpp',
-  'main.cpp',
   'narrow_steps.cpp',
   'random_case.cpp',
+  'reference.cpp',
+  'rounding.cpp',
   'sketch.cpp',
   'tiny_cases.cpp',
+  cpp_pch: precompiled,
+  dependencies: import_dep)
+
+test('the comparison of random graphs', executable('reference_test', 'reference_test.cpp',
+  link_with: random_cases,
+  dependencies: [import_dep, doctest_dep]),
+  protocol: 'tap')
+
+random_graphs = executable('random_graphs',
+  'check.cpp',
+  'main.cpp',
   meson.project_source_root() / 'aot/cli/embedded_fmt.cpp',
+  link_with: random_cases,
   cpp_pch: precompiled,
   dependencies: [compile_dep, import_dep, run_dep],
   link_args: ['-static-libstdc++', '-static-libgcc'])
@@ -28,10 +41,15 @@ foreach name, arguments : {
     'random graphs on expanded mma': '--seed 2000 --count 4 --rank 0 --half --target opencl:expanded-mma',
     'random graphs in images': '--seed 9000 --count 3 --rank 0 --target opencl:images',
     'random graphs on cuda': '--seed 3000 --count 60 --target ptx:sm_80',
+    'random graphs on sm_90': '--seed 3100 --count 40 --target ptx:sm_90',
+    'f16 graphs on sm_90a': '--seed 3200 --count 40 --half --prefer wgmma --target ptx:sm_90a',
     'blocks on expanded mma': '--blocks --count 7 --rank 0 --prefer wgmma --target opencl:expanded-mma',
     'blocks on cuda': '--blocks --seed 100 --count 30 --target ptx:sm_80',
+    'blocks on sm_90': '--blocks --seed 300 --count 30 --target ptx:sm_90',
+    'blocks on sm_90a': '--blocks --seed 400 --count 30 --prefer wgmma --target ptx:sm_90a',
     'blocks through ptxas': '--blocks --seed 200 --count 7 --prefer wgmma --target ptx:sm_90a --assemble',
     'random graphs through ptxas': '--seed 4000 --count 12 --half --target ptx:sm_90 --assemble',
+    'random graphs compile for every target': '--every-target --seed 10000 --count 1 --rank 0',
   }
   test(name, random_graphs, args: arguments.split(), timeout: 600)
 endforeach

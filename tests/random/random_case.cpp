@@ -21,21 +21,14 @@ Dims first_shape(Dice& dice) {
   return shape;
 }
 
-const Step& random_step(Dice& dice, bool narrow) {
-  std::vector<const Step*> tickets;
-  for (const std::span<const Step> steps : {narrow_steps(), heavy_steps(), light_steps()}) {
-    for (const Step& step : steps) tickets.insert(tickets.end(), step.weight, &step);
-    if (narrow) break;
-  }
-  return *tickets[dice.next() % tickets.size()];
-}
-
 const Tracked& any_of(Dice& dice, const Pool& pool) { return pool[dice.next() % pool.size()]; }
 
 /// Draws steps until one suits. Returns the operand that it extended.
 ops::Value grow(Sketch& sketch, Pool& pool, bool narrow) {
   while (true) {
-    const Step& step = random_step(sketch.dice, narrow);
+    const Step& step =
+        narrow ? random_step(sketch.dice, {narrow_steps()})
+               : random_step(sketch.dice, {narrow_steps(), heavy_steps(), light_steps()});
     const Tracked earlier = any_of(sketch.dice, pool);
     const Tracked x = sketch.dice.one_in(5) ? earlier : pool.back();
     Pool alike = pool;
@@ -56,6 +49,14 @@ ops::Value grow(Sketch& sketch, Pool& pool, bool narrow) {
 
 }  // namespace
 
+const Step& random_step(Dice& dice, std::initializer_list<std::span<const Step>> families) {
+  std::vector<const Step*> tickets;
+  for (const std::span<const Step> steps : families) {
+    for (const Step& step : steps) tickets.insert(tickets.end(), step.weight, &step);
+  }
+  return *tickets[dice.next() % tickets.size()];
+}
+
 Recipe random_recipe(uint64_t seed) {
   Recipe recipe{seed, std::vector<int>(Dice(~seed).between(2, 8))};
   std::iota(recipe.steps.begin(), recipe.steps.end(), 0);
@@ -64,6 +65,7 @@ Recipe random_recipe(uint64_t seed) {
 
 Case random_case(const Recipe& recipe) {
   if (recipe.block) return block_case(recipe);
+  if (recipe.ill_conditioned) return ill_conditioned_case(recipe);
   Dice dice(recipe.seed);
   const int64_t numbers = dice.between(0, recipe.half ? 1 : 5);
   const Precision usual = numbers == 1 ? Precision::f16 : Precision::exact;

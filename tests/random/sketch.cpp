@@ -43,22 +43,27 @@ Index Sketch::add_symbol(int64_t low, int64_t high) {
   return model_.symbol(number);
 }
 
-Tensor Sketch::draw(DType dtype, const Dims& shape, double low, double high) {
+Tensor Sketch::draw(DType dtype, const Dims& shape, double low, double high,
+                    const Pattern& pattern) {
   // Where f16 takes part the numbers are coarse enough for it, so that moving them is exact.
   const int64_t levels = !is_float(dtype) ? std::llround(high - low) : is_half() ? 256 : 1 << 22;
   const double step = levels == 0 ? 0 : (high - low) / static_cast<double>(levels);
   std::vector<double> values(element_count(shape));
   for (double& value : values) value = low + (step * static_cast<double>(dice.between(0, levels)));
+  if (pattern) pattern(dice, shape, values);
   return Tensor::of(dtype, shape, values);
 }
 
-ops::Value Sketch::add_input(DType dtype, const Shape& shape, double low, double high) {
+ops::Value Sketch::add_input(DType dtype, const Shape& shape, double low, double high,
+                             Pattern pattern) {
   const NodeId node = graph().input(fmt::format("x{}", sources_.size()), dtype, shape);
-  sources_.push_back({node, low, high});
+  sources_.push_back({node, low, high, std::move(pattern)});
   return {graph(), node};
 }
 
-ops::Value Sketch::input(const Shape& shape) { return add_input(dtype_, shape, -2, 2); }
+ops::Value Sketch::input(const Shape& shape, Pattern pattern) {
+  return add_input(dtype_, shape, -2, 2, std::move(pattern));
+}
 
 ops::Value Sketch::integer_input(DType dtype, const Shape& shape, int64_t low, int64_t high) {
   return add_input(dtype, shape, static_cast<double>(low), static_cast<double>(high));
@@ -92,8 +97,17 @@ void Sketch::keep(ops::Value state, ops::Value next) {
   output({next});
 }
 
+Rounding Sketch::rounding() const {
+  if (precision_ == Precision::bf16) return {.unit = 0x1p-8};
+  if (is_half()) return {.unit = 0x1p-11, .underflow = 0x1p-25};
+  return {.unit = 0x1p-21};  // functions such as `erf` are a few units in the last place out
+}
+
 Case Sketch::finish(std::string name, const std::vector<std::vector<int64_t>>& symbols) {
-  Case result{.name = std::move(name), .precision = precision_, .tolerances = tolerances_};
+  Case result{.name = std::move(name),
+              .precision = precision_,
+              .tolerances = tolerances_,
+              .rounding = rounding()};
   for (const std::vector<int64_t>& values : symbols) {
     Invocation call{.symbols = values};
     for (const Source& source : sources_) {
@@ -102,7 +116,7 @@ Case Sketch::finish(std::string name, const std::vector<std::vector<int64_t>>& s
       for (const Index& extent : node.shape) {
         shape.push_back(extent.evaluate([&](const Variable& symbol) { return values[symbol.id]; }));
       }
-      call.inputs.push_back(draw(node.dtype, shape, source.low, source.high));
+      call.inputs.push_back(draw(node.dtype, shape, source.low, source.high, source.pattern));
     }
     result.calls.push_back(std::move(call));
   }

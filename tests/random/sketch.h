@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <string>
 #include <vector>
@@ -41,6 +42,9 @@ struct Tracked {
 
 class Sketch {
  public:
+  /// Changes the row-major values that were drawn for an input.
+  using Pattern = std::function<void(Dice& dice, const Dims& shape, std::vector<double>& values)>;
+
   /// `dtype` is that of the graph's real numbers.
   Sketch(uint64_t seed, DType dtype, Precision precision);
   Sketch(const Sketch&) = delete;  // values point into the graph
@@ -51,8 +55,8 @@ class Sketch {
   DType dtype() const { return dtype_; }
 
   Index add_symbol(int64_t low, int64_t high);
-  /// Real numbers within ±2.
-  ops::Value input(const Shape& shape);
+  /// Real numbers within ±2, before the pattern is applied.
+  ops::Value input(const Shape& shape, Pattern pattern = {});
   ops::Value integer_input(DType dtype, const Shape& shape, int64_t low, int64_t high);
   /// Real numbers of a size that keeps a sum of `fan_in` products near the size of its operands.
   ops::Value weights(const Dims& shape, int64_t fan_in = 1);
@@ -71,11 +75,14 @@ class Sketch {
     NodeId node;
     double low;
     double high;
+    Pattern pattern;
   };
 
   bool is_half() const { return dtype_ != DType::f32 || precision_ != Precision::exact; }
-  ops::Value add_input(DType dtype, const Shape& shape, double low, double high);
-  Tensor draw(DType dtype, const Dims& shape, double low, double high);
+  ops::Value add_input(DType dtype, const Shape& shape, double low, double high,
+                       Pattern pattern = {});
+  Tensor draw(DType dtype, const Dims& shape, double low, double high, const Pattern& pattern = {});
+  Rounding rounding() const;
 
   DType dtype_;
   Precision precision_;

@@ -28,6 +28,9 @@ std::span<const Step> light_steps();
 /// Layers of narrow integers, and products with narrow weights.
 std::span<const Step> narrow_steps();
 
+/// Draws one from the families, by weight.
+const Step& random_step(Dice& dice, std::initializer_list<std::span<const Step>> families);
+
 /// [N, C, spatial...] with a known number of channels, few enough for a quick reference.
 bool is_image(ops::Value x);
 /// Every window holds at least one element of `x`, even at its least length.
