@@ -4,24 +4,36 @@ import pytest
 
 pytest.register_assert_rewrite("tool")
 
-from tool import SHAPES, TARGETS, ingot, require_driver  # noqa: E402
+from tool import HOPPER_TARGETS, SHAPES, TARGETS, ingot, require_driver  # noqa: E402
 
 
-@pytest.fixture(params=TARGETS)
-def backend(request):
-    require_driver(request.param)
-    return request.param
+@pytest.fixture(params=[*TARGETS, *HOPPER_TARGETS])
+def backend(request, monkeypatch):
+    """Each back end, and CUDA again with each of Hopper's targets as `TARGETS["cuda"]`."""
+    name = request.param
+    if name in HOPPER_TARGETS:
+        monkeypatch.setitem(TARGETS, "cuda", name)
+        name = "cuda"
+    require_driver(name, TARGETS[name])
+    return name
 
 
-@pytest.fixture(scope="session")
-def original_bundle(tmp_path_factory):
-    path = tmp_path_factory.mktemp("shapes") / "shapes.bundle"
+def compile_shapes(path):
     targets = [f"--target={target}" for target in TARGETS.values()]
     ingot("compile", SHAPES / "model.onnx", *targets, "-o", path)
     return path
 
 
+@pytest.fixture(scope="session")
+def original_bundle(tmp_path_factory):
+    return compile_shapes(tmp_path_factory.mktemp("shapes") / "shapes.bundle")
+
+
 @pytest.fixture
-def bundle(original_bundle, tmp_path):
+def bundle(original_bundle, request, tmp_path):
     """The shapes model for all three back ends, in a copy that the test may damage."""
+    if "backend" in request.fixturenames:
+        request.getfixturevalue("backend")  # it may change the targets
+    if TARGETS["cuda"] in HOPPER_TARGETS:
+        return compile_shapes(tmp_path / "shapes.bundle")
     return shutil.copyfile(original_bundle, tmp_path / "shapes.bundle")

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 
 from tool import (
+    TENSOR_CORES,
     assert_close,
     call,
     compile_model,
@@ -143,9 +144,7 @@ def test_a_missing_or_failing_ptxas_is_named_and_nothing_is_left_behind(tmp_path
     assert list(temporary.iterdir()) == []
 
 
-@pytest.mark.parametrize(
-    ("backend", "target"), [("opencl", "opencl:expanded-mma"), ("cuda", "ptx:sm_80")]
-)
+@pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)
 def test_blocks_that_share_a_sum_give_the_same_bits_on_every_call(tmp_path, backend, target):
     model = make_model(
         """(float[45, 8200] x, float[3, 60000] z) => (float[45, 40] y, float[3, 1] s) {
@@ -157,7 +156,7 @@ def test_blocks_that_share_a_sum_give_the_same_bits_on_every_call(tmp_path, back
     inputs = {"x": random(45, 8200), "z": random(3, 60000)}
     bundle = compile_model(model, tmp_path, "--target", target, "--precision", "f16")
     assert [name for name in kernels_of(bundle) if name.endswith("split1")] == []
-    require_driver(backend)
+    require_driver(backend, target)
     first = run_bundle(bundle, inputs)
     assert_close(first, reference(model, inputs), 2e-3)
     assert_close(run_bundle(bundle, inputs, "--steps", 3), first, 0)

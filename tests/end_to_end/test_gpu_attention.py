@@ -4,12 +4,20 @@ import numpy as np
 import pytest
 
 from onnx_cases import model_of
-from tool import assert_close, compile_model, inspect, random, reference, require_driver, run_bundle
+from tool import (
+    TENSOR_CORES,
+    assert_close,
+    compile_model,
+    inspect,
+    random,
+    reference,
+    require_driver,
+    run_bundle,
+)
 
 SCORES = "t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t)"
 PLAIN = f"{SCORES} p = Softmax(s) y = MatMul(p, v)"
 MASKED = f"{SCORES} l = Add(s, mask) p = Softmax(l)"
-TENSOR_CORES = [("opencl", "opencl:expanded-mma"), ("cuda", "ptx:sm_80")]
 
 
 def heads(queries=20, keys=50, features=16):
@@ -85,7 +93,7 @@ def test_weights_that_the_model_rounds_to_eight_bits_stay_rounded(tmp_path):
     "ending", ["y = MatMul(p, v)", "n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"]
 )
 def test_masks_of_any_size_mean_what_the_softmax_says(backend, target, ending, tmp_path):
-    require_driver(backend)
+    require_driver(backend, target)
     mask = np.zeros((20, 50), np.float32)
     mask[0, :-1] = mask[1] = -np.inf
     mask[2] = mask[3, :40] = np.finfo(np.float32).min
@@ -107,7 +115,7 @@ def test_masks_of_any_size_mean_what_the_softmax_says(backend, target, ending, t
 
 @pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)
 def test_blocks_share_the_keys_of_a_long_cache_as_it_fills(backend, target, tmp_path):
-    require_driver(backend)
+    require_driver(backend, target)
     model, _ = model_of(PLAIN, heads(1), "y")
     for tensor in model.graph.input[1:]:
         tensor.type.tensor_type.shape.dim[1].dim_param = "keys"

@@ -18,6 +18,11 @@ INGOT = BUILD / "ingot"
 SHAPES = ROOT / "testdata/shapes"
 PICTURE = SHAPES / "test_data_set_1/input_0.pb"
 TARGETS = {"cpu": "cpu", "opencl": "opencl", "cuda": "ptx:sm_80"}
+HOPPER_TARGETS = ["ptx:sm_90", "ptx:sm_90a"]
+TENSOR_CORES = [
+    ("opencl", "opencl:expanded-mma"),
+    *(("cuda", target) for target in [TARGETS["cuda"], *HOPPER_TARGETS]),
+]
 
 
 def call(*arguments, tool=INGOT, **options):
@@ -62,9 +67,19 @@ def has_driver(backend):
     return backend == "cpu" or count.value > 0
 
 
-def require_driver(backend):
+def cuda_capability():
+    """Of the first device, as (major, minor)."""
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    cuda = ctypes.CDLL("libcuda.so.1")
+    assert cuda.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0) == 0
+    return major.value, minor.value
+
+
+def require_driver(backend, target=None):
     if not has_driver(backend):
         pytest.skip(f"no {backend} device")
+    if target in HOPPER_TARGETS and cuda_capability() != (9, 0):
+        pytest.skip("the CUDA device is not a Hopper")
 
 
 def random(*shape, seed=0):
