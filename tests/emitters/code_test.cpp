@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "passes/schedule/math.h"
 #include "tests/emitters/device.h"
+#include "tests/skip.h"
 
 namespace ingot::test {
 namespace {
@@ -52,7 +53,7 @@ int occurrences(std::string_view text, std::string_view word) {
 std::optional<std::string> disassemble(const Kernel& kernel, const Target& target) {
   const Folder folder;
   if (!folder.has_program("llvm-mc-22")) {
-    fmt::print("skipped: reading machine code, for want of llvm-mc-22\n");
+    skip("reading machine code, for want of llvm-mc-22");
     return std::nullopt;
   }
   std::string numbers;

@@ -11,6 +11,7 @@
 #include "emitters/host.h"
 #include "ir/error.h"
 #include "tests/emitters/qemu.h"
+#include "tests/skip.h"
 
 namespace ingot::test {
 namespace {
@@ -48,7 +49,7 @@ Device load_in_qemu(const std::vector<Kernel>& kernels, const Code& code, const 
 void assemble(const std::string& ptx, const Target& target) {
   const Folder folder;
   if (!folder.has_program("ptxas")) {
-    fmt::print("skipped: assembling PTX, for want of ptxas\n");
+    skip("assembling PTX, for want of ptxas");
     return;
   }
   folder.write("module.ptx", ptx);
@@ -68,7 +69,7 @@ Device load(const std::vector<Kernel>& kernels, const Target& target) {
   Device device = target.backend == Backend::cpu    ? load_on_cpu(named, code, target)
                   : target.backend == Backend::cuda ? load_on_cuda(named, code)
                                                     : load_on_opencl(named, code);
-  if (!device) fmt::print("skipped: running {} code, for want of a device\n", target.name);
+  if (!device) skip(fmt::format("running {} code, for want of a device", target.name));
   return device;
 }
 

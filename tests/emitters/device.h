@@ -19,7 +19,7 @@ using Bytes = std::vector<std::byte>;
 using Device = std::function<void(int number, std::vector<Bytes>& buffers)>;
 inline constexpr int32_t counter_value = 5;
 
-/// Emits the kernels and loads them. Says "skipped" and gives nothing if the target cannot run.
+/// Emits the kernels and loads them. Reports a skip and gives nothing if the target cannot run.
 Device load(const std::vector<Kernel>& kernels, const Target& target);
 
 /// Throws if NVIDIA's assembler is at hand and refuses the module.

@@ -10,4 +10,4 @@ emitters_test = executable('emitters_test',
   cpp_args: '-DINGOT_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   cpp_pch: precompiled,
   dependencies: [verify_dep, doctest_dep, dependency('dl')])
-test('emitters', emitters_test, timeout: 300)
+test('emitters', emitters_test, protocol: 'tap', timeout: 300)

@@ -15,6 +15,7 @@
 #include "ir/error.h"
 #include "ir/evaluate.h"
 #include "tests/emitters/qemu.h"
+#include "tests/skip.h"
 
 namespace ingot::test {
 namespace {
@@ -190,7 +191,7 @@ TEST_CASE("random quantized networks are exact on microcontrollers") {
     const Target target = find_target(name);
     const Guest guest = build_bundle_guest(target);
     if (!guest) {
-      fmt::print("skipped: quantized networks for {}, for want of QEMU\n", name);
+      skip(fmt::format("quantized networks for {}, for want of QEMU", name));
       continue;
     }
     std::set<std::string> kernels;

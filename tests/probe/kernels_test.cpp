@@ -10,6 +10,7 @@
 #include "aot/probe/caches.h"
 #include "aot/probe/driver.h"
 #include "aot/probe/gpu.h"
+#include "tests/skip.h"
 
 namespace ingot::probe {
 namespace {
@@ -64,7 +65,7 @@ void check_kernels(std::unique_ptr<Gpu> (*open)(const std::string&)) {
   try {
     gpu = open("");
   } catch (const NoDevice& problem) {
-    fmt::print("skipped: the probe's kernels, since {}\n", problem.what());
+    skip(fmt::format("the probe's kernels, since {}", problem.what()));
     return;
   }
   check_chase(*gpu);
@@ -101,7 +102,7 @@ Assembly assemble(const Routine& routine, const char* chip) {
 
 TEST_CASE("the PTX assembles, and its sums fill the registers before they spill") {
   if (std::system("command -v ptxas >/dev/null") != 0) {  // NOLINT(bugprone-command-processor)
-    fmt::print("skipped: assembling the probe's PTX, for want of ptxas\n");
+    skip("assembling the probe's PTX, for want of ptxas");
     return;
   }
   for (const Routine routine :

@@ -3,4 +3,5 @@ test('probe', executable('probe_test',
     'kernels_test.cpp',
     'steps_test.cpp',
     dependencies: [probe_dep, doctest_dep]),
+  protocol: 'tap',
   timeout: 120)
