@@ -36,8 +36,10 @@ subdir('aot')
 
 ingot = executable('ingot',
   'aot/cli/compile_command.cpp',
+  'aot/cli/depfile.cpp',
   'aot/cli/main.cpp',
   'aot/cli/model_arguments.cpp',
+  'aot/cli/model_files.cpp',
   'aot/cli/signals.cpp',
   'aot/cli/tune_command.cpp',
   'aot/tune/tune.cpp',

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "aot/bundle/outputs.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -43,7 +44,9 @@ const size_t {0}_size = {1};
 __attribute__((aligned({2}), section(".rodata.ingot.{0}"))) const unsigned char {0}[{1}] =
 )";
 
-/// Lines of a string literal. Escapes always have three digits, so that any letter may follow.
+}  // namespace
+
+/// Escapes always have three digits, so that any letter may follow.
 std::string literal_lines(std::string_view bytes) {
   constexpr size_t line = 64;
   std::string text;
@@ -62,8 +65,6 @@ std::string literal_lines(std::string_view bytes) {
   return text;
 }
 
-}  // namespace
-
 void check_identifier(const std::string& name) {
   const auto fits = [](unsigned char letter) { return std::isalnum(letter) || letter == '_'; };
   if (name.empty() || std::isdigit(static_cast<unsigned char>(name[0])) ||
@@ -76,13 +77,15 @@ void embed_bundle(const BundleFile& bundle, const std::string& name,
                   const std::string& source_path) {
   check_identifier(name);
   if (!source_path.ends_with(".c")) fail("{}: the output's name must end in .c", source_path);
+  const std::string header_path = source_path.substr(0, source_path.size() - 1) + "h";
+  check_outputs({{source_path}, {header_path, Output::derived}}, {bundle.name()});
   int alignment = INGOT_ALIGNMENT;
   for (const ingot_format_section& section : bundle.sections()) {
     if (!section.compression) alignment = std::max(alignment, 1 << section.alignment_log2);
   }
   const std::string_view bytes(reinterpret_cast<const char*>(bundle.bytes().data()),
                                bundle.bytes().size());
-  OutputFile header(source_path.substr(0, source_path.size() - 1) + "h");
+  OutputFile header(header_path);
   header.append(fmt::format(header_form, name, bytes.size()));
   OutputFile source(source_path);
   source.append(fmt::format(source_form, name, bytes.size(), alignment));

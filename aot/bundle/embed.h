@@ -13,6 +13,9 @@ namespace ingot {
 void embed_bundle(const BundleFile& bundle, const std::string& name,
                   const std::string& source_path);
 
+/// Any bytes as a C string literal, in lines that each end with a line break.
+std::string literal_lines(std::string_view bytes);
+
 /// Throws `Error` unless the name is a C identifier.
 void check_identifier(const std::string& name);
 

@@ -68,14 +68,18 @@ std::string name_of(int descriptor) { return fmt::format("/proc/self/fd/{}", des
 
 }  // namespace
 
-FileBytes map_regular_file(const std::string& path) {
+FileBytes map_as_it_is(const std::string& path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat facts{};
   if (file < 0 || fstat(file, &facts) != 0) fail_to_read();
   if (S_ISDIR(facts.st_mode)) fail("this is a folder, not a file");
   if (!S_ISREG(facts.st_mode)) fail("this is not a regular file");
-  FileBytes contents = map_descriptor(file, facts.st_size);
+  return map_descriptor(file, facts.st_size);
+}
+
+FileBytes map_regular_file(const std::string& path) {
+  FileBytes contents = map_as_it_is(path);
   if (contents.text().starts_with("version https://git-lfs")) {
     fail("this is a Git LFS pointer, not the file itself\n  fetch the file with `git lfs pull`");
   }

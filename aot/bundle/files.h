@@ -20,8 +20,10 @@ struct FileBytes {
   }
 };
 
-/// Throws `Error` with the cause, but not the path, for what is missing, unreadable, no regular
-/// file or a Git LFS pointer.
+/// Throws `Error` with the cause, but not the path, for what is missing, unreadable or no regular
+/// file.
+FileBytes map_as_it_is(const std::string& path);
+/// The same, and for a Git LFS pointer too.
 FileBytes map_regular_file(const std::string& path);
 /// The same, but it also reads a pipe to its end, and its errors begin with the path.
 FileBytes map_file(const std::string& path);

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <cctype>
+#include <map>
 #include <set>
 
 #include "aot/bundle/description.h"
+#include "aot/bundle/outputs.h"
 
 namespace ingot {
 namespace {
@@ -132,16 +134,16 @@ std::string inspect_as_text(const BundleFile& file) {
 void extract_code(const BundleFile& file, const std::string& folder) {
   const Json json = describe(file, read_notes(file));
   const auto variants = file.table<ingot_format_variant>(INGOT_TABLE_VARIANTS);
-  make_folder(folder);
+  std::map<std::string, std::string> files;
   std::set<std::string> taken;
   for (size_t i = 0; i < variants.size(); ++i) {
     const ingot_format_variant& variant = variants[i];
     std::string stem = folder + "/" + file_name_of(file.string(variant.name));
     while (!taken.insert(stem).second) stem += "_";
     const std::string code = file.read_code(variant);
-    if (const auto* cubin = file.cubin(variant)) write_file(stem + ".cubin", file.read(*cubin));
+    if (const auto* cubin = file.cubin(variant)) files[stem + ".cubin"] = file.read(*cubin);
     if (variant.backend != INGOT_BACKEND_CPU) {
-      write_file(stem + (variant.backend == INGOT_BACKEND_CUDA ? ".ptx" : ".cl"), code);
+      files[stem + (variant.backend == INGOT_BACKEND_CUDA ? ".ptx" : ".cl")] = code;
       continue;
     }
     std::set<std::string> lines;
@@ -149,11 +151,15 @@ void extract_code(const BundleFile& file, const std::string& folder) {
       lines.insert(fmt::format("{:08x} {}\n", launch["code_offset"].get<uint32_t>(),
                                text_of(launch["name"])));
     }
-    std::string map;
+    std::string& map = files[stem + ".map"];
     for (const std::string& line : lines) map += line;
-    write_file(stem + ".bin", code);
-    write_file(stem + ".map", map);
+    files[stem + ".bin"] = code;
   }
+  std::vector<Output> outputs{{folder, Output::folder}};
+  for (const auto& [path, contents] : files) outputs.push_back({path, Output::derived});
+  check_outputs(outputs, {file.name()});
+  make_folder(folder);
+  for (const auto& [path, contents] : files) write_file(path, contents);
 }
 
 }  // namespace ingot

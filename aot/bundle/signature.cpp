@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "aot/bundle/outputs.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -74,6 +75,7 @@ PublicKey read_public_key(const std::string& path) { return read_key(path, publi
 
 PublicKey sign_bundle(const BundleFile& bundle, const std::string& private_key_path,
                       const std::string& output) {
+  check_outputs({{output, Output::bundle}}, {private_key_path});
   if (sodium_init() < 0) fail("libsodium does not start");
   PublicKey public_key;
   Secret<crypto_sign_ed25519_SECRETKEYBYTES> secret{};

@@ -2,32 +2,15 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <optional>
 
 #include "aot/bundle/writer.h"
-#include "aot/profile.h"
+#include "aot/cli/model_files.h"
 #include "aot/run/progress.h"
 #include "emitters/host.h"
 #include "ir/error.h"
 
 namespace ingot {
-namespace {
-
-/// A path as Make and Ninja read it.
-std::string escaped(const std::string& path) {
-  std::string text;
-  size_t backslashes = 0;
-  for (const char c : path) {
-    if (c == '\n' || c == '\r') fail("a depfile cannot name '{}', which has a line break", path);
-    if (c == ' ') text.append(backslashes, '\\');
-    if (c == ' ' || c == '#') text += '\\';
-    if (c == '$') text += '$';
-    text += c;
-    backslashes = c == '\\' ? backslashes + 1 : 0;
-  }
-  return text;
-}
-
-}  // namespace
 
 void CompileCommand::run() const {
   WriteOptions writing{compression, strip, parse_budgets(budgets)};
@@ -43,16 +26,12 @@ void CompileCommand::run() const {
 
   progress.show("reading the model");
   Imported imported = import_model(model, arguments.import_options());
-  for (const std::string& file : arguments.bound_files()) imported.files.emplace_back(file);
-  for (const std::string& target : arguments.targets) {
-    if (is_profile_path(target)) imported.files.emplace_back(target);
-  }
-  imported.files.insert(imported.files.end(), arguments.tunings.begin(), arguments.tunings.end());
-  refuse_to_replace(imported.files, output);
-  std::string rule = depfile.empty() ? "" : escaped(output) + ":";
-  for (const std::filesystem::path& file : imported.files) {
-    if (!depfile.empty()) rule += " " + escaped(std::filesystem::absolute(file).string());
-  }
+  std::vector<std::filesystem::path> inputs = files_read(imported.files, arguments);
+  check_outputs(with_dumps({{output, Output::bundle}, {depfile}}, arguments), inputs);
+  // CMake's rule depends on the model already, whatever characters its path has.
+  if (depfile_reader != DepfileReader::make_and_ninja) std::erase(inputs, model);
+  std::optional<OutputFile> rule;
+  if (!depfile.empty()) rule.emplace(depfile).append(depfile_rule(output, inputs, depfile_reader));
 
   Program program = compile(std::move(imported.model), options);
   program.provenance = {{"compiler", "ingot " INGOT_VERSION},
@@ -64,8 +43,8 @@ void CompileCommand::run() const {
     writing.cubins = assemble_cubins(program);
   }
   progress.show("writing the bundle");
-  if (!depfile.empty()) write_file(depfile, rule + "\n");
   const BundleFile bundle = write_bundle(program, output, writing);
+  if (rule) rule->commit();
   progress.write(fmt::format("wrote {}: {} bytes\n", output, bundle.bytes().size()).c_str());
 }
 

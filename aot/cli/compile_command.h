@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "aot/cli/depfile.h"
 #include "aot/cli/model_arguments.h"
 
 namespace ingot {
@@ -14,6 +15,7 @@ struct CompileCommand {
   ModelArguments arguments;
   std::vector<std::string> budgets;
   std::string depfile;
+  DepfileReader depfile_reader = DepfileReader::make_and_ninja;
   int compression = 0;
   bool strip = false;
   bool cubin = false;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "aot/cli/compile_command.h"
+#include "aot/cli/model_files.h"
 #include "aot/cli/signals.h"
 #include "aot/cli/tool.h"
 #include "aot/cli/tune_command.h"
@@ -110,6 +111,15 @@ void add_compile(CLI::App& app) {
   command.add_flag("--cubin", options->cubin, "Add machine code beside the PTX; needs ptxas");
   command.add_option("--depfile", options->depfile, "List the files read, for Make or Ninja")
       ->type_name("FILE");
+  const auto choose_reader = [options](const std::string& generator) {
+    options->depfile_reader =
+        generator == "ninja" ? DepfileReader::cmake_for_ninja : DepfileReader::cmake_for_make;
+  };
+  command
+      .add_option_function<std::string>("--depfile-via-cmake", choose_reader,
+                                        "Leave out the model, and spell the rest for CMake")
+      ->check(CLI::IsMember({"make", "ninja"}))
+      ->needs("--depfile");
   on_run(command, [options] { options->run(); });
 }
 
@@ -137,6 +147,7 @@ void add_verify(CLI::App& app) {
     std::erase_if(options->compile.targets,
                   [&](const Target& t) { return backend && t.backend != backend; });
     if (options->compile.targets.empty()) throw UsageError("no --target is for that --backend");
+    check_outputs(with_dumps({}, *arguments), files_read({}, *arguments));
     verify_models(*options);
   });
 }

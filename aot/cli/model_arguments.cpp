@@ -205,15 +205,6 @@ std::string ModelArguments::summary() const {
   return text;
 }
 
-void refuse_to_replace(const std::vector<std::filesystem::path>& inputs,
-                       const std::string& output) {
-  for (const std::filesystem::path& file : inputs) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(file, output, ignored))
-      fail("{}: the output would replace an input", output);
-  }
-}
-
 std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments) {
   std::vector<Budget> budgets;
   for (const std::string& text : arguments) {

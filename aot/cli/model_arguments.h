@@ -1,7 +1,6 @@
 // The command-line options that `compile` and `verify` share, as typed, and what they mean.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -46,9 +45,6 @@ struct ModelArguments {
   /// The options that shape the bundle, without any path.
   std::string summary() const;
 };
-
-/// Throws `Error` if `output` is one of the files.
-void refuse_to_replace(const std::vector<std::filesystem::path>& inputs, const std::string& output);
 
 std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments);
 

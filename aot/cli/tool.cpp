@@ -13,6 +13,7 @@
 #include "aot/bundle/embed.h"
 #include "aot/bundle/inspect.h"
 #include "aot/bundle/object.h"
+#include "aot/bundle/outputs.h"
 #include "aot/probe/probe.h"
 #include "aot/report/report.h"
 #include "aot/run/run.h"
@@ -72,6 +73,7 @@ void add_run_options(CLI::App& command, RunOptions& options) {
       .add_option_function<std::string>(
           "--public-key",
           [&options](const std::string& path) {
+            options.public_key_file = path;
             options.session.public_key = read_public_key(path);
           },
           "Refuse a bundle that this key has not signed")
@@ -106,18 +108,6 @@ void add_bench(CLI::App& app) {
   command.callback([options] { bench_bundle(*options); });
 }
 
-/// To standard output, unless there is a path.
-void write_page(const std::string& page, const std::string& path,
-                const std::vector<std::string>& inputs) {
-  if (path.empty()) return fmt::print("{}", page);
-  for (const std::string& input : inputs) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(path, input, ignored))
-      fail("{}: the page would replace an input", path);
-  }
-  write_file(path, page);
-}
-
 void add_measure(CLI::App& app) {
   const auto options = std::make_shared<MeasureOptions>();
   CLI::App& command =
@@ -131,7 +121,10 @@ void add_measure(CLI::App& app) {
       .add_option("--dim", options->run.dimensions, "A variable dimension that no input file gives")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
-  command.callback([options] { measure_bundle(*options); });
+  command.callback([options] {
+    check_outputs({{options->table}}, files_read(options->run));
+    measure_bundle(*options);
+  });
 }
 
 void add_merge(CLI::App& app) {
@@ -145,8 +138,10 @@ void add_merge(CLI::App& app) {
   command.add_option("-o,--output", options->output, "It may be one of them")
       ->required()
       ->type_name("FILE");
-  command.callback(
-      [options] { write_file(options->output, read_tuning_tables(options->tables).text()); });
+  command.callback([options] {
+    check_outputs({{options->output}}, {});
+    write_file(options->output, read_tuning_tables(options->tables).text());
+  });
 }
 
 void add_inspect(CLI::App& app, Disassembler disassembler) {
@@ -181,10 +176,11 @@ void add_inspect(CLI::App& app, Disassembler disassembler) {
   command.callback([options, html, disassembler] {
     const BundleFile file(options->bundle);
     if (*html) {
-      std::vector<std::string> inputs = options->timings;
-      inputs.push_back(options->bundle);
-      return write_page(inspect_as_html(file, options->timings, disassembler), options->page,
-                        inputs);
+      std::vector<std::filesystem::path> inputs{options->bundle};
+      inputs.insert(inputs.end(), options->timings.begin(), options->timings.end());
+      check_outputs({{options->page}}, inputs);
+      const std::string page = inspect_as_html(file, options->timings, disassembler);
+      return options->page.empty() ? fmt::print("{}", page) : write_file(options->page, page);
     }
     if (!options->other.empty()) {
       const BundleFile other(options->other);
@@ -251,10 +247,6 @@ void add_sign(CLI::App& app) {
       ->type_name("FILE");
   command.callback([options] {
     const std::string& output = options->output.empty() ? options->bundle : options->output;
-    std::error_code ignored;
-    if (std::filesystem::equivalent(output, options->key, ignored)) {
-      fail("{}: the output would replace the key", output);
-    }
     std::string bytes;
     for (const unsigned char byte :
          sign_bundle(BundleFile(options->bundle), options->key, output)) {

@@ -1,6 +1,10 @@
 #include "aot/cli/tune_command.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "aot/bundle/writer.h"
+#include "aot/cli/model_files.h"
 #include "aot/run/progress.h"
 #include "aot/tune/trials.h"
 
@@ -15,8 +19,9 @@ void TuneCommand::run() const {
     progress.show(stage, done, total);
   };
   const Imported imported = import_model(model, arguments.import_options());
-  for (const std::string& written : {output, measuring.table})
-    refuse_to_replace(imported.files, written);
+  std::vector<std::filesystem::path> inputs = files_read(imported.files, arguments);
+  std::ranges::copy(files_read(measuring.run), std::back_inserter(inputs));
+  check_outputs(with_dumps({{output, Output::bundle}, {measuring.table}}, arguments), inputs);
   if (output.empty()) return tune_here(imported.model, options, measuring, limits);
 
   const TuningTable known = resume_tuning_table(measuring.table);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "aot/bundle/files.h"
+#include "aot/bundle/outputs.h"
 #include "aot/probe/cpu.h"
 #include "aot/probe/driver.h"
 #include "aot/probe/gpu.h"
@@ -50,9 +51,21 @@ void announce(std::string_view experiment) {
   if (isatty(STDERR_FILENO)) fmt::print(stderr, "measuring {}\n", experiment);
 }
 
+std::string plot_path(const ProbeOptions& options, const probe::Curve& curve) {
+  return fmt::format("{}/{}.svg", options.plot_folder, curve.name);
+}
+
+void check_files(const ProbeOptions& options, const std::vector<probe::Curve>& curves) {
+  std::vector<Output> outputs{{options.profile}, {options.plot_folder, Output::folder}};
+  for (const probe::Curve& curve : curves)
+    outputs.push_back({plot_path(options, curve), Output::derived});
+  check_outputs(outputs, {});
+}
+
 }  // namespace
 
 void probe_device(const ProbeOptions& options) {
+  check_files(options, {});
   std::optional<OutputFile> profile;
   if (!options.profile.empty()) {
     if (!is_profile_path(options.profile)) {
@@ -70,10 +83,9 @@ void probe_device(const ProbeOptions& options) {
 
   fmt::print("{}", options.json ? as_profile(findings) : as_text(findings));
   if (!options.plot_folder.empty()) {
-    for (const probe::Curve& curve : findings.curves) {
-      write_file(fmt::format("{}/{}.svg", options.plot_folder, curve.name),
-                 as_svg(curve, findings.device));
-    }
+    check_files(options, findings.curves);  // only now are their names known
+    for (const probe::Curve& curve : findings.curves)
+      write_file(plot_path(options, curve), as_svg(curve, findings.device));
   }
   if (profile) {
     profile->append(as_profile(findings));

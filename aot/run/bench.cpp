@@ -43,6 +43,7 @@ void bench_bundle(const BenchOptions& options) {
   const Stopwatch loading;
   Session session(options.run.bundle, plain);
   const double load_ms = loading.milliseconds();
+  check_run_outputs(session, options.run, options.trace);
   const std::string choice = announce_choice(session);
 
   PreparedCall call = prepare_call(session, options.run, true);

@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "aot/bundle/notes.h"
+#include "aot/bundle/outputs.h"
 #include "aot/run/tensor_file.h"
 #include "ir/error.h"
 
@@ -139,6 +140,24 @@ PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed
   }
 }
 
+std::vector<std::filesystem::path> files_read(const RunOptions& options) {
+  std::vector<std::filesystem::path> files{options.bundle, options.public_key_file};
+  for (const std::string& argument : options.inputs) {
+    files.emplace_back(argument);
+    for (size_t i = argument.find('='); i != std::string::npos; i = argument.find('=', i + 1))
+      files.emplace_back(argument.substr(i + 1));
+  }
+  return files;
+}
+
+void check_run_outputs(Session& session, const RunOptions& options, const std::string& trace) {
+  const std::string& folder = options.output_folder;
+  std::vector<Output> outputs{{trace}, {folder, Output::folder}};
+  const size_t count = folder.empty() ? 0 : session.outputs(entry_of(session, options)).size();
+  for (size_t i = 0; i < count; ++i) outputs.push_back({output_path(folder, i), Output::derived});
+  check_outputs(outputs, files_read(options));
+}
+
 void write_outputs(const std::vector<Tensor>& outputs, const std::string& folder) {
   make_folder(folder);
   std::deque<OutputFile> files;
@@ -159,6 +178,7 @@ std::string announce_choice(Session& session) {
 
 void run_bundle(const RunOptions& options) {
   Session session(options.bundle, options.session);
+  check_run_outputs(session, options, "");
   PreparedCall call = prepare_call(session, options, false);
   fmt::print(stderr, "running {}\n", announce_choice(session));
   for (int64_t step = 0; step < std::max<int64_t>(options.steps, 1); ++step) call.run();

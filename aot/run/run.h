@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ struct RunOptions {
   std::string entry;                    // the first, if empty
   std::vector<std::string> inputs;      // NAME=FILE, or FILE for the next input in order
   std::vector<std::string> dimensions;  // NAME=N
+  std::string public_key_file;          // where `session.public_key` came from
   std::string output_folder;
   int64_t steps = 0;  // calls; 0 leaves it to the command
   bool device_io = false;
@@ -40,6 +42,10 @@ Tensor seeded_tensor(DType dtype, const Dims& shape, uint64_t seed);
 /// Sets the dimensions and reads the inputs that the options name. The others are seeded if that is
 /// allowed, and are otherwise an `Error`.
 PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed_missing);
+/// Every path that the options may have a command read.
+std::vector<std::filesystem::path> files_read(const RunOptions& options);
+/// Applies `check_outputs` to the output folder's files, and to a trace unless its path is empty.
+void check_run_outputs(Session& session, const RunOptions& options, const std::string& trace);
 /// Replaces no file until all are written.
 void write_outputs(const std::vector<Tensor>& outputs, const std::string& folder);
 /// Such as "cpu:x86-64-v3 on 2 threads". Says on standard error why it is not a better variant.

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstring>
 
+#include "aot/bundle/file_kinds.h"
 #include "aot/run/tensor_proto.h"
 #include "aot/run/wire.h"
 #include "ir/error.h"
@@ -162,9 +163,9 @@ void write_npy(OutputFile& file, const Tensor& tensor) {
   std::string shape;
   for (const int64_t extent : tensor.shape) shape += fmt::format("{}, ", extent);
   if (!shape.empty()) shape.resize(shape.size() - (tensor.rank() == 1 ? 1 : 2));
-  std::string header =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                  bytes(tensor.dtype) == 1 || code[0] == 'V' ? '|' : '<', code, shape);
+  std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}){}",
+                                   bytes(tensor.dtype) == 1 || code[0] == 'V' ? '|' : '<', code,
+                                   shape, own_npy_ending);
   constexpr int64_t preamble = 10;
   header.resize(round_up(preamble + static_cast<int64_t>(header.size()) + 1, 64) - preamble, ' ');
   header.back() = '\n';

@@ -18,6 +18,8 @@ from tool import (
     assert_close,
     call,
     inspect,
+    make_model,
+    random,
     reference,
     require_driver,
     save,
@@ -111,6 +113,68 @@ def test_cmake_rebuilds_a_bundle_when_it_must_and_only_then(prefix, project, gen
     for result in build_for_profile("three"), call("--build", out, "-t", "model", tool="cmake"):
         assert result.returncode != 0
         assert "above its exact budget of 1" in result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("generator", "kept", "refused"),
+    [("Ninja", "a b:c=d%e(f)[g]", "a#b"), ("Unix Makefiles", "a b#c$d=e%f&g'h(i)[j]", "a:b")],
+)
+def test_cmake_follows_strangely_named_weights_or_refuses_them(
+    prefix, generator, kept, refused, tmp_path
+):
+    if not shutil.which("cmake") or not shutil.which("make"):
+        pytest.skip("no cmake or make")
+    source = tmp_path / "one=1"
+
+    def build(location=None):
+        if location:
+            model = make_model("(float[4] x) => (float[4] y) { y = Add(x, w) }", w=random(4))
+            external = {"save_as_external_data": True, "location": location, "size_threshold": 0}
+            save(model, source / "m.onnx", **external)
+        result = call("--build", source / "out", tool="cmake")
+        return result.stdout + result.stderr
+
+    source.mkdir()
+    (source / "CMakeLists.txt").write_text(
+        """cmake_minimum_required(VERSION 3.20)
+        project(strange C)
+        find_package(Ingot REQUIRED)
+        ingot_add_bundle(m MODEL m.onnx)"""
+    )
+    output_of(
+        "cmake", source, "-B", source / "out", "-G", generator, f"-DCMAKE_PREFIX_PATH={prefix}"
+    )
+    assert "Compiling the model" in build(kept)
+    assert "Compiling the model" not in build()
+    assert (source / "out/m.bundle").exists()
+    (source / kept).touch()
+    assert "Compiling the model" in build()
+    assert f"a depfile cannot name '{source / refused}'" in build(refused)
+
+
+def test_cmake_finds_ingot_in_several_folders_and_only_within_a_range(prefix, tmp_path):
+    if not shutil.which("cmake"):
+        pytest.skip("no cmake")
+    version = output_of(INGOT, "--version").split()[1]
+    for name in "one", "two":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "CMakeLists.txt").write_text(
+            f"""find_package(Ingot 0...{version} REQUIRED)
+            ingot_add_bundle({name} MODEL "{SHAPES}/model.onnx" EMBED)"""
+        )
+    (tmp_path / "CMakeLists.txt").write_text(
+        f"""cmake_minimum_required(VERSION 3.20)
+        project(both NONE)
+        foreach(range 0...<{version} 0...0.0.1)
+          find_package(Ingot ${{range}} QUIET)
+          if(Ingot_FOUND)
+            message(FATAL_ERROR "found within ${{range}}")
+          endif()
+        endforeach()
+        add_subdirectory(one)
+        add_subdirectory(two)"""
+    )
+    output_of("cmake", "-S", tmp_path, "-B", tmp_path / "out", f"-DCMAKE_PREFIX_PATH={prefix}")
 
 
 @pytest.fixture(scope="module")

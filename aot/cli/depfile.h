@@ -1,0 +1,17 @@
+// The rule that tells a build system which files a bundle was made from.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace ingot {
+
+/// CMake rewrites the rule for its generator, and keeps other characters than that would itself.
+enum class DepfileReader : uint8_t { make_and_ninja, cmake_for_make, cmake_for_ninja };
+
+/// Throws `Error`, naming the path, for one that the reader would take for something else.
+std::string depfile_rule(const std::string& target, const std::vector<std::filesystem::path>& files,
+                         DepfileReader reader);
+
+}  // namespace ingot
