@@ -10,7 +10,10 @@ static float scores[CLASSIFIER_OUTPUT_SCORES_COUNT];
 int main(void) {
   const classifier_call call = {.input_image = image, .output_scores = scores};
   classifier_reset(&memory);
-  classifier_run(&memory, &call);
+  if (classifier_run(&memory, &call) != 0) {
+    fprintf(stderr, "error: %s\n", classifier_failure(&memory));
+    return 1;
+  }
   printf("scores:");
   for (int i = 0; i < CLASSIFIER_OUTPUT_SCORES_COUNT; ++i) printf(" %g", scores[i]);
   printf("\n");

@@ -2,6 +2,8 @@
 
 #include <elf.h>
 
+#include <array>
+
 #include "ir/index.h"
 
 namespace ingot {
@@ -32,6 +34,7 @@ class ElfWriter {
           .sh_flags = SHF_ALLOC | (section.is_code ? SHF_EXECINSTR : 0);
     }
     add_section(add_name(".note.GNU-stack"), SHT_PROGBITS, "", 1);  // the stack is not executable
+    if (machine.protections != 0) add_property_note(machine);
     SectionHeader& table = add_section(add_name(".symtab"), SHT_SYMTAB, symbols, 8);
     table.sh_link = headers_.size();
     table.sh_info = 1;  // the first global symbol
@@ -62,6 +65,14 @@ class ElfWriter {
     header.sh_addralign = alignment;
     file_.append(contents);
     return headers_.emplace_back(header);
+  }
+
+  void add_property_note(const ElfMachine& machine) {
+    const std::array<uint32_t, 4> property{machine.property, 4, machine.protections, 0};
+    const Elf64_Nhdr header{sizeof ELF_NOTE_GNU, sizeof property, NT_GNU_PROPERTY_TYPE_0};
+    std::string note(bytes_of(header));
+    note.append(bytes_of(ELF_NOTE_GNU)).append(bytes_of(property));
+    add_section(add_name(".note.gnu.property"), SHT_NOTE, note, 8).sh_flags = SHF_ALLOC;
   }
 
   void finish(const ElfMachine& machine) {

@@ -28,6 +28,10 @@ struct ElfMachine {
   uint16_t number;
   uint32_t flags;
   bool is_64_bit;
+  /// The machine's FEATURE_1_AND property, and the protections in it that the code suits. A linker
+  /// marks a program only with those that all of its objects claim.
+  uint32_t property = 0;
+  uint32_t protections = 0;
 };
 
 void write_elf(OutputFile& file, const ElfMachine& machine,

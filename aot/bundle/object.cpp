@@ -2,10 +2,12 @@
 
 #include <elf.h>
 
+#include <algorithm>
 #include <set>
 
 #include "aot/bundle/elf_writer.h"
 #include "aot/bundle/embed.h"
+#include "aot/bundle/outputs.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -24,12 +26,41 @@ const ingot_format_variant& choose_variant(const BundleFile& bundle, const std::
   return *fitting[0];
 }
 
+/// Whether each kernel's first four bytes are one of these. Older bundles have no landing pads.
+bool kernels_begin_with(const BundleFile& bundle, const ingot_format_variant& variant,
+                        std::initializer_list<std::string_view> pads) {
+  const std::string code = bundle.read_code(variant);
+  return std::ranges::all_of(
+      bundle.table<ingot_format_kernel>(INGOT_TABLE_KERNELS, variant.kernels),
+      [&](const ingot_format_kernel& kernel) {
+        return std::ranges::count(pads, code.substr(kernel.offset, 4)) > 0;
+      });
+}
+
+/// Kernels return only to where they were called from, so they always suit a shadow stack.
+ElfMachine x86_machine(const BundleFile& bundle, const ingot_format_variant& variant) {
+  constexpr std::string_view endbr64 = "\xf3\x0f\x1e\xfa";
+  uint32_t protections = GNU_PROPERTY_X86_FEATURE_1_SHSTK;
+  if (kernels_begin_with(bundle, variant, {endbr64})) protections |= GNU_PROPERTY_X86_FEATURE_1_IBT;
+  return {EM_X86_64, 0, true, GNU_PROPERTY_X86_FEATURE_1_AND, protections};
+}
+
+ElfMachine aarch64_machine(const BundleFile& bundle, const ingot_format_variant& variant) {
+  constexpr std::string_view bti_c = "\x5f\x24\x03\xd5";
+  constexpr std::string_view paciasp = "\x3f\x23\x03\xd5";
+  constexpr uint32_t guarded_control_stack = 1 << 2;
+  uint32_t protections = guarded_control_stack;
+  if (kernels_begin_with(bundle, variant, {bti_c, paciasp}))
+    protections |= GNU_PROPERTY_AARCH64_FEATURE_1_BTI | GNU_PROPERTY_AARCH64_FEATURE_1_PAC;
+  return {EM_AARCH64, 0, true, GNU_PROPERTY_AARCH64_FEATURE_1_AND, protections};
+}
+
 /// Kernels take only integers and pointers, so an Arm object claims no float ABI and links with
 /// any. RISC-V has no way to say that, and gets the ABI that goes with the variant's features.
 ElfMachine machine_of(const BundleFile& bundle, const ingot_format_variant& variant) {
   switch (variant.architecture) {
-    case INGOT_ARCHITECTURE_X86_64: return {EM_X86_64, 0, true};
-    case INGOT_ARCHITECTURE_AARCH64: return {EM_AARCH64, 0, true};
+    case INGOT_ARCHITECTURE_X86_64: return x86_machine(bundle, variant);
+    case INGOT_ARCHITECTURE_AARCH64: return aarch64_machine(bundle, variant);
     case INGOT_ARCHITECTURE_ARM:
     case INGOT_ARCHITECTURE_CORTEX_M: return {EM_ARM, EF_ARM_EABI_VER5, false};
     case INGOT_ARCHITECTURE_RISCV64: break;
@@ -65,6 +96,8 @@ void write_object(const BundleFile& bundle, const std::string& target, const std
                   const std::string& object_path) {
   check_identifier(name);
   if (!object_path.ends_with(".o")) fail("{}: the output's name must end in .o", object_path);
+  const std::string header_path = object_path.substr(0, object_path.size() - 1) + "h";
+  check_outputs({{object_path}, {header_path, Output::derived}}, {bundle.name()});
   if (ingot_find_dimension(&bundle.bundle(), INGOT_DEVICE_DIMENSION) != INGOT_NOT_FOUND)
     fail("{}: an object file runs on one device; compile without --devices", bundle.name());
   const ingot_format_variant& variant = choose_variant(bundle, target);
@@ -80,7 +113,7 @@ void write_object(const BundleFile& bundle, const std::string& target, const std
                         is_code ? kernel_symbols(bundle, variant, name, stored.bytes)
                                 : std::vector<ElfSymbol>{{data_name, 0, stored.bytes}}});
   }
-  OutputFile header(object_path.substr(0, object_path.size() - 1) + "h");
+  OutputFile header(header_path);
   header.append(typed_header(bundle, variant, name));
   OutputFile object(object_path);
   write_elf(object, machine_of(bundle, variant), sections);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "aot/bundle/codes.h"
+#include "aot/bundle/embed.h"
 #include "aot/bundle/object.h"
 #include "ir/error.h"
 #include "ir/index.h"
@@ -28,7 +29,7 @@ extern "C" {{
 /* The working memory and state of one instance. */
 typedef struct {0}_memory {{
   unsigned char bytes[{3}] __attribute__((aligned(64)));
-}} {0}_memory;
+{4}}} {0}_memory;
 
 )";
 
@@ -40,6 +41,15 @@ static inline void {0}_reset({0}_memory* memory) {{
   for (; i != {2}u; ++i) state[i] = {0}_data_1[i];
   for (; i != {3}u; ++i) state[i] = 0;
 }}
+)";
+
+constexpr std::string_view failure_form = R"(
+/* What a run returns if an index was out of range, or a loop did not end. Its outputs and the state
+ * then hold what the clamped indices gave. */
+#define {1}_ERROR_RANGE {2}
+
+/* Names the node whose check failed in the last run. It is empty if none did. */
+static inline const char* {0}_failure(const {0}_memory* memory) {{
 )";
 
 constexpr std::string_view closing = "\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n";
@@ -83,7 +93,7 @@ std::string c_type(const ingot_format_tensor& tensor) {
 class HeaderWriter {
  public:
   HeaderWriter(const BundleFile& bundle, const ingot_format_variant& variant, std::string name)
-      : bundle_(bundle), variant_(variant), name_(std::move(name)) {}
+      : bundle_(bundle), variant_(variant), name_(std::move(name)), failures_(bundle.checks()) {}
 
   std::string write() {
     const auto entries = bundle_.table<ingot_format_entry>(INGOT_TABLE_ENTRIES);
@@ -95,6 +105,7 @@ class HeaderWriter {
     }
     state_ = scratch_ + scratch_bytes;
     write_declarations();
+    write_failures();
     Names names;
     for (size_t i = 0; i < entries.size(); ++i) {
       const std::string prefix =
@@ -124,18 +135,33 @@ class HeaderWriter {
     }
     text_ = fmt::format(opening, name_, in_comment(variant_.name),
                         features.empty() ? " nothing more" : features,
-                        std::max<uint64_t>(state_ + variant_.state_bytes, 1));
+                        std::max<uint64_t>(state_ + variant_.state_bytes, 1),
+                        failures_.empty() ? "" : "  uint32_t failed_check;\n");
     write_unit_checks();
     for (uint32_t slot = INGOT_SLOT_STATE; slot < variant_.sections.count; ++slot) {
       line("extern const unsigned char {}_data_{}[];", name_, slot);
     }
+    // That is not the default under MinGW or in UEFI.
+    const bool is_system_v = variant_.architecture == INGOT_ARCHITECTURE_X86_64;
     for (uint32_t kernel = 0; kernel < variant_.kernels.count; ++kernel) {
-      line("void {}_kernel_{}(void* const*, const int32_t*, uint32_t, uint32_t, void*);", name_,
-           kernel);
+      line("{}void {}_kernel_{}(void* const*, const int32_t*, uint32_t, uint32_t, void*);",
+           is_system_v ? "__attribute__((sysv_abi)) " : "", name_, kernel);
     }
     const auto slots = bundle_.table<uint32_t>(INGOT_TABLE_INDICES, variant_.sections);
     text_ += fmt::format(reset_form, name_, state_,
                          bundle_.sections()[slots[INGOT_SLOT_STATE]].bytes, variant_.state_bytes);
+  }
+
+  void write_failures() {
+    constexpr size_t longest_in_c99 = 4095;
+    text_ += fmt::format(failure_form, name_, upper(name_), int{INGOT_ERROR_RANGE});
+    if (failures_.empty()) line("  (void)memory;");
+    for (size_t i = 0; i < failures_.size(); ++i) {
+      const std::string literal = literal_lines(failures_[i].substr(0, longest_in_c99));
+      line("  if (memory->failed_check == {}) return\n{};", i + 1,
+           std::string_view(literal).substr(0, literal.size() - 1));
+    }
+    line("  return \"\";\n}}");
   }
 
   /// Firmware that is built without a unit is unlikely to switch it on, and would fault.
@@ -238,6 +264,7 @@ class HeaderWriter {
       case INGOT_SPACE_ARENA: return fmt::format("memory->bytes + {}", offset);
       case INGOT_SPACE_INPUT: return within("call->" + tensors_[INGOT_INPUT][argument.index]);
       case INGOT_SPACE_OUTPUT: return within("call->" + tensors_[INGOT_OUTPUT][argument.index]);
+      case INGOT_SPACE_STATUS: return "&memory->failed_check";
       default: return within("dimensions");
     }
   }
@@ -271,20 +298,25 @@ class HeaderWriter {
     uint32_t most_arguments = 1;
     for (const auto& command : commands)
       most_arguments = std::max(most_arguments, command.arguments.count);
-    line("\n/* Returns 0, or 1 if a dimension is out of range. */");
+    line("\n/* Returns 0; or 1 if a dimension is out of range; or {}_ERROR_RANGE. */",
+         upper(name_));
     line("static inline int {0}_run({1}_memory* memory, const {0}_call* call) {{", prefix, name_);
     line("  const int32_t dimensions[] = {{{}0}};", lengths_);
     line("  int32_t trips[{}];\n  void* arguments[{}];", INGOT_MAX_REPEAT_DEPTH, most_arguments);
     line("  (void)memory, (void)call, (void)dimensions, (void)trips, (void)arguments;");
     line("  trips[0] = 0;");
+    if (!failures_.empty()) line("  memory->failed_check = 0;");
     text_ += checks_;
     write_commands(commands, 0);
+    if (!failures_.empty())
+      line("  if (memory->failed_check) return {}_ERROR_RANGE;", upper(name_));
     line("  return 0;\n}}");
   }
 
   const BundleFile& bundle_;
   const ingot_format_variant& variant_;
   std::string name_;
+  std::vector<std::string> failures_;  // the message of each check
   std::string text_;
   int64_t scratch_ = 0;  // offsets in the instance's memory, which begins with the arena
   int64_t state_ = 0;
