@@ -29,6 +29,13 @@ class Keys {
     text = *value;
   }
 
+  void read(const char* key, bool& flag) {
+    const std::optional<json> value = take(key);
+    if (!value) return;
+    if (!value->is_boolean()) fail("'{}' must be true or false", key);
+    flag = *value;
+  }
+
   template <class Integer>
   void read(const char* key, Integer& number, int64_t low, int64_t high) {
     if (const std::optional<json> value = take(key)) number = integer(key, *value, low, high);
@@ -69,7 +76,7 @@ class Keys {
   std::string known_;
 };
 
-/// CUDA's limits are the hardware's, and can only be lowered. OpenCL's are just safe guesses.
+/// CUDA's limits are the hardware's, and cannot be passed. OpenCL's are just safe guesses.
 void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
   const bool is_fixed = backend == Backend::cuda;
   const LaunchLimits most =
@@ -80,12 +87,21 @@ void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
     keys.read("tile_registers", gpu.tile_registers, 32, 256);
   }
   keys.read("shared_bytes", gpu.shared_bytes, gpu.mobile ? 0 : 16 << 10,
-            is_fixed ? gpu.shared_bytes : 1 << 20);
+            is_fixed ? most_shared_bytes(gpu.sm) : 1 << 20);
   keys.read("max_threads", gpu.limits.block_threads, is_fixed ? gpu.warp_size : 1,
             most.block_threads);
   if (!is_fixed) keys.read("max_block", gpu.limits.block, most.block);
   keys.read("max_grid", gpu.limits.grid, most.grid);
   keys.read("max_global", gpu.limits.global, {largest, largest, largest});
+}
+
+void read_cpu(Keys& keys, CpuTraits& cpu) {
+  keys.read("l1_bytes", cpu.l1_bytes, 1 << 10, largest);
+  keys.read("l2_bytes", cpu.l2_bytes, 1 << 10, largest);
+  if (!cpu.microcontroller || cpu.triple.starts_with("thumbv6m")) return;
+  bool unaligned_access = false;
+  keys.read("unaligned_access", unaligned_access);
+  if (unaligned_access) std::erase(cpu.features, "strict-align");
 }
 
 Target parse_profile(std::string_view text, const std::string& default_name) {
@@ -102,8 +118,7 @@ Target parse_profile(std::string_view text, const std::string& default_name) {
   if (target.is_gpu()) {
     read_gpu(keys, target.backend, target.gpu);
   } else {
-    keys.read("l1_bytes", target.cpu.l1_bytes, 1 << 10, largest);
-    keys.read("l2_bytes", target.cpu.l2_bytes, 1 << 10, largest);
+    read_cpu(keys, target.cpu);
   }
   keys.ignore("measured");  // the probe's other findings
   keys.finish();

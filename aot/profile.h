@@ -2,6 +2,7 @@
 // format. A profile cannot add instructions, so whatever it says, the code is valid for its base.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -13,5 +14,15 @@ inline bool is_profile_path(std::string_view name) { return name.ends_with(".jso
 
 /// Throws `Error` with the path and the cause. Unknown keys are errors.
 Target read_profile(const std::string& path);
+
+/// The most shared memory that a block has on any NVIDIA card of this compute capability, which
+/// may be more than its portable target takes.
+inline int64_t most_shared_bytes(int sm) {
+  int64_t most = 0;
+  for (const Target& target : known_targets()) {
+    if (target.gpu.sm == sm) most = std::max(most, target.gpu.shared_bytes);
+  }
+  return most;
+}
 
 }  // namespace ingot

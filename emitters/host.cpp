@@ -4,17 +4,45 @@
 #include <llvm/TargetParser/Host.h>
 #include <llvm/TargetParser/Triple.h>
 
+#include <sys/auxv.h>
+
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "ir/error.h"
 
 namespace ingot {
 
+std::vector<std::string> aarch64_features(uint64_t hwcap, uint64_t hwcap2) {
+  // Linux's bits, with those of the second word from 32 on.
+  constexpr auto bits = std::to_array<std::pair<const char*, int>>({{"fp-armv8", 0},
+                                                                    {"neon", 1},
+                                                                    {"fullfp16", 10},
+                                                                    {"rdm", 12},
+                                                                    {"dotprod", 20},
+                                                                    {"sve", 22},
+                                                                    {"fp16fml", 23},
+                                                                    {"sve2", 33},
+                                                                    {"i8mm", 45},
+                                                                    {"bf16", 46}});
+  const uint64_t both = hwcap2 << 32 | (hwcap & UINT32_MAX);
+  std::vector<std::string> names;
+  for (const auto& [name, bit] : bits) {
+    if ((both >> bit & 1) != 0) names.emplace_back(name);
+  }
+  return names;
+}
+
 bool host_runs(const Target& target) {
   const llvm::Triple host(llvm::sys::getProcessTriple());
   if (target.is_gpu() || llvm::Triple(target.cpu.triple).getArch() != host.getArch()) return false;
-  const auto present = llvm::sys::getHostCPUFeatures();
+  auto present = llvm::sys::getHostCPUFeatures();
+  // On Linux, LLVM reports only a few of these, and not the dot product.
+  if (host.isAArch64()) {
+    for (const std::string& name : aarch64_features(getauxval(AT_HWCAP), getauxval(AT_HWCAP2)))
+      present[name] = true;
+  }
   return std::ranges::all_of(target.cpu.features,
                              [&](const std::string& name) { return present.lookup(name); });
 }

@@ -100,12 +100,15 @@ Target arm(std::string_view architecture, std::string_view name,
                             .microcontroller = architecture.starts_with("thumb"),
                             .l1_bytes = 16 << 10,
                             .l2_bytes = 128 << 10}};
-  return extend(base, name, "generic", features);
+  Target target = extend(base, name, "generic", features);
+  // Firmware may make unaligned accesses trap, and in Device memory they always do.
+  if (target.cpu.microcontroller) target.cpu.features.emplace_back("strict-align");
+  return target;
 }
 
 std::vector<Target> arm_targets() {
   return {arm("armv7a", "armv7-a", {"neon", "vfp4", "fp16", "d32", "hwdiv-arm"}, 16),
-          arm("thumbv6m", "cortex-m0plus", {"strict-align"}),
+          arm("thumbv6m", "cortex-m0plus", {}),
           arm("thumbv7m", "cortex-m3", {"hwdiv"}),
           arm("thumbv7em", "cortex-m4", {"hwdiv", "dsp", "vfp4d16sp", "fp16"}),
           arm("thumbv7em", "cortex-m7", {"hwdiv", "dsp", "fp-armv8d16sp", "fp16"}),
@@ -132,10 +135,16 @@ Target nvidia(int sm, int compute_units, int64_t shared_kilobytes) {
                   .f64 = true}};
 }
 
-Target with_warpgroups(Target target) {
-  target.gpu.warpgroups = true;
-  target.name = "ptx:" + target.gpu.architecture();
-  return target;
+/// A target that later cards run too stays within 99 KiB of shared memory a block, which is all
+/// that sm_86, sm_89 and sm_120 have. The A100 and Hopper have targets of their own for the rest.
+std::vector<Target> nvidia_targets() {
+  Target a100 = nvidia(80, 108, 163);
+  a100.name = "ptx:a100";
+  Target hopper = nvidia(90, 132, 227);
+  hopper.name = "ptx:sm_90a";
+  hopper.gpu.warpgroups = true;
+  return {nvidia(75, 40, 64),  nvidia(80, 108, 99), a100,  nvidia(86, 82, 99),
+          nvidia(89, 128, 99), nvidia(90, 132, 99), hopper};
 }
 
 /// The source asks for f64 only where the model computes with it.
@@ -186,8 +195,7 @@ std::vector<Target> known_targets() {
   add(aarch64_targets());
   add({riscv64()});
   add(arm_targets());
-  add({nvidia(75, 40, 64), nvidia(80, 108, 163), nvidia(86, 82, 99), nvidia(89, 128, 99),
-       nvidia(90, 132, 227), with_warpgroups(nvidia(90, 132, 227))});
+  add(nvidia_targets());
   add({opencl(), expanded_mma()});
   add(mobile_targets());
   return targets;

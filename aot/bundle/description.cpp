@@ -187,7 +187,8 @@ Json describe_variant(const BundleFile& file, const ingot_format_variant& varian
   }
   if (variant.backend == INGOT_BACKEND_CUDA) {
     const bool is_exact = (variant.flags & INGOT_VARIANT_EXACT_LEVEL) != 0;
-    needs.push_back(fmt::format("sm_{}{}", variant.level, is_exact ? "a" : ""));
+    const char* exactly = variant.level >= 90 ? "a" : " exactly";  // NVIDIA's suffix began there
+    needs.push_back(fmt::format("sm_{}{}", variant.level, is_exact ? exactly : ""));
   }
   const Json launches = describe_launches(file, variant, notes);
   const ImageCounts images = count_images(file, variant);

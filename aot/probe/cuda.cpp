@@ -5,6 +5,7 @@
 
 #include "aot/probe/driver.h"
 #include "aot/probe/gpu.h"
+#include "aot/profile.h"
 #include "ir/target.h"
 #include "loader/cuda_driver.h"
 
@@ -193,7 +194,7 @@ class Cuda final : public Gpu {
                       description.name, sm));
     }
     return std::ranges::max(targets, {}, [](const Target& target) {
-      return std::pair(target.gpu.sm, target.gpu.warpgroups);
+      return std::pair(target.gpu.sm, target.gpu.shared_bytes);
     });
   }
 
@@ -210,7 +211,7 @@ class Cuda final : public Gpu {
     description.l2_bytes = ask(l2_cache_size);
     description.warp_size = ask(warp_size);
     description.shared_bytes =
-        std::min(ask(max_shared_memory_per_block_optin), base.gpu.shared_bytes);
+        std::min(ask(max_shared_memory_per_block_optin), most_shared_bytes(base.gpu.sm));
   }
 
   Handle make_event() const {

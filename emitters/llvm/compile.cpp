@@ -69,7 +69,7 @@ int ptx_version(const GpuTraits& gpu) {
   if (gpu.sm >= 100) return 86;
   if (gpu.warpgroups) return 80;
   if (gpu.sm >= 89) return 78;
-  return gpu.sm >= 80 ? 75 : 65;
+  return gpu.sm >= 80 ? 74 : 65;
 }
 
 std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {

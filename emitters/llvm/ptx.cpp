@@ -35,8 +35,10 @@ llvm::Function* declare(const Kernel& kernel, const std::string& symbol, llvm::M
 
 class PtxLowering final : public Lowering {
  public:
-  PtxLowering(const Kernel& kernel, llvm::Function* function)
-      : Lowering(kernel, function, 64), unchanging_(kernel.parameters.size(), !kernel.overlaps) {}
+  PtxLowering(const Kernel& kernel, llvm::Function* function, const GpuTraits& gpu)
+      : Lowering(kernel, function, 64),
+        assembly_(ir_, gpu.sm),
+        unchanging_(kernel.parameters.size(), !kernel.overlaps) {}
 
  private:
   /// Lanes that one instruction moves, as `words` registers.
@@ -239,16 +241,16 @@ class PtxLowering final : public Lowering {
     return pointer->getType()->getPointerAddressSpace() == shared_space ? "shared" : "global";
   }
 
-  PtxAssembly assembly_{ir_};
+  PtxAssembly assembly_;
   std::vector<bool> unchanging_;  // for each parameter
   bool has_awaited_ = false;
 };
 
 }  // namespace
 
-void lower_for_ptx(const Kernel& kernel, const std::string& symbol, const Target& /*target*/,
+void lower_for_ptx(const Kernel& kernel, const std::string& symbol, const Target& target,
                    llvm::Module& module) {
-  PtxLowering(kernel, declare(kernel, symbol, module)).run();
+  PtxLowering(kernel, declare(kernel, symbol, module), target.gpu).run();
 }
 
 }  // namespace ingot

@@ -69,7 +69,11 @@ PtxAssembly::Values PtxAssembly::translate(const Instruction& instruction, const
 
 void PtxAssembly::async_copy(int bytes, Values operands) {
   const bool conditional = operands.size() > 2;
-  if (conditional) operands[2] = ir_.CreateNot(operands[2]);  // PTX asks when to write zeros
+  if (conditional) {
+    // The ignore-src predicate takes fewer instructions than src-size, but Ampere's PTX lacks it.
+    operands[2] = sm_ >= 89 ? ir_.CreateNot(operands[2])
+                            : ir_.CreateSelect(operands[2], ir_.getInt32(bytes), ir_.getInt32(0));
+  }
   // Only the widest copy can pass the first-level cache by.
   statement(fmt::format("cp.async.{}.shared.global [$0], [$1], {}{};", bytes == 16 ? "cg" : "ca",
                         bytes, conditional ? ", $2" : ""),

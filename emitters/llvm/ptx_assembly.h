@@ -14,7 +14,7 @@ class PtxAssembly {
  public:
   using Values = llvm::SmallVector<llvm::Value*, 4>;
 
-  explicit PtxAssembly(llvm::IRBuilder<>& ir) : ir_(ir) {}
+  PtxAssembly(llvm::IRBuilder<>& ir, int sm) : ir_(ir), sm_(sm) {}
 
   Values translate(const Instruction& instruction, const Values& operands);
 
@@ -36,6 +36,7 @@ class PtxAssembly {
   char constraint(llvm::Type* type) const;
 
   llvm::IRBuilder<>& ir_;
+  int sm_;
 };
 
 }  // namespace ingot

@@ -7,6 +7,7 @@ MODEL = ../../testdata/shapes/model.onnx
 CORE = m4
 OUT = out/$(CORE)
 OPTIONS =
+TARGET_PROFILE ?= cpu:cortex-$(CORE)
 INGOT = ../../build/ingot
 LOADER = ../../build/loader/ingot.c
 LOADER_INCLUDE = ../../loader/include
@@ -39,7 +40,8 @@ run: $(OUT)/firmware.elf
 # The copy is replaced only by other bytes, so MODEL and OPTIONS may change between builds.
 $(OUT)/model.bundle: always
 	mkdir -p $(OUT)
-	$(INGOT) compile "$(MODEL)" --target cpu:cortex-$(CORE) --io-in-arena --strip $(OPTIONS) -o $@.new
+	$(INGOT) compile "$(MODEL)" --target "$(TARGET_PROFILE)" --io-in-arena --strip $(OPTIONS) \
+	  -o $@.new
 	cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 
 $(OUT)/model.c: $(OUT)/model.bundle

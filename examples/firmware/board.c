@@ -4,6 +4,7 @@
 extern uint32_t stack_limit[], stack_top[], zeroed_start[], zeroed_end[]; /* from firmware.ld */
 
 #define REGISTER(address) (*(volatile uint32_t*)(address))
+#define CONFIGURATION_CONTROL REGISTER(0xe000ed14)
 #define COPROCESSOR_ACCESS REGISTER(0xe000ed88)
 #define SYSTICK_CONTROL REGISTER(0xe000e010)
 #define SYSTICK_RELOAD REGISTER(0xe000e014)
@@ -102,6 +103,7 @@ uintptr_t lowest_stack(void) {
 /* ---- Start-up. ---- */
 
 void reset(void) {
+  CONFIGURATION_CONTROL |= 1 << 3; /* UNALIGN_TRP: an unaligned access faults */
 #ifdef __ARM_FP
   COPROCESSOR_ACCESS = 0xf << 20; /* switches on floating point, and Helium with it */
   __asm__ volatile("dsb\n isb" ::: "memory");

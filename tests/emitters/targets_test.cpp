@@ -176,6 +176,21 @@ TEST_CASE("a profile changes the limits of its base") {
   CHECK(cpu.cpu.features == find_target("cpu:aarch64").cpu.features);
 }
 
+TEST_CASE("a profile may take all the shared memory that a card of its base has") {
+  CHECK(profile(R"({"base": "ptx:sm_80", "shared_bytes": 166912})").gpu.shared_bytes == 163 << 10);
+  CHECK(profile(R"({"base": "ptx:sm_90", "shared_bytes": 232448})").gpu.shared_bytes == 227 << 10);
+  CHECK(profile(R"({"base": "ptx:sm_90"})").gpu.shared_bytes == 99 << 10);
+}
+
+TEST_CASE("Linux's word for a Neoverse N1 has all that the dot product's target needs") {
+  const std::vector<std::string> present = aarch64_features(0x10119fff, 0);
+  const Target target = find_target("cpu:cortex-a55");
+  for (const std::string& feature : target.cpu.features)
+    CHECK(std::ranges::count(present, feature) == 1);
+  CHECK(aarch64_features(0x887, 0) == std::vector<std::string>{"fp-armv8", "neon"});  // an A72
+  CHECK(aarch64_features(0, 1 << 13) == std::vector<std::string>{"i8mm"});
+}
+
 TEST_CASE("a faulty profile is an error that names the cause") {
   for (const auto& [text, cause] : std::initializer_list<std::pair<const char*, const char*>>{
            {R"({"base": )", "board.json: not JSON"},

@@ -68,6 +68,17 @@ def test_a_small_network_is_exact_in_little_memory(core, network, tmp_path):
         firmware.run([])
 
 
+def test_only_a_profile_that_asks_for_them_gets_unaligned_accesses(network, tmp_path, monkeypatch):
+    """The example makes them trap."""
+    path, inputs, _ = network
+    profile = tmp_path / "board.json"
+    profile.write_text('{"base": "cpu:cortex-m4", "unaligned_access": true}')
+    monkeypatch.setenv("TARGET_PROFILE", str(profile))
+    firmware = Firmware(path, "m4", tmp_path)
+    with pytest.raises(RuntimeError, match="the processor faulted"):
+        firmware.run(inputs)
+
+
 # The object needs no loader, so all the stack below this `main` is the kernels'.
 LINKED = """
 #include "board.h"
