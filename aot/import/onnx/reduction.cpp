@@ -23,8 +23,8 @@ Value l1_norm(Value x, const Dims& axes, bool keep) { return sum(abs(x), axes, k
 Value sum_of_squares(Value x, const Dims& axes, bool keep) {
   return sum(power(widen(x), 2), axes, keep);
 }
-Value l2_norm(Value x, const Dims& axes, bool keep) {
-  return sqrt(sum_of_squares(as_float(x), axes, keep));
+Value l2_norm_of_numbers(Value x, const Dims& axes, bool keep) {
+  return l2_norm(is_float(x.dtype()) ? x : as_float(x), axes, keep);
 }
 Value log_sum(Value x, const Dims& axes, bool keep) { return log(sum(as_float(x), axes, keep)); }
 
@@ -204,7 +204,7 @@ constexpr auto table = std::to_array<Operator>({
     {"CumProd", running<Op::multiply>, "exclusive reverse"},
     {"CumSum", running<Op::add>, "exclusive reverse"},
     {"ReduceL1", reduction<l1_norm>, over_axes},
-    {"ReduceL2", reduction<l2_norm>, over_axes},
+    {"ReduceL2", reduction<l2_norm_of_numbers>, over_axes},
     {"ReduceLogSum", reduction<log_sum>, over_axes},
     {"ReduceLogSumExp", reduction<log_sum_exp>, over_axes},
     {"ReduceMax", reduction<plain<Op::max>>, over_axes},

@@ -10,7 +10,11 @@ Value expm1(Value x) { return apply(Op::expm1, {x}); }
 Value log1p(Value x) { return apply(Op::log1p, {x}); }
 Value atan(Value x) { return apply(Op::atan, {x}); }
 
-Value with_sign_of(Value magnitude, Value x) { return select(less(x, 0), -magnitude, magnitude); }
+/// For f32 and f64. A zero has a sign too.
+Value with_sign_of(Value magnitude, Value x) {
+  const Value word = bitcast(x, integer_dtype(bits(x.dtype()), true));
+  return select(less(word, 0), -magnitude, magnitude);
+}
 
 /// Above this, x² + 1 is x² in every float type, and x² might overflow.
 constexpr double huge = 1e9;
@@ -48,7 +52,11 @@ Value floor_modulo(Value a, Value b) {
 Value power(Value base, Value exponent) {
   if (is_float(base.dtype())) {
     const Value wide = widen(base);
-    return convert(apply(Op::pow, {wide, convert(exponent, wide.dtype())}), base.dtype());
+    Value result = apply(Op::pow, {wide, convert(exponent, wide.dtype())});
+    // A large odd integer becomes an even float.
+    if (is_integer(exponent.dtype()))
+      result = select(equal(exponent & 1, 0), result, with_sign_of(abs(result), wide));
+    return convert(result, base.dtype());
   }
   if (!is_float(exponent.dtype())) return integer_power(base, exponent);
   const Value rounded = power(convert(base, DType::f32), exponent);
@@ -62,19 +70,31 @@ Value power(Value base, double exponent) {
   if (exponent == 2) return base * base;
   if (exponent == 3) return base * base * base;
   if (exponent == 4) return power(base * base, 2);
-  if (is_float(base.dtype())) {
-    if (exponent == 0.5) return sqrt(base);
-    if (exponent == -0.5 || exponent == -1 || exponent == -2) return 1 / power(base, -exponent);
-  }
-  return power(base,
-               full(base.graph(), base.dtype() == DType::f64 ? DType::f64 : DType::f32, exponent));
+  if (is_float(base.dtype()) && exponent == -1) return 1 / base;
+  // The reciprocal comes first, since the square may be subnormal where the result is finite.
+  if (is_float(base.dtype()) && exponent == -2) return power(1 / base, 2);
+  const bool is_large_and_odd =
+      std::abs(exponent) > 0x1p24 && std::abs(std::fmod(exponent, 2)) == 1;
+  const DType real = base.dtype() == DType::f64 ? DType::f64 : DType::f32;
+  return power(base, full(base.graph(), is_large_and_odd ? DType::i64 : real, exponent));
 }
 
 Value tan(Value x) { return sin(x) / cos(x); }
 Value asin(Value x) { return atan(x / sqrt((1 - x) * (1 + x))); }
 Value acos(Value x) { return 2 * atan(sqrt((1 - x) / (1 + x))); }
-Value sinh(Value x) { return 0.5 * (expm1(x) - expm1(-x)); }
-Value cosh(Value x) { return 0.5 * (exp(x) + exp(-x)); }
+
+// These two halve x, since exp(x) overflows before they do.
+Value sinh(Value x) {
+  const Value rising = expm1(x * 0.5);
+  const Value falling = expm1(x * -0.5);
+  return (rising - falling) * ((rising + falling) * 0.5 + 1);
+}
+
+Value cosh(Value x) {
+  const Value root = exp(abs(x) * 0.5);
+  const Value half = root * 0.5 * root;
+  return half + 0.25 / half;
+}
 
 Value asinh(Value x) {
   const Value size = abs(x);

@@ -12,7 +12,7 @@ Value sign(Value x);
 Value floor_modulo(Value a, Value b);
 /// Any mix of dtypes; the result has that of `base`.
 Value power(Value base, Value exponent);
-/// Small whole exponents and 0.5 become products and roots.
+/// Small whole exponents become products and quotients, with the special values of C's `pow`.
 Value power(Value base, double exponent);
 
 Value tan(Value x);

@@ -84,6 +84,21 @@ Value mean(Value x, const Dims& axes, bool keep_axes) {
   return convert(is_float(x.dtype()) ? total * (1 / count) : total / count, x.dtype());
 }
 
+Value l2_norm(Value x, const Dims& axes, bool keep_axes) {
+  const Value wide = widen(x);
+  if (x.dtype() == DType::f16) return sqrt(sum(wide * wide, axes, keep_axes));
+  // Only extreme rows are scaled, and by a power of two, which changes no digit.
+  const double extreme = x.dtype() == DType::f64 ? 0x1p360 : 0x1p45;
+  const double factor = extreme * extreme;
+  const Value largest = reduce(Op::max, abs(wide), axes, true);
+  const Value one = full(x.graph(), wide.dtype(), 1);
+  const Value scale =
+      select(less(extreme, largest), 1 / factor, select(less(largest, 1 / extreme), factor, one));
+  const Value scaled = wide * scale;
+  const Value norm = sqrt(sum(scaled * scaled, axes, keep_axes));
+  return norm / reshape(scale, norm.shape());
+}
+
 Value log_sum_exp(Value x, const Dims& axes, bool keep_axes) {
   const Value wide = is_float(x.dtype()) ? widen(x) : convert(x, DType::f32);
   const Value largest = reduce(Op::max, wide, axes, true);

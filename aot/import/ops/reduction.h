@@ -15,6 +15,8 @@ Value reduce(Value x, const Shape& shape, node::Reduce how);
 Value reduce(Op op, Value x, const Dims& axes, bool keep_axes);
 Value sum(Value x, const Dims& axes, bool keep_axes);
 Value mean(Value x, const Dims& axes, bool keep_axes);
+/// Of floats, widened. It neither overflows nor underflows where only the squares would.
+Value l2_norm(Value x, const Dims& axes, bool keep_axes);
 Value log_sum_exp(Value x, const Dims& axes, bool keep_axes);
 /// The i64 position of the least (`Op::min`) or greatest (`Op::max`) element.
 Value arg_reduce(Op op, Value x, int64_t axis, bool keep_axis, bool last_of_ties = false);

@@ -169,7 +169,7 @@ Value l2_normalize(Call& call) {
   if (call.options<schema::L2NormOptions>().activation() != Activation::NONE)
     fail("a fused activation is not supported here");
   if (!call.is_quantized()) {
-    return call[0] / maximum(sqrt(ops::sum(call[0] * call[0], {-1}, true)), 1e-6);
+    return call[0] / maximum(ops::l2_norm(call[0], {-1}, true), 1e-6);
   }
   const Value x = centered(call[0], call.in());
   const Scaled inverse = inverse_root(ops::sum(x * x, {-1}, true));
