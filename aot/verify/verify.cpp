@@ -13,6 +13,7 @@
 #include "aot/verify/runner.h"
 #include "ir/error.h"
 #include "ir/evaluate.h"
+#include "passes/graph/precision.h"
 
 namespace ingot {
 namespace {
@@ -29,6 +30,12 @@ struct Case {
   std::vector<double> tolerances;  // for each output, if not the usual one
   bool is_seeded = false;          // so its indices may be out of range, and are then clamped
 };
+
+/// What a graph should give. Half-precision models compute in f32 here too.
+std::vector<Tensor> reference(const Graph& graph, const std::vector<Tensor>& inputs,
+                              const std::vector<int64_t>& symbols) {
+  return evaluate(settle_precision(graph, std::nullopt), inputs, {symbols});
+}
 
 fs::path model_in(const fs::path& path) {
   if (!fs::is_directory(path)) return path;
@@ -145,7 +152,7 @@ std::vector<Case> seeded_cases(const Model& model) {
                                initial.value_or(Tensor::splat({value.dtype, 0}, value.shape)))
                   .first->second;
     }
-    call.expected = evaluate(graph, call.inputs, {call.symbols});
+    call.expected = reference(graph, call.inputs, call.symbols);
     for (const State& state : graph.states)
       states[graph.inputs[state.input].name] = call.expected[state.output];
     cases.push_back(std::move(call));
@@ -212,7 +219,7 @@ class Verifier {
     // So loose a comparison proves little by itself, and the evaluator adds a strict one.
     const Graph& kept = model_.entries[0].graph;
     if (!options_.tolerance && model_.symbols.empty() && rounds_integer_sums(kept)) {
-      check({call.name + " by the evaluator", 0, call.inputs, {}, evaluate(kept, call.inputs)},
+      check({call.name + " by the evaluator", 0, call.inputs, {}, reference(kept, call.inputs, {})},
             true);
       call.tolerances = tolerances_for_steps(call.expected);
     }
@@ -265,7 +272,7 @@ class Verifier {
     }
     Runner runner({{{"main", graph}}, model_.symbols}, options_.compile, target, options_.session);
     const std::vector<Tensor> actual = runner.run(0, call.inputs, call.symbols, false);
-    const std::vector<Tensor> expected = evaluate(graph, call.inputs, {call.symbols});
+    const std::vector<Tensor> expected = reference(graph, call.inputs, call.symbols);
     for (size_t i = 0; i < actual.size(); ++i) {
       const std::string problem = compare(actual[i], expected[i], tolerance()).problem;
       if (problem.empty()) continue;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/elements.h"
 #include "ir/evaluate.h"
+#include "passes/graph/precision.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
@@ -42,6 +44,15 @@ int64_t stored_size(const Node& node, const std::vector<Tensor>& operands) {
   return element_count(dims);
 }
 
+/// Whether a map's result, whose stored elements lie side by side, has an infinity in f16.
+bool overflows_f16(const Tensor& result) {
+  if (result.dtype != DType::f16) return false;
+  for (int64_t i = 0, size = result.stored_size(); i < size; ++i) {
+    if ((load_element<uint16_t>(result.data, i) & 0x7fff) == 0x7c00) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::optional<Tensor> fold(const Graph& graph, const Node& node) {
@@ -67,7 +78,10 @@ std::optional<Tensor> fold(const Graph& graph, const Node& node) {
   // A gather is slow, and its indices are stored anyway: a position bias has a set for all heads.
   const int64_t most_growth = node.is<node::Gather>() ? 16 : 2;
   if (stored_size(node, operands) > std::max(small_size, most_growth * operand_size)) return {};
-  return evaluate(node, operands);
+  Tensor result = evaluate(node, operands);
+  // Such arithmetic is folded later, once it is in f32.
+  if (node.is<node::Map>() && !is_cast(graph, node) && overflows_f16(result)) return {};
+  return result;
 }
 
 std::optional<Scalar> as_splat(const Graph& graph, NodeId id) {

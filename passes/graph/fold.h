@@ -8,7 +8,7 @@
 namespace ingot {
 
 /// The value of a node whose operands, in `graph`, are constants. There is none if it depends on a
-/// run-time length, or would take much more space than its operands.
+/// run-time length, would take much more space than its operands, or overflows f16.
 std::optional<Tensor> fold(const Graph& graph, const Node& node);
 
 /// The one value of a constant that has one, or of a plain view of such a constant.

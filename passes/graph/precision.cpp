@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "passes/graph/rewrite.h"
 
@@ -19,6 +20,54 @@ bool is_abrupt(const Node& node) {
   return map && (info(map->op).gives_boolean || std::ranges::count(steps, map->op) > 0);
 }
 
+bool is_conversion(const Node& node) {
+  const auto* map = node.as<node::Map>();
+  return map && map->op == Op::convert;
+}
+
+/// Whether a node converts f16 or bf16 to a float that holds all their values.
+bool widens_halves(const Graph& graph, const Node& node) {
+  if (!is_conversion(node) || !is_float(node.dtype) || bits(node.dtype) < 32) return false;
+  const DType from = graph[node.operands[0]].dtype;
+  return wide(from) != from;
+}
+
+/// For each node, whether its very digits are seen: as it is, or only moved, it is returned,
+/// compared, made whole or converted to something other than a float.
+std::vector<bool> find_observed(const Graph& graph) {
+  std::vector<bool> observed(graph.size());
+  for (const Port& port : graph.outputs) observed[port.node.number] = true;
+  for (int i = graph.size(); i-- > 0;) {
+    const Node& node = graph[{i}];
+    const bool moves = node.is<node::View>() || node.is<node::Gather>() || node.is<node::Concat>();
+    const bool leaves_floats = !is_float(node.dtype) && !node.is<node::Loop>();
+    if (!is_abrupt(node) && !leaves_floats && !(moves && observed[i])) continue;
+    for (const NodeId operand : node.operands) observed[operand.number] = true;
+  }
+  return observed;
+}
+
+/// For each node, whether it widens halves that must be rounded first: because the result is
+/// observed, or because the model casts to halves and straight back, which has no other purpose.
+/// An operator that computes in f32 converts too, but shares its source with the work in between.
+std::vector<bool> find_rounding_casts(const Graph& graph) {
+  const std::vector<NodeIds> users = users_of(graph);
+  const std::vector<bool> observed = find_observed(graph);
+  std::vector<bool> rounds(graph.size());
+  for (const NodeId id : graph.ids()) {
+    if (!widens_halves(graph, graph[id])) continue;
+    NodeId origin = graph[id].operands[0];
+    while (graph[origin].is<node::View>()) origin = graph[origin].operands[0];
+    const auto is_own_work = [&](NodeId user) {
+      return graph[user].source == graph[id].source && !is_conversion(graph[user]);
+    };
+    rounds[id.number] =
+        observed[id.number] ||
+        (is_cast(graph, graph[origin]) && std::ranges::none_of(users[id.number], is_own_work));
+  }
+  return rounds;
+}
+
 Precision precision_of(DType left, DType right) {
   if (left == right && left == DType::f16) return Precision::f16;
   if (left == right && left == DType::bf16) return Precision::bf16;
@@ -29,7 +78,7 @@ Precision precision_of(DType left, DType right) {
 class Widener {
  public:
   Widener(const Graph& original, std::optional<Precision> requested)
-      : original_(original), requested_(requested) {}
+      : original_(original), requested_(requested), rounds_(find_rounding_casts(original)) {}
 
   NodeId operator()(Graph& graph, Node node, NodeId old_id) const {
     const auto old_dtype = [&](size_t i) { return original_[original_[old_id].operands[i]].dtype; };
@@ -39,6 +88,8 @@ class Widener {
     const auto is_as_before = [&](NodeId operand) { return graph[operand].dtype == node.dtype; };
     const auto* map = node.as<node::Map>();
 
+    if (widens_halves(original_, original_[old_id]) && !rounds_[old_id.number])
+      return graph.convert(node.operands[0], node.dtype);
     if (auto* contract = std::get_if<node::Contract>(&node.kind)) {
       node.dtype = wide(node.dtype);
       if (node.dtype == DType::f32 && is_float(old_dtype(0)) && is_float(old_dtype(1))) {
@@ -74,9 +125,16 @@ class Widener {
  private:
   const Graph& original_;
   std::optional<Precision> requested_;
+  std::vector<bool> rounds_;
 };
 
 }  // namespace
+
+bool is_cast(const Graph& graph, const Node& node) {
+  if (!is_conversion(node)) return false;
+  const Node& operand = graph[node.operands[0]];
+  return operand.source != node.source || is_conversion(operand);
+}
 
 Graph settle_precision(const Graph& graph, std::optional<Precision> requested) {
   Graph result = rewrite(graph, Widener(graph, requested));

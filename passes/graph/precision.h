@@ -7,9 +7,13 @@
 
 namespace ingot {
 
-/// Does all f16 and bf16 arithmetic in f32. Inputs, outputs, states and weights keep their dtypes,
-/// and a value is rounded to its own dtype before it is converted, compared or made whole. Each f32
-/// contraction is marked with `requested`, or else with what its operands were.
+/// Whether a node is a conversion that the model asks for, and not the last step of an operator.
+bool is_cast(const Graph& graph, const Node& node);
+
+/// Does all f16 and bf16 arithmetic in f32. Inputs, outputs, states and weights keep their dtypes.
+/// A value is rounded to its own dtype before it is returned, compared, made whole or converted,
+/// but not on its way to more arithmetic in a wider float, unless it was only cast there and back.
+/// Each f32 contraction is marked with `requested`, or else with what its operands were.
 Graph settle_precision(const Graph& graph, std::optional<Precision> requested);
 
 }  // namespace ingot

@@ -269,7 +269,9 @@ Value build_node(Scope& scope, const Element& node) {
   const Element* name = op == "assign" ? nullptr : node.find("name");
   // A node without a name goes by that of the node that it stands in, or else by its operator.
   const std::string outer = scope.graph.source;
-  scope.graph.source = name != nullptr ? name->text() : (outer.empty() ? op : outer);
+  // A source of its own tells a cast from the conversions within other operators.
+  const bool stands_alone = outer.empty() || op == "cast";
+  scope.graph.source = name != nullptr ? name->text() : (stands_alone ? op : outer);
   Value value;
   node.blame([&] {
     if (op == "assign") {
