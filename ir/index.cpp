@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "ir/error.h"
 
@@ -123,6 +124,25 @@ bool join_digits(int64_t& constant, Terms& terms) {
   return false;
 }
 
+/// Puts the two parts of a length together again, which is what undoes a split at a position that
+/// may lie beyond its end: min(a, b) + max(a + s, b + s) is a + b + s. Says whether it found any.
+bool join_extremes(int64_t& constant, Terms& terms) {
+  for (Term& least : terms) {
+    if (least.atom->kind != Atom::Kind::min) continue;
+    for (Term& most : terms) {
+      if (most.atom->kind != Atom::Kind::max || most.coefficient != least.coefficient) continue;
+      const Index whole = least.atom->right + most.atom->left;
+      if (whole != least.atom->left + most.atom->right) continue;
+      const int64_t factor = std::exchange(least.coefficient, 0);
+      most.coefficient = 0;
+      constant = plus(constant, times(whole.constant(), factor));
+      append(terms, whole, factor);
+      return true;
+    }
+  }
+  return false;
+}
+
 /// `quotient` × k + `rest`, where the rest keeps the terms that k does not divide.
 struct Split {
   Index quotient;
@@ -179,6 +199,13 @@ Index combine(Atom::Kind kind, const Index& left, const Index& right) {
   }
 }
 
+/// min(min(x, c) + d, e) is min(x + d, min(c + d, e)) for constants c, d and e; likewise max.
+std::optional<Index> merge_limits(Atom::Kind kind, const Index& a, const Index& b) {
+  const Atom* inner = sole_atom(a, kind);
+  if (!inner || !inner->right.is_constant() || !b.is_constant()) return std::nullopt;
+  return combine(kind, inner->left + a.constant(), combine(kind, inner->right + a.constant(), b));
+}
+
 bool atom_uses(const Atom& atom, const Variable& variable) {
   if ((atom.kinds_used & bit(variable.kind)) == 0) return false;
   if (atom.kind == Atom::Kind::variable) return atom.variable.is(variable);
@@ -209,7 +236,8 @@ Index::Index(const Variable& variable) : Index(variable.low) {
 
 Index::Index(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   sort_and_merge(terms);
-  while (terms.size() > 1 && join_digits(constant_, terms)) sort_and_merge(terms);
+  while (terms.size() > 1 && (join_digits(constant_, terms) || join_extremes(constant_, terms)))
+    sort_and_merge(terms);
   __int128 low = constant_;
   __int128 high = constant_;
   for (const auto& [coefficient, atom] : terms) {
@@ -410,6 +438,7 @@ Index min(const Index& a, const Index& b) {
   if (difference.high() <= 0) return a;
   if (difference.low() >= 0) return b;
   if (compare(a, b) < 0) return min(b, a);
+  if (const std::optional<Index> merged = merge_limits(Atom::Kind::min, a, b)) return *merged;
   return make_atom(Atom::Kind::min, a, b, std::min(a.low(), b.low()), std::min(a.high(), b.high()));
 }
 
@@ -419,6 +448,7 @@ Index max(const Index& a, const Index& b) {
   if (difference.low() >= 0) return a;
   if (difference.high() <= 0) return b;
   if (compare(a, b) < 0) return max(b, a);
+  if (const std::optional<Index> merged = merge_limits(Atom::Kind::max, a, b)) return *merged;
   return make_atom(Atom::Kind::max, a, b, std::max(a.low(), b.low()), std::max(a.high(), b.high()));
 }
 

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ir/complexity.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/inner.h"
 #include "passes/graph/rewrite.h"
@@ -57,8 +58,9 @@ class SoftmaxMatcher {
       seen_.insert(element.node);
       const Node& node = graph_[element.node];
       const auto* view = as_plain_view(node);
-      if (!view) return element;
-      element = {node.operands[0], view->access.at(element.coordinates).coordinates};
+      const auto behind = view ? bounded_at(view->access, element.coordinates) : std::nullopt;
+      if (!behind) return element;
+      element = {node.operands[0], behind->coordinates};
     }
   }
 

@@ -3,8 +3,10 @@
 #include "passes/graph/fuse.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
+#include "ir/complexity.h"
 #include "ir/error.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/inner.h"
@@ -19,6 +21,9 @@ constexpr int max_members = 200;
 constexpr int max_operands = 40;
 constexpr int max_concat_parts = 8;
 constexpr int max_recomputation = 3;
+constexpr int max_members_with_views = 3 * max_members;
+constexpr int max_copies = 8;  // of one node's code
+constexpr int max_branch_depth = 48;
 /// What a contraction's operand is computed by numbers its extents from here.
 constexpr int first_inner_axis = 2 * first_reduced_axis;
 /// Recomputing this many elements costs less than another launch.
@@ -32,7 +37,19 @@ struct Use {
   double count;          // how often it is computed there
   bool guarded = false;  // it may lie outside the tensor
   bool stored = false;   // it must come from memory
+  /// Each part of a concatenation is a branch of the kernel, with its own copy of what it needs.
+  std::set<int> branches{0};
+  int branch_depth = 0;
 };
+
+/// Whether computing a node at all its uses would make a kernel's code multiply, or nest too deep.
+bool multiplies_code(const std::vector<Use>& uses) {
+  std::map<int, int64_t> copies;  // by group
+  return std::ranges::any_of(uses, [&](const Use& use) {
+    copies[use.group] += std::ssize(use.branches);
+    return copies[use.group] > max_copies || use.branch_depth > max_branch_depth;
+  });
+}
 
 bool is_stored_already(const Node& node) {
   return node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Weights>() ||
@@ -141,10 +158,11 @@ class Fuser {
     if (inner_nodes_.contains(id)) return true;
     if (const auto* view = node.as<node::View>()) {
       const auto is_contraction = [&](NodeId user) { return graph_[user].is<node::Contract>(); };
-      return !view->keep && std::ranges::none_of(users_[id.number], is_contraction);
+      return !view->keep && std::ranges::none_of(users_[id.number], is_contraction) &&
+             stays_small(view->access, uses);
     }
-    if (node.is<node::Iota>()) return true;
-    if (uses.empty() || is_serial(node) || is_sliced(id)) return false;
+    if (const auto* iota = node.as<node::Iota>()) return stays_small({{iota->value}}, uses);
+    if (uses.empty() || is_serial(node) || is_sliced(id) || multiplies_code(uses)) return false;
     if (is_as_cheap_as_a_load(id, uses) || is_attention_mask(id, uses)) return true;
 
     Draft& draft = drafts_[uses[0].group];
@@ -162,6 +180,14 @@ class Fuser {
     const auto size = static_cast<double>(element_count(node.shape));
     return std::ssize(uses) <= 2 * int64_t{max_recomputation} &&
            count <= std::max(max_recomputation * size, negligible_work);
+  }
+
+  /// A long chain of views is cut by storing one of them, where the expressions start afresh.
+  bool stays_small(const Access& access, const std::vector<Use>& uses) const {
+    return std::ranges::all_of(uses, [&](const Use& use) {
+      return std::ssize(drafts_[use.group].group.members) < max_members_with_views &&
+             bounded_at(access, use.coordinates);
+    });
   }
 
   /// One step from a tensor that a reduction reads too, as x - mean is, is not worth storing, even
@@ -302,6 +328,10 @@ class Fuser {
         passed.coordinates[concat->axis] = use.coordinates[concat->axis] - start;
         passed.guarded = true;
         passed.count *= static_cast<double>(length.high()) / node.shape[concat->axis].high();
+        passed.branches.clear();
+        while (passed.branches.size() < use.branches.size())
+          passed.branches.insert(++branch_count_);
+        passed.branch_depth += static_cast<int>(i) + 1;
         start = start + length;
       }
       need(node.operands[i], passed);
@@ -384,6 +414,8 @@ class Fuser {
       same->guarded = same->guarded || use.guarded;
       same->stored = same->stored || use.stored;
       same->count = std::max(same->count, use.count);
+      same->branches.insert(use.branches.begin(), use.branches.end());
+      same->branch_depth = std::max(same->branch_depth, use.branch_depth);
     }
     if (!as_splat(graph_, id)) drafts_[use.group].operands.insert(id);
   }
@@ -412,6 +444,7 @@ class Fuser {
   std::vector<bool> follows_contraction_;
   std::vector<bool> follows_reduction_;
   std::vector<Draft> drafts_;
+  int branch_count_ = 0;
 };
 
 /// Where two contractions meet, as in a residual sum, one is stored. If it is requantized before

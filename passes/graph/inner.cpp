@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ir/complexity.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
 
@@ -30,10 +31,11 @@ std::map<NodeId, Indices> own_nodes(const Graph& graph, const std::vector<NodeId
         std::ranges::count(last.mapped(), at) != std::ssize(last.mapped())) {
       continue;
     }
+    const std::optional<Access> behind = view ? bounded_at(view->access, at) : Access{at};
+    if (!behind) continue;
     own[id] = at;
     if (node.is<node::Contract>()) break;
-    for (const NodeId operand : node.operands)
-      wanted[operand].push_back(view ? view->access.at(at).coordinates : at);
+    for (const NodeId operand : node.operands) wanted[operand].push_back(behind->coordinates);
   }
   return own;
 }

@@ -5,11 +5,13 @@
 #include <map>
 #include <unordered_map>
 
+#include "ir/complexity.h"
 #include "ir/error.h"
 #include "passes/graph/checks.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/simplify_access.h"
+#include "passes/graph/simplify_concat.h"
 
 namespace ingot {
 namespace {
@@ -44,6 +46,11 @@ class Simplifier {
   NodeId operator()(Graph& result, Node node, NodeId) {
     graph_ = &result;
     rewrite_body(node, simplify);
+    if (const auto* concat = node.as<node::Concat>()) {
+      const auto add_node = [&](Node piece) { return add(std::move(piece)); };
+      for (NodeId& part : node.operands)
+        part = cancel_slice_of_concat(result, part, concat->axis, add_node);
+    }
     return add(std::move(node));
   }
 
@@ -134,6 +141,7 @@ class Simplifier {
         const auto* view = operand.as<node::View>();
         const auto* map = operand.as<node::Map>();
         const auto whole = view && !view->keep ? compose(access, view->access) : std::nullopt;
+        if (whole && outgrows(*whole, access, view->access)) break;
         // A convolution over tokens laid out as an image is better off with that image, and its
         // halo.
         if (whole && node.is<node::Contract>() && pads_edges(access, operand.shape) &&

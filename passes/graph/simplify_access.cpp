@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/complexity.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
 
@@ -88,9 +89,13 @@ std::optional<Index> as_formula(const Graph& graph, const Node& node) {
     if (!formula) return {};
     operands.push_back(*formula);
   }
-  if (view) return operands[0].substitute(Variable::Kind::axis, view->access.coordinates);
+  if (view) {
+    const std::optional<Access> moved = bounded_at({operands}, view->access.coordinates);
+    return moved ? std::optional(moved->coordinates[0]) : std::nullopt;
+  }
   const std::optional<Index> result = map_formula(map->op, operands);
-  return result ? if_small(*result) : std::nullopt;
+  if (!result || outgrows({{*result}}, {{operands.front()}}, {{operands.back()}})) return {};
+  return if_small(*result);
 }
 
 void use_index_formulas(const Graph& graph, Node& node, bool keeps_unused) {

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <set>
 
+#include "ir/complexity.h"
 #include "ir/evaluate.h"
 #include "ir/expressions.h"
 #include "passes/graph/rewrite.h"
@@ -47,7 +48,9 @@ Read trace(const Graph& graph, Read read, const Predicate& passes) {
   while (true) {
     const Node& node = graph[read.node];
     if (const auto* view = as_plain_view(node)) {
-      read.access = view->access.at(read.access.coordinates);
+      const std::optional<Access> behind = bounded_at(view->access, read.access.coordinates);
+      if (!behind) return read;
+      read.access = *behind;
     } else if (!is_map(node, Op::convert) || !passes(graph[node.operands[0]].dtype, node.dtype)) {
       return read;
     }

@@ -109,6 +109,14 @@ TEST_CASE("reshapes cancel, and vectors stay contiguous through them") {
   CHECK(position / 6 / 5 == position / 30);
 }
 
+TEST_CASE("lengths stay simple when they are cut again and again, or cut and joined") {
+  const Index length(Variable{Variable::Kind::symbol, 0, 1, 100});
+  CHECK(max(max(length - 2, 0) - 3, 0) == max(length - 5, 0));
+  CHECK(min(min(length, 50) + 1, 20) == min(length + 1, 20));
+  CHECK(min(length, 5) + max(length - 5, 0) == length);
+  CHECK(min(length, 5) + max(length - 6, 0) != length - 1);
+}
+
 TEST_CASE("a transposed reshape inverts exactly") {
   const Dims from{4, 6, 5};
   const Dims to{2, 15, 4};

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "aot/import/ops/movement.h"
+#include "ir/complexity.h"
 #include "ir/evaluate.h"
 #include "ir/expressions.h"
 
@@ -224,7 +225,7 @@ std::optional<Indices> Folder::compute_indices(NodeId id) {
   for (int64_t position = 0; position < element_count(node.shape); ++position) {
     const std::optional<Index> next =
         known ? whole_number(known->at(position)) : element(node, position);
-    elements.push_back(next.value_or(unknown()));
+    elements.push_back(next && !is_intractable_length(*next) ? *next : unknown());
   }
   return elements;
 }

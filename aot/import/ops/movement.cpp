@@ -80,6 +80,13 @@ Index resolve_bound(Index bound, const Index& extent) {
   fail("a slice bound changes sign within the lengths that --dim allows");
 }
 
+/// How many of the positions from `from` up to `to` lie below `extent` and not below zero. Each
+/// bound is used as seldom as it can be, or a chain of slices would double the length's expression.
+Index overlap(const Index& from, const Index& to, const Index& extent) {
+  const Index end = min(to, extent);
+  return max(min(end - from, end), 0);
+}
+
 Index padded_coordinate(const Index& at, const Index& extent, const Index& reach, PadMode mode) {
   const Index last = extent - 1;
   if (mode == PadMode::edge || extent == 1) return clamp(at, 0, last);
@@ -224,12 +231,10 @@ Value slice_range(Value x, int64_t axis, const Index& start, const Index& stop, 
   step = std::clamp(step, -extent.high() - 1, extent.high() + 1);
   const Index from = resolve_bound(start, extent);
   const Index to = resolve_bound(stop, extent);
-  if (step > 0) {
-    const Index first = clamp(from, 0, extent);
-    return slice(x, axis, first, ceil_div(max(clamp(to, 0, extent) - first, 0), step), step);
-  }
-  const Index first = clamp(from, 0, extent - 1);
-  return slice(x, axis, first, ceil_div(max(first - clamp(to, -1, extent - 1), 0), -step), step);
+  if (step > 0)
+    return slice(x, axis, clamp(from, 0, extent), ceil_div(overlap(from, to, extent), step), step);
+  const Index count = ceil_div(overlap(to + 1, max(from, 0) + 1, extent), -step);
+  return slice(x, axis, clamp(from, 0, extent - 1), count, step);
 }
 
 Value pick(Value x, int64_t axis, const Index& position) {

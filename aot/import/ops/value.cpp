@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/complexity.h"
+
 namespace ingot::ops {
 namespace {
 
@@ -83,6 +85,9 @@ Value arange(Graph& graph, DType dtype, const Index& extent) {
 Value view(Value operand, const Shape& shape, Access access) {
   Graph& graph = operand.graph();
   if (has_no_elements(shape)) return no_elements(graph, operand.dtype(), shape);
+  if (std::ranges::any_of(shape, is_intractable_length)) {
+    fail("a variable length is cut and joined too often to follow\n  give it one size with --dim");
+  }
   if (operand.is_empty()) {
     if (access.guards.empty()) fail("an empty tensor has no element to read");
     return full(graph, access.fill, shape);
