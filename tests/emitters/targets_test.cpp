@@ -16,6 +16,7 @@
 #include "ir/error.h"
 #include "ir/evaluate.h"
 #include "tests/emitters/qemu.h"
+#include "tests/skip.h"
 
 namespace ingot::test {
 namespace {
@@ -135,7 +136,7 @@ TEST_CASE("models run on every other processor") {
     if (target.is_gpu() || target.cpu.triple.starts_with("x86")) continue;
     SUBCASE(target.name.c_str()) {
       const Guest guest = build_bundle_guest(target);
-      if (!guest) fmt::print("skipped: running models for {}, for want of QEMU\n", target.name);
+      if (!guest) skip(fmt::format("running models for {}, for want of QEMU", target.name));
       for (const Example& example : examples) {
         if (guest) check_example(example, target, guest);
       }

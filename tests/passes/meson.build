@@ -3,4 +3,5 @@ test('passes', executable('passes_test',
   'memory_test.cpp',
   'status_test.cpp',
   'structure_test.cpp',
-  dependencies: [passes_dep, import_dep, doctest_dep]))
+  dependencies: [passes_dep, import_dep, doctest_dep]),
+  protocol: 'tap')
