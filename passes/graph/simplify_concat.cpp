@@ -57,18 +57,17 @@ std::vector<Slice> pieces_of(const Graph& graph, const Slice& slice, int axis) {
 
 NodeId cancel_slice_of_concat(const Graph& graph, NodeId part, int axis,
                               const std::function<NodeId(Node)>& add) {
-  const Node whole = graph[part];
-  const std::optional<Slice> slice = as_slice(graph, whole, axis);
+  const std::optional<Slice> slice = as_slice(graph, graph[part], axis);
   if (!slice) return part;
+  const DType dtype = graph[part].dtype;
   NodeIds parts;
   for (const auto& [tensor, start, length] : pieces_of(graph, *slice, axis)) {
-    Shape shape = whole.shape;
+    Shape shape = graph[part].shape;
     shape[axis] = length;
     const node::View view{{coordinates_from(shape, axis, start)}};
-    parts.push_back(shape == graph[tensor].shape ? tensor
-                                                 : add({view, {tensor}, whole.dtype, shape}));
+    parts.push_back(shape == graph[tensor].shape ? tensor : add({view, {tensor}, dtype, shape}));
   }
-  return parts.empty() ? part : add({node::Concat{axis}, parts, whole.dtype, whole.shape});
+  return parts.empty() ? part : add({node::Concat{axis}, parts, dtype, graph[part].shape});
 }
 
 }  // namespace ingot

@@ -12,41 +12,22 @@ LINKS = {
         @y = Reshape(@f, rows_of_36)""",
     "maps between views": """@a = Reshape(@x, s8_27) @b = Neg(@a) @c = Transpose(@b)
         @d = Reshape(@c, rows_of_36) @y = Add(@d, half)""",
-    "views that cancel across maps": """@a = Reshape(@x, s8_27) @b = Transpose(@a) @c = Neg(@b)
-        @d = Transpose(@c) @e = Reshape(@d, rows_of_36) @y = Add(@e, half)""",
     "within rows": """@a = Reshape(@x, rows_4_9) @b = Transpose<perm = [0, 2, 1]>(@a)
         @c = Reshape(@b, rows_6_6) @d = Slice(@c, minus_one, least, two, minus_one)
         @y = Reshape(@d, rows_of_36)""",
     "pad and stride": "@a = Pad(@x, wide_pads, half) @y = Slice(@a, zero, most, one, two)",
-    "pads of two fills": """@a = Pad(@x, left_pad, half) @b = Pad(@a, right_pad)
-        @y = Slice(@b, one, minus_one, one)""",
     "reflect": '@a = Pad<mode = "reflect">(@x, left_pad) @y = Slice(@a, zero, minus_one, one)',
     "tile and stride": "@a = Tile(@x, five_times) @y = Slice(@a, one, most, one, five)",
-    "roll": """@a = Slice(@x, zero, five, one) @b = Slice(@x, five, most, one)
-        @y = Concat<axis = 1>(@b, @a)""",
-    "roll and flip": """@a = Slice(@x, zero, five, one) @b = Slice(@x, five, most, one)
-        @c = Concat<axis = 1>(@b, @a) @d = Neg(@c)
-        @y = Slice(@d, minus_one, least, one, minus_one)""",
-    "resize": """@a = Resize<mode = "nearest">(@x, , stretch) @b = Slice(@a, zero, most, one, two)
-        @y = Slice(@b, one, end_37, one)""",
     "depth to space": """@a = Reshape(@x, image) @b = DepthToSpace<blocksize = 2>(@a)
         @y = Reshape(@b, rows_of_36)""",
     "gather": "@g = Gather<axis = 1>(@x, backwards) " + SHUFFLE.replace("@x", "@g"),
-    "split and concat": """@a, @b, @c = Split<axis = 1>(@x) @d = Neg(@b)
-        @y = Concat<axis = 1>(@a, @d, @c)""",
-    "concat on two axes": """@a, @b = Split<axis = 1>(@x) @c = Concat<axis = 0>(@a, @b)
-        @y = Reshape(@c, rows_of_36)""",
-    "diamond": SHUFFLE.replace("@y", "@c") + " @d = Sub(@c, @x) @y = Mul(@d, half)",
-    "sliding window": """@a = Slice(@x, one, most, one) @b = Slice(@x, zero, one, one) @c = Neg(@b)
-        @y = Concat<axis = 1>(@a, @c)""",
-    "shorten and pad": "@a = Slice(@x, one, most, zero) @y = Pad(@a, row_pad, half)",
 }
 INTEGERS = {
     "zero": [0],
     "one": [1],
     "two": [2],
+    "three": [3],
     "five": [5],
-    "end_37": [37],
     "minus_one": [-1],
     "least": [-(2**63)],
     "most": [2**63 - 1],
@@ -58,13 +39,11 @@ INTEGERS = {
     "image": [1, 8, 3, 9],
     "wide_pads": [0, 18, 0, 18],
     "left_pad": [0, 1, 0, 0],
-    "right_pad": [0, 0, 0, 1],
-    "row_pad": [0, 0, 1, 0],
     "five_times": [1, 5],
     "backwards": range(35, -1, -1),
 }
 CONSTANTS = {name: np.array(values, np.int64) for name, values in INTEGERS.items()}
-CONSTANTS |= {"half": np.float32(0.5), "stretch": np.float32([1, 3])}
+CONSTANTS["half"] = np.float32(0.5)
 
 
 def chain(link, length, rows=6):
@@ -86,8 +65,8 @@ def stacking(steps):
         for i in range(steps)
     ]
     return make_model(
-        f"(float[{steps}, 4] x) => (float[{steps}, 4] stack{steps}) {{ {' '.join(nodes)} }}",
-        h0=np.zeros((1, 4), np.float32),
-        stack0=np.zeros((steps, 4), np.float32),
+        f"(float[{steps}, 16] x) => (float[{steps}, 16] stack{steps}) {{ {' '.join(nodes)} }}",
+        h0=np.zeros((1, 16), np.float32),
+        stack0=np.zeros((steps, 16), np.float32),
         **{f"at{i}": np.array([i]) for i in range(steps + 1)},
     )

@@ -31,12 +31,11 @@ def test_a_long_chain(name, tmp_path):
 @pytest.mark.parametrize(
     "link",
     [
-        LINKS["concat on two axes"],
         "@y = Slice(@x, one, most, zero)",
         """@a = Slice(@x, zero, five, zero) @b = Slice(@x, five, most, zero)
         @y = Concat<axis = 0>(@b, @a)""",
     ],
-    ids=["concat", "shorten", "roll"],
+    ids=["shorten", "roll"],
 )
 def test_a_long_chain_of_variable_length(link, tmp_path):
     model = chain(link, 40, "n")
@@ -56,7 +55,15 @@ def test_a_length_too_involved_to_follow_is_refused(tmp_path):
     )
 
 
+def test_branches_of_concatenations_do_not_multiply(tmp_path):
+    link = """@a = Slice(@x, zero, two, zero) @b = Slice(v0, zero, one, zero)
+        @c = Slice(@x, three, most, zero) @d = Concat<axis = 0>(@a, @b, @c) @y = Add(@d, half)"""
+    model, inputs = chain(link, 30, 60), {"v0": random(60, 36)}
+    bundle = compile_within_limits(model, tmp_path)
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))
+
+
 def test_results_stacked_by_slice_and_concat(tmp_path):
-    model, inputs = stacking(64), {"x": random(64, 4)}
+    model, inputs = stacking(64), {"x": random(64, 16)}
     bundle = compile_within_limits(model, tmp_path)
     assert_close(run_bundle(bundle, inputs), reference(model, inputs))

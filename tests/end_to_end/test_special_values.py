@@ -124,7 +124,7 @@ HALF_MODELS = {
         lambda x: rms_norm(x.reshape(3, 2, 16)).reshape(3, 32),
     ),
     "l2 norm": (
-        "v = ReduceSumSquare<axes = [-1]>(x) s = Pow(v, half) y = Div(x, s)",
+        "p = Mul(x, x) v = ReduceSum(p, last) s = Pow(v, half) y = Div(x, s)",
         lambda x: rms_norm(x) / np.sqrt(32),
     ),
     "softmax": ("p = Mul(x, x) y = Softmax(p)", softmax_of_squares),
@@ -139,6 +139,7 @@ HALF_CONSTANTS = {
     "minus_half": np.float16(-0.5),
     "large": np.float16([300, -300]),
     "groups": np.array([3, 2, 16]),
+    "last": np.array([-1]),
     "rows": np.array([3, 32]),
 }
 
