@@ -91,6 +91,12 @@ Tensor gather(const Dims& shape, std::span<const Tensor> operands, const Access&
 
 Tensor scatter(std::span<const Tensor> operands, const Access& access, std::optional<Op> combine) {
   const DType dtype = operands[0].dtype;
+  if (combine == Op::add && is_float(dtype) && dtype != DType::f64) {
+    // As with every other sum, only the result is rounded.
+    Tensors wide(operands.begin(), operands.end());
+    for (Tensor& values : std::span(wide).first(2)) values = convert(values, DType::f64);
+    return convert(scatter(wide, access, combine), dtype);
+  }
   const int64_t size = bytes(dtype);
   TensorBuffer result(dtype, operands[0].shape);
   Reader(operands[0]).read(result.data(), operands[0].size());

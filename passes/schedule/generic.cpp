@@ -1,5 +1,7 @@
 // The plain generator, and with it the only one for scatters, scans and sorts.
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
 #include "passes/schedule/generator.h"
 #include "passes/schedule/reduction.h"
@@ -35,44 +37,124 @@ Indices with(Indices point, int axis, const Index& coordinate) {
   return point;
 }
 
+/// Where an update lands.
+Access target_of(KernelWriter& w, const node::Scatter& scatter, const Indices& point) {
+  return scatter.access.at(point).substitute([&](const Variable& v) {
+    if (v.kind != Variable::Kind::loaded) return std::optional<Index>();
+    return std::optional(w.clamped(w.read(w.problem.root().operands[2 + v.id], {point}), v));
+  });
+}
+
+/// A compensated scatter-add. Any update may be an element's last, so each is carried at once, and
+/// what the element could not hold waits in a workspace.
+class Residuals {
+ public:
+  /// Whether `updates` that meet in one element would lose digits without it.
+  static bool are_needed(const Node& root, int64_t updates) {
+    return root.as<node::Scatter>()->combine == Op::add && is_float(root.dtype) && updates > 1 &&
+           (is_storage_only(root.dtype) || Summation::of(root.dtype, updates).is_blocked());
+  }
+
+  explicit Residuals(KernelWriter& writer)
+      : w_(writer),
+        root_(writer.problem.root()),
+        dtype_(root_.dtype == DType::f64 ? DType::f64 : DType::f32),
+        memory_(writer.workspace(element_count(root_.shape) * bytes(dtype_))) {}
+
+  void clear(const Indices& element) { w_.b.store(place(element), w_.b.literal({dtype_, 0})); }
+
+  /// Gives the element's new value.
+  Value add(const Indices& element, Value update) {
+    Builder& b = w_.b;
+    const Value waiting = b.load({dtype_}, place(element));
+    const Value partial = b.compute(Op::add, {waiting, w_.convert(update, dtype_)});
+    const Value before = w_.convert(w_.read_back(element), dtype_);
+    const CompensatedSums sum = CompensatedSums{{partial}, {before}}.carried(w_);
+    const Value stored = w_.convert(sum.totals[0], root_.dtype);
+    Value left = sum.partials[0];
+    if (root_.dtype != dtype_) {
+      const Value cut = b.compute(Op::subtract, {sum.totals[0], w_.convert(stored, dtype_)});
+      const Value is_finite =
+          b.compute(Op::less, {b.compute(Op::abs, {cut}), b.like(cut, INFINITY)});
+      left = b.compute(Op::select, {is_finite, b.compute(Op::add, {left, cut}), left});
+    }
+    b.store(place(element), left);
+    return stored;
+  }
+
+ private:
+  Value place(const Indices& element) {
+    return w_.b.advance(memory_, flatten(element, bounds(root_.shape)) * bytes(dtype_));
+  }
+
+  KernelWriter& w_;
+  const Node& root_;
+  DType dtype_;
+  Value memory_;
+};
+
 void write_scatter(KernelWriter& w, const node::Scatter& scatter) {
   const Group& group = w.problem.group;
   const NodeIds& operands = w.problem.root().operands;
   const std::vector<int> parallel = independent_axes(group);
   const std::vector<int> serial = axes_except(group.domain, parallel);
   const Shape extents = extents_of(group.domain, serial);
-  in_parallel(w, parallel, element_count(extents), [&](Indices point) {
+  std::optional<Residuals> residuals;
+  if (Residuals::are_needed(w.problem.root(), element_count(extents))) residuals.emplace(w);
+
+  const auto for_each_update = [&](Indices point, const auto& body) {
     loop_nest(w.b, extents, {}, 1, [&](const Indices& coordinates, const Values&) {
       for (size_t i = 0; i < serial.size(); ++i) point[serial[i]] = coordinates[i];
       for (const Element& element : group.reductions) {
         w.define(element.node, Reduction(w, element).run({point}, 1)[0]);
       }
-      const Access target = scatter.access.at(point).substitute([&](const Variable& v) {
-        if (v.kind != Variable::Kind::loaded) return std::optional<Index>();
-        return std::optional(w.clamped(w.read(operands[2 + v.id], {point}), v));
-      });
-      w.b.when(w.b.holds(target.guards), [&] {
-        Value value = w.read(operands[1], {point});
-        if (scatter.combine)
-          value = w.apply(*scatter.combine, {w.read_back(target.coordinates), value});
-        w.write(target.coordinates, value);
-      });
+      const Access target = target_of(w, scatter, point);
+      w.b.when(w.b.holds(target.guards), [&] { body(point, target.coordinates); });
       return Values{};
+    });
+  };
+  in_parallel(w, parallel, element_count(extents), [&](const Indices& first) {
+    if (residuals) {
+      for_each_update(first, [&](const Indices&, const Indices& to) { residuals->clear(to); });
+    }
+    for_each_update(first, [&](const Indices& point, const Indices& to) {
+      Value value = w.read(operands[1], {point});
+      if (residuals) {
+        value = residuals->add(to, value);
+      } else if (scatter.combine) {
+        value = w.apply(*scatter.combine, {w.read_back(to), value});
+      }
+      w.write(to, value);
     });
   });
 }
 
 void write_scan(KernelWriter& w, const node::Scan& scan) {
+  Builder& b = w.b;
   const Node& root = w.problem.root();
   const Index& length = root.shape[scan.axis];
+  const Summation summation =
+      scan.op == Op::add ? Summation::of(root.dtype, length.high()) : Summation();
   in_parallel(w, axes_except(root.shape, {scan.axis}), length.high(), [&](const Indices& row) {
-    const Value nothing = w.b.literal(identity(scan.op, root.dtype));
-    w.b.loop(0, length, {nothing}, [&](const Index& i, const Values& total) {
-      const Indices point = with(row, scan.axis, i);
-      const Value next = w.apply(scan.op, {total[0], w.read(root.operands[0], {point})});
-      w.write(point, next);
-      return Values{next};
-    });
+    // Each result is the running value, plus the total of the blocks before if there is one.
+    const auto run = [&](const Index& begin, const Index& end, const Values& first, Value total) {
+      return b.loop(begin, end, first, [&](const Index& i, const Values& so_far) {
+        const Indices point = with(row, scan.axis, i);
+        const Value next = w.apply(scan.op, {so_far[0], w.read(root.operands[0], {point})});
+        w.write(point, total ? w.apply(Op::add, {total, next}) : next);
+        return Values{next};
+      });
+    };
+    const Value nothing = b.literal(identity(scan.op, root.dtype));
+    if (!summation.is_blocked()) return void(run(0, length, {nothing}, {}));
+    const int64_t count = summation.period(1);
+    b.loop(0, ceil_div(length, count), {nothing, nothing},
+           [&](const Index& block, const Values& all) {
+             CompensatedSums sum = CompensatedSums::of(all);
+             sum.partials =
+                 run(block * count, min((block + 1) * count, length), sum.partials, sum.totals[0]);
+             return sum.carried(w).all();
+           });
   });
 }
 

@@ -80,21 +80,24 @@ Value reduce(KernelWriter& w, const Reduction& reduction, const Indices& point, 
     return reduction.step(partial, point, reduced, lanes, guards);
   };
   const Values nothing(registers, reduction.initial(lanes)[0]);
-  const Values partials = loop_nest(
-      b, extents_of(extents, sweep.outer), nothing, 1, [&](const Indices& outer, Values sums) {
-        for (size_t i = 0; i < outer.size(); ++i) reduced[sweep.outer[i]] = outer[i];
-        sums = b.loop(0, length / block, sums, [&](const Index& i, Values next) {
-          for (int r = 0; r < registers; ++r) {
-            next[r] =
-                step((i * registers + r) * lanes + Builder::lane(lanes), lanes, {}, {next[r]})[0];
-          }
-          return next;
-        });
-        const Values rest = for_whole_vectors(b, length / block * registers, length / lanes, lanes,
-                                              {sums[0]}, step);
-        sums[0] = for_last_vector(b, length, lanes, rest, step)[0];
-        return sums;
-      });
+  const Shape lines = extents_of(extents, sweep.outer);
+  // The first register also takes the vectors that are left over.
+  const int64_t line_steps = (length.high() / block) + ceil_div(length.high() % block, lanes);
+  const Summation summation = reduction.summation(element_count(lines) * line_steps);
+  const auto take_line = [&](const Indices& outer, Values sums) {
+    for (size_t i = 0; i < outer.size(); ++i) reduced[sweep.outer[i]] = outer[i];
+    sums = summation.loop(w, length / block, 1, sums, [&](const Index& i, Values next) {
+      for (int r = 0; r < registers; ++r) {
+        next[r] = step((i * registers + r) * lanes + Builder::lane(lanes), lanes, {}, {next[r]})[0];
+      }
+      return next;
+    });
+    const Values rest =
+        for_whole_vectors(b, length / block * registers, length / lanes, lanes, {sums[0]}, step);
+    sums[0] = for_last_vector(b, length, lanes, rest, step)[0];
+    return sums;
+  };
+  const Values partials = summation.nest(w, lines, line_steps, nothing, 1, take_line);
   return across_lanes(w, reduction.op(), b.join(partials));
 }
 

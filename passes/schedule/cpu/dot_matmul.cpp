@@ -236,10 +236,12 @@ class DotMatmulWriter {
     for (int v = 0; v < vectors; ++v) sums.push_back(weights_.initial(strip + v));
     for (int i = vectors; i < rows * vectors; ++i) sums.push_back(sums[i - vectors]);
     const int unroll = std::max(p_.steps_a_load, 2);
-    sums = b_.loop(0, p_.steps() / unroll, sums, [&](const Index& i, const Values& carried) {
+    const auto trip = [&](const Index& i, const Values& carried) {
       prefetch(strip + p_.panels_per_block * p_.vectors, tile, i * unroll, unroll);
       return take_steps(i * unroll, unroll, carried);
-    });
+    };
+    const Summation summation = Summation::of_tile(c_.accumulator, p_.steps() * form_.depth());
+    sums = summation.loop(w_, p_.steps() / unroll, int64_t{unroll} * form_.depth(), sums, trip);
     return take_steps(p_.steps() / unroll * unroll, p_.steps() % unroll, sums);
   }
 

@@ -81,10 +81,12 @@ class MatvecWriter {
     const BlockMethod::Row place = scratch_of(row, block);
     method_.prepare(w_, p_, elements, place);
     if (!format_.is_quantized()) return;
-    const Values sum = b_.loop(0, p_.block() / p_.run(), {b_.literal({DType::f32, 0}, p_.run())},
-                               [&](const Index& i, const Values& so_far) {
-                                 return Values{b_.compute(Op::add, {so_far[0], elements(i)})};
-                               });
+    const int64_t runs = p_.block() / p_.run();
+    const auto add = [&](const Index& i, const Values& so_far) {
+      return Values{b_.compute(Op::add, {so_far[0], elements(i)})};
+    };
+    const Value zero = b_.literal({DType::f32, 0}, p_.run());
+    const Values sum = Summation::of(DType::f32, runs).loop(w_, runs, 1, {zero}, add);
     b_.store(total_of(place), across_lanes(b_, Op::add, sum[0]));
   }
 
@@ -141,7 +143,8 @@ class MatvecWriter {
     for (int64_t first = 0; first < width; first += p_.lanes)
       columns.push_back(panel * (int64_t{p_.strips} * strip_width) + first);
     Values sums(p_.rows * columns.size(), b_.literal({DType::f32, 0}, p_.lanes));
-    sums = b_.loop(0, p_.blocks(), sums, [&](const Index& block, const Values& totals) {
+    const Summation summation = Summation::of(DType::f32, p_.blocks());
+    sums = summation.loop(w_, p_.blocks(), 1, sums, [&](const Index& block, const Values& totals) {
       return take_block(block, columns, totals);
     });
     for (size_t i = 0; i < sums.size(); ++i) {
@@ -196,6 +199,11 @@ std::optional<Matvec> analyse(const Problem& problem, DType panel_dtype) {
   return p.is_plain ? std::optional(p) : std::nullopt;
 }
 
+bool suits_digits(const CpuTraits& cpu, const Matvec& p) {
+  constexpr int64_t longest_block = 1 << 20;  // whose sums of 4 bits times 8 fit in an i32
+  return p.format.bits < 8 && cpu.dot.lanes == p.lanes && p.block() <= longest_block;
+}
+
 /// The operations for one weight of one vector, with more where the sums outgrow the registers.
 double operations(const CpuTraits& cpu, const Matvec& p) {
   const bool has_byte_dot = cpu.mixed_dot || cpu.dot.bits == 8;
@@ -227,7 +235,7 @@ bool add_matvec(const Problem& problem, DType panel_dtype, Candidates& candidate
   // costs a quarter of the speed; with AVX-512 it gains.
   p->prefetches = p->format.is_quantized() || cpu.vector_bytes != 32;
   for (const bool digits : {false, true}) {
-    if (digits && (p->format.bits >= 8 || cpu.dot.lanes != p->lanes)) continue;
+    if (digits && !suits_digits(cpu, *p)) continue;
     p->by_digits = digits;
     for (p->strips = 1; p->strips <= (p->prefetches ? 2 : 4); p->strips *= 2) {
       const auto vectors = static_cast<double>(p->format.depth * p->format.columns) / p->lanes;

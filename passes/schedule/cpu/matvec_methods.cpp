@@ -13,12 +13,14 @@ using Row = BlockMethod::Row;
 
 constexpr int word_bytes = 4;
 
-/// Calls `take` for `count` lines, `unroll` at a time.
-Values for_lines(Builder& b, int64_t count, int unroll, Values sums,
+/// Calls `take` for `count` lines, `unroll` at a time, which makes `each` additions to every sum.
+Values for_lines(KernelWriter& w, int64_t count, int unroll, int64_t each, Values sums,
                  const std::function<Values(const Index& first, int count, Values)>& take) {
-  sums = b.loop(0, count / unroll, std::move(sums), [&](const Index& i, const Values& carried) {
-    return take(i * unroll, unroll, carried);
-  });
+  const int64_t trips = count / unroll;
+  const Summation summation = Summation::of_tile(w.b.type(sums[0]).element, trips * each);
+  sums = summation.loop(
+      w, trips, each, std::move(sums),
+      [&](const Index& i, const Values& carried) { return take(i * unroll, unroll, carried); });
   const auto left = static_cast<int>(count % unroll);
   return left == 0 ? sums : take(count - left, left, std::move(sums));
 }
@@ -76,7 +78,8 @@ Values multiply_floats(KernelWriter& w, const Matvec& p, const BlockMethod::Line
     return sums;
   };
   const Values zeros(static_cast<size_t>(chains) * results, b.literal({DType::f32, 0}, p.lanes));
-  Values sums = for_lines(b, p.block() / fields, most_chains, zeros, take);
+  const int64_t each = ceil_div(int64_t{most_chains} * fields, chains);
+  Values sums = for_lines(w, p.block() / fields, most_chains, each, zeros, take);
   for (int i = chains * results; i-- > results;)
     sums[i - results] = b.compute(Op::add, {sums[i - results], sums[i]});
   sums.resize(results);
@@ -161,7 +164,7 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
     return sums;
   };
   const Values zeros(rows.size() * digits * vectors, b.literal({DType::i32, 0}, p.lanes));
-  const Values sums = for_lines(b, p.block() / fields, lines_at_once, zeros, take);
+  const Values sums = for_lines(w, p.block() / fields, lines_at_once, 1, zeros, take);
 
   Values results;
   for (int i = 0; i < p.rows * vectors; ++i) {

@@ -69,26 +69,29 @@ Values multiply_tile(KernelWriter& writer, const TileShape& shape, DType accumul
   constexpr int64_t unroll_by = 4;
   const Values zeros(static_cast<size_t>(shape.rows) * shape.vectors,
                      b.literal({accumulator, 0}, shape.lanes));
+  const Summation summation = Summation::of_tile(accumulator, element_count(extents));
   if (extents.empty() ||
       (extents.back().is_constant() && extents.back().constant() <= unroll_whole)) {
-    return loop_nest(b, extents, zeros, unroll_whole, step);
+    return summation.nest(writer, extents, 1, zeros, unroll_whole, step);
   }
   const Index& inner = extents.back();
-  return loop_nest(
-      b, {extents.begin(), extents.end() - 1}, zeros, 1, [&](Indices k, const Values& carried) {
-        k.emplace_back();
-        const auto one = [&](const Index& position, const Values& sums) {
-          k.back() = position;
-          return step(k, sums);
-        };
-        const Values most = b.loop(0, inner / unroll_by, carried, [&](const Index& i, Values sums) {
-          k.back() = i * unroll_by;
-          if (operands.prefetch) operands.prefetch(k, unroll_by);
-          for (int64_t u = 0; u < unroll_by; ++u) sums = one(i * unroll_by + u, sums);
-          return sums;
-        });
-        return b.loop(inner / unroll_by * unroll_by, inner, most, one);
-      });
+  const auto take_line = [&](Indices k, const Values& carried) {
+    k.emplace_back();
+    const auto one = [&](const Index& position, const Values& sums) {
+      k.back() = position;
+      return step(k, sums);
+    };
+    const auto several = [&](const Index& i, Values sums) {
+      k.back() = i * unroll_by;
+      if (operands.prefetch) operands.prefetch(k, unroll_by);
+      for (int64_t u = 0; u < unroll_by; ++u) sums = one(i * unroll_by + u, sums);
+      return sums;
+    };
+    const Values most = summation.loop(writer, inner / unroll_by, unroll_by, carried, several);
+    return b.loop(inner / unroll_by * unroll_by, inner, most, one);
+  };
+  return summation.nest(writer, {extents.begin(), extents.end() - 1}, inner.high(), zeros, 1,
+                        take_line);
 }
 
 void Lookahead::fetch(Builder& b, const Index& step, int64_t steps) const {

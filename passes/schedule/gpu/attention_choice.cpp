@@ -46,8 +46,8 @@ class Chooser {
           const bool is_least = units_m == 1 && t.depth == 16;
           const bool fits = (units_m == 1 || t.m() < 2 * p_.rows.outer.size()) &&
                             (t.depth == 16 || t.depth < 2 * p_.k.size()) &&
-                            t.threads(p_) <= max_threads(gpu_.limits) && registers(t) <= 244;
-          if (is_least || fits) add_pipelines(t, result);
+                            t.threads(p_) <= max_threads(gpu_.limits);
+          if (is_least || fits) add_pipelines(t, is_least, result);
         }
       }
     }
@@ -65,9 +65,9 @@ class Chooser {
   double cycles(Tiling t, int64_t keys) const {
     const int64_t most_steps = t.steps(p_);
     const int64_t shared_bytes = a_.shared_bytes(t);
+    const int64_t held = registers(t);
     t.splits = static_cast<int>(ceil_div(keys, most_steps * t.depth));
-    const Occupancy occupancy(gpu_, element_count(t.blocks(p_)), t.threads(p_), registers(t),
-                              shared_bytes);
+    const Occupancy occupancy(gpu_, element_count(t.blocks(p_)), t.threads(p_), held, shared_bytes);
     const double steps = real(std::min(most_steps, ceil_div(keys, t.depth)));
     const double instructions = (steps * step_instructions(t)) + end_instructions(t);
     const double moved =
@@ -100,7 +100,7 @@ class Chooser {
     const double held = moves(t, [](const Product::Side& side) {
       return side.copied ? 2.0 / side.lanes : bytes(side.stored) / 4.0;
     });
-    return 28 + (t.n() / 2) + (t.depth / t.units_k) + static_cast<int64_t>(held);
+    return 28 + t.sum_registers(p_) + (t.depth / t.units_k) + static_cast<int64_t>(held);
   }
 
   double step_instructions(const Tiling& t) const {
@@ -118,13 +118,13 @@ class Chooser {
     return 80 + (vectors * (fit::stored_vector + (parts * (t.store_lanes(p_) + 8))));
   }
 
-  void add_pipelines(Tiling t, std::vector<Tiling>& result) const {
+  void add_pipelines(Tiling t, bool is_least, std::vector<Tiling>& result) const {
     // Without shuffles, rows are joined through shared memory.
     const int64_t room = gpu_.shared_bytes - 256 - a_.scratch_bytes(gpu_, t) -
                          (gpu_.shuffles ? 0 : 8 * t.threads(p_));
     for (const int splits : {1, 2, 4, 8, 16, 32}) {
       t.splits = splits;
-      if (splits > 1 && !t.may_split(p_, gpu_)) continue;
+      if ((splits > 1 && !t.may_split(p_, gpu_)) || (!is_least && registers(t) > 244)) continue;
       for (const int ahead : {1, 2, 4}) {
         t.ahead = static_cast<int>(std::min<int64_t>(ahead, t.steps(p_)));
         if (a_.shared_bytes(t) <= room) result.push_back(t);

@@ -55,12 +55,9 @@ class BlockWriter {
         results.read_ahead(false);
         if (!copied) queries_.put(0, fetched);
       });
-      const auto step = [&](const Index& number, const Values& carried, const Meanwhile& refill) {
-        return take_step(number, State::of(carried), refill).all();
-      };
       const Value least = b_.literal(Scalar::of(DType::f32, -INFINITY));
       const State nothing{zeros(t_.unit_n / 2), {least, least}, zeros(2)};
-      spill(State::of(flow.run(nothing.all(), step)));
+      spill(t_.summation(p_).is_blocked() ? run_in_blocks(flow, nothing) : run(flow, nothing));
       results.finish();
     });
   }
@@ -95,6 +92,36 @@ class BlockWriter {
   }
 
   Index row(int64_t which) const { return unit_m_ * fragment + lane_ / 4 + which * 8; }
+
+  State run(Flow& flow, const State& nothing) {
+    const auto step = [&](const Index& number, const Values& carried, const Meanwhile& refill) {
+      return take_step(number, State::of(carried), refill).all();
+    };
+    return State::of(flow.run(nothing.all(), step));
+  }
+
+  /// The partials are the state of the current block of keys, and the totals that of those before.
+  State run_in_blocks(Flow& flow, const State& nothing) {
+    const auto step = [&](const Index& number, const Values& carried, const Meanwhile& refill) {
+      CompensatedSums states = CompensatedSums::of(carried);
+      states.partials = take_step(number, State::of(states.partials), refill).all();
+      return b_.branch(
+          t_.summation(p_).ends_block(b_, number, t_.additions(p_)),
+          [&] { return carry(states).all(); }, [&] { return states.all(); });
+    };
+    const Values last = flow.run(CompensatedSums{nothing.all(), nothing.all()}.all(), step);
+    return State::of(carry(CompensatedSums::of(last)).totals);
+  }
+
+  CompensatedSums carry(const CompensatedSums& states) {
+    const State current = State::of(states.partials);
+    State earlier = State::of(states.totals);
+    rescale(earlier, current.tops);
+    const CompensatedSums sums = CompensatedSums{current.sums, earlier.sums}.carried(w_);
+    const CompensatedSums totals = CompensatedSums{current.totals, earlier.totals}.carried(w_);
+    return {State{sums.partials, current.tops, totals.partials}.all(),
+            State{sums.totals, current.tops, totals.totals}.all()};
+  }
 
   State take_step(const Index& step, State state, const Meanwhile& refill) {
     refill(0, 1);
@@ -179,12 +206,15 @@ class BlockWriter {
     });
   }
 
-  /// Takes the logits into the tops, and scales down what was summed under the old ones.
   void raise_tops(const Values& logits, State& state) {
     Values tops = state.tops;
     for (size_t pair = 0; pair < logits.size(); ++pair)
       tops[pair % 2] = w_.apply(Op::max, {across(Op::max, logits[pair]), tops[pair % 2]});
-    tops = among_row(Op::max, tops);
+    rescale(state, among_row(Op::max, tops));
+  }
+
+  /// Scales down what was summed under lower tops.
+  void rescale(State& state, const Values& tops) {
     const auto scale = [&](Value& value, size_t which) {
       if (b_.as_literal(value)) return;  // still zero
       value = w_.apply(Op::multiply, {value, power_below(w_, state.tops[which], tops[which])});

@@ -7,6 +7,7 @@
 #include "passes/schedule/generator.h"
 #include "passes/schedule/gpu/dimension.h"
 #include "passes/schedule/gpu/ring.h"
+#include "passes/schedule/reduction.h"
 
 namespace ingot::gpu {
 
@@ -69,6 +70,17 @@ struct Tiling {
   /// For one block, by the bounds.
   int64_t steps(const Product& product) const {
     return ceil_div(product.k.size(), int64_t{depth} * splits);
+  }
+  /// What a step adds to each sum. Four products on tensor cores count as one addition.
+  int64_t additions(const Product& product) const {
+    return depth / units_k / (product.mma ? 4 : 1);
+  }
+  Summation summation(const Product& product) const {
+    return Summation::of_tile(product.accumulator, steps(product) * additions(product));
+  }
+  /// The registers that a thread's sums take: a blocked sum has a total beside its accumulator.
+  int sum_registers(const Product& product) const {
+    return unit_m * unit_n / (product.mma ? 32 : 1) * (summation(product).is_blocked() ? 2 : 1);
   }
 
   /// The batches, the tiles along m and along n, and the splits.

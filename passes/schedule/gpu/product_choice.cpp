@@ -80,8 +80,7 @@ class Chooser {
         const int threads = t.threads(p_);
         // Signals are made once, so a block must not take several tiles in turn.
         const bool fits = threads <= max_threads(gpu_.limits) &&
-                          element_count(t.blocks(p_)) <= grid_limits(gpu_.limits, threads)[0] &&
-                          threads * (64 + columns / 2) <= machine::registers;
+                          element_count(t.blocks(p_)) <= grid_limits(gpu_.limits, threads)[0];
         if (fits && t.m() < 2 * p_.rows.outer.size() && t.n() < 2 * p_.columns.outer.size())
           result.push_back(t);
       }
@@ -96,8 +95,13 @@ class Chooser {
            t.depth == std::clamp<int64_t>(line, 16, 64);
   }
 
+  bool fits_registers(const Tiling& t) const {
+    const int64_t whole_block = int64_t{t.threads(p_)} * (64 + t.sum_registers(p_));
+    return cost_.registers(t) <= 244 && (!t.by_warpgroups || whole_block <= machine::registers);
+  }
+
   void add_pipelines(Tiling t, std::vector<Tiling>& result) const {
-    if (cost_.registers(t) > 244 || (computes_rows_ && !shares_windows(t))) return;
+    if (computes_rows_ && !shares_windows(t)) return;
     const int64_t room = gpu_.shared_bytes - 512 -
                          (p_.mma ? mma_scratch_bytes(gpu_, t.threads(p_), t.unit_m, t.unit_n) : 0);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {
@@ -105,7 +109,7 @@ class Chooser {
       const int64_t steps = t.steps(p_);
       // A bulk copy has no guard, so every step of every split must exist.
       const bool is_even = !t.by_warpgroups || ceil_div(p_.k.size(), t.depth) % splits == 0;
-      if (splits > 1 && !(is_even && t.may_split(p_, gpu_))) continue;
+      if (!fits_registers(t) || (splits > 1 && !(is_even && t.may_split(p_, gpu_)))) continue;
       for (const int ahead : {1, 2, 3, 5, 9}) {
         t.ahead = static_cast<int>(
             steps <= ahead + 1 && ahead > 1 ? steps : std::min<int64_t>(ahead, steps));

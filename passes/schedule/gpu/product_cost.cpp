@@ -147,7 +147,7 @@ int64_t ProductCost::registers(const Tiling& t) const {
   const auto held = [&](const Product::Side& side, int outer) {
     return pieces(t, side, outer) * (side.copied ? 2 : 3 + side.lanes);
   };
-  const int sums = t.unit_m * t.unit_n / (p_.mma ? warp_threads : 1);
+  const int sums = t.sum_registers(p_);
   if (t.by_warpgroups) return 40 + sums + held(p_.rows, t.m());
   const int operands = p_.mma ? (t.unit_m + t.unit_n) / 2 : 4 * (t.unit_m + t.unit_n);
   return 32 + sums + operands + held(p_.rows, t.m()) + held(p_.columns, t.n());

@@ -3,6 +3,23 @@
 #include "passes/schedule/gpu/results.h"
 
 namespace ingot::gpu {
+namespace {
+
+Values sum_steps(KernelWriter& writer, Flow& flow, const Summation& summation, int64_t each,
+                 const Values& zeros, const Flow::Step& multiply) {
+  if (!summation.is_blocked()) return flow.run(zeros, multiply);
+  const auto step = [&](const Index& number, const Values& carried, const Meanwhile& meanwhile) {
+    CompensatedSums sums = CompensatedSums::of(carried);
+    sums.partials = multiply(number, sums.partials, meanwhile);
+    return writer.b.branch(
+        summation.ends_block(writer.b, number, each), [&] { return sums.carried(writer).all(); },
+        [&] { return sums.all(); });
+  };
+  const Values last = flow.run(CompensatedSums{zeros, zeros}.all(), step);
+  return CompensatedSums::of(last).carried(writer).totals;
+}
+
+}  // namespace
 
 void write_product(KernelWriter& writer, const Product& product, const Tiling& tiling) {
   Builder& b = writer.b;
@@ -28,7 +45,9 @@ void write_product(KernelWriter& writer, const Product& product, const Tiling& t
         results.wanted(),
         [&] {
           flow.start_operands([&] { results.read_ahead(false); });
-          multiplier.spill(flow.run(multiplier.zeros(), multiply), memory);
+          const Values sums = sum_steps(writer, flow, tiling.summation(product),
+                                        tiling.additions(product), multiplier.zeros(), multiply);
+          multiplier.spill(sums, memory);
           results.finish();
         },
         [&] { flow.abandon(); });

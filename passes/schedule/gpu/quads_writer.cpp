@@ -194,6 +194,14 @@ class QuadWriter {
     return both(runtime_guards(point), lane_guards(point));
   }
 
+  /// What the loops from `level` inwards add to each accumulator.
+  int64_t additions(size_t level) const {
+    int64_t count = q_.length(q_.window_axis) * (q_.quad_loop < 0 ? 1 : quad);
+    for (const int k : std::span(q_.loops).subspan(level))
+      count *= ceil_div(q_.trips(k).high(), k == q_.longest_loop ? t_.slices : 1);
+    return count;
+  }
+
   /// The loops from `level` inwards. A slice has its own number of trips, and so needs no guard.
   Values walk(const Reduction& reduction, size_t level, Indices reduced, Values carried) {
     const size_t rank = group_.domain.size();
@@ -212,8 +220,11 @@ class QuadWriter {
       reduced[k - rank] = count * (k == q_.quad_loop ? quad : 1);
       return walk(reduction, level + 1, reduced, values);
     };
-    return b_.loop(0, is_sliced ? ceil_div(trips - slice_, t_.slices) : trips, std::move(carried),
-                   trip);
+    const Summation summation = q_.contraction
+                                    ? Summation::of_tile(q_.contraction->accumulator, additions(0))
+                                    : reduction.summation(additions(0));
+    return summation.loop(w_, is_sliced ? ceil_div(trips - slice_, t_.slices) : trips,
+                          additions(level + 1), std::move(carried), trip);
   }
 
   /// The result of the group's last reduction at each point, if it has any.

@@ -94,23 +94,26 @@ class RowWriter {
   }
 
   /// Visits this thread's share of a reduction's positions, or of the columns.
-  Values walk(const Dimension& dimension, Values initial, const Step& step) {
+  Values walk(const Dimension& dimension, Values initial, const Step& step,
+              const Summation& summation = {}) {
     const int along = s_.lanes_along(r_, dimension);
     const int64_t unrolled = s_.unrolled(r_, dimension);
     const int splits = &dimension == &r_.columns ? 1 : s_.splits;
     const Index trips = is_written_out(dimension)
                             ? 1
                             : ceil_div(dimension.used(), unrolled * splits * s_.slices * along);
-    return b_.loop(0, trips, std::move(initial), [&](const Index& trip, Values carried) {
-      for (int64_t i = 0; i < unrolled; ++i) {
-        const Index share = (trip * unrolled + i) * splits + (splits > 1 ? block_[1] : 0);
-        Indices at(std::max(group_.domain.size(), reduced_rank()));
-        Indices guards;
-        dimension.place((share * s_.slices + slice_) * along + Builder::lane(along), at, guards);
-        carried = step(at, along * row_lanes_, guards, carried);
-      }
-      return carried;
-    });
+    return summation.loop(
+        w_, trips, unrolled, std::move(initial), [&](const Index& trip, Values carried) {
+          for (int64_t i = 0; i < unrolled; ++i) {
+            const Index share = (trip * unrolled + i) * splits + (splits > 1 ? block_[1] : 0);
+            Indices at(std::max(group_.domain.size(), reduced_rank()));
+            Indices guards;
+            dimension.place((share * s_.slices + slice_) * along + Builder::lane(along), at,
+                            guards);
+            carried = step(at, along * row_lanes_, guards, carried);
+          }
+          return carried;
+        });
   }
 
   size_t reduced_rank() const {
@@ -212,7 +215,7 @@ class RowWriter {
       }
       return next;
     };
-    return walk(dimension, initial, step);
+    return walk(dimension, initial, step, reduction.summation(s_.trips(r_, dimension)));
   }
 
   /// Joins the lanes that share a row, and then the threads.
