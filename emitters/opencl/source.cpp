@@ -1,11 +1,16 @@
 // A vector becomes one variable a lane, which is how GPUs hold it anyway; only memory accesses use
-// OpenCL's vector types.
+// OpenCL's vector types. No barrier is written under a condition, or in a loop that may be skipped:
+// OpenCL allows both if all work-items agree, but PoCL may then hang or give wrong results.
 #include "emitters/opencl/source.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <set>
+#include <span>
+#include <utility>
 
 #include "emitters/opencl/expression.h"
 #include "ir/error.h"
@@ -23,6 +28,40 @@ std::string space_name(const Type& pointer) {
 
 std::string declared_type(const Type& type) {
   return type.is_pointer() ? space_name(type) + " uchar*" : opencl::type_name(type.element);
+}
+
+using Instructions = std::span<const Instruction>;
+
+bool has_barrier(const Instruction& instruction) {
+  return instruction.is<in::Barrier>() ||
+         std::ranges::any_of(instruction.blocks, [](const Block& block) {
+           return std::ranges::any_of(block.instructions, has_barrier);
+         });
+}
+
+void add_uses(Instructions instructions, const Values& yields, std::set<int>& used) {
+  for (const Value yield : yields) used.insert(yield.number);
+  for (const Instruction& instruction : instructions) {
+    for (const Value operand : instruction.operands) used.insert(operand.number);
+    for (const Block& block : instruction.blocks) add_uses(block.instructions, block.yields, used);
+  }
+}
+
+/// The results of `run` that are needed after it.
+Values live_results(Instructions run, Instructions later, const Values& yields) {
+  std::set<int> used;
+  add_uses(later, yields, used);
+  Values live;
+  for (const Instruction& instruction : run) {
+    std::ranges::copy_if(instruction.results, std::back_inserter(live),
+                         [&](Value result) { return used.contains(result.number); });
+  }
+  return live;
+}
+
+/// An empty condition always holds.
+std::string both(const std::string& condition, const std::string& more) {
+  return condition.empty() ? more : condition + " && " + more;
 }
 
 class KernelWriter {
@@ -100,12 +139,17 @@ class KernelWriter {
   void write(const Block& block, const Values& destinations) {
     ++depth_;
     for (const Instruction& instruction : block.instructions) write(instruction);
+    assign(destinations, block.yields);
+    --depth_;
+  }
+
+  void assign(const Values& destinations, const Values& yields) {
     // A yield may be another destination's old value, so all are read before any is written.
     std::vector<std::pair<std::string, std::string>> assignments;
     for (size_t i = 0; i < destinations.size(); ++i) {
       const Lanes& to = lanes(destinations[i]);
       for (size_t k = 0; k < to.size(); ++k) {
-        std::string from = lane(block.yields[i], k);
+        std::string from = lane(yields[i], k);
         const bool overwritten = std::ranges::any_of(
             assignments, [&](const auto& earlier) { return earlier.first == from; });
         if (overwritten) from = variable(declared_type(kernel_.type(destinations[i])), from);
@@ -113,7 +157,6 @@ class KernelWriter {
       }
     }
     for (const auto& [to, from] : assignments) line("{} = {};", to, from);
-    --depth_;
   }
 
   void write(const Instruction& instruction) {
@@ -121,6 +164,7 @@ class KernelWriter {
     const Value result = instruction.results.empty() ? Value{} : instruction.results[0];
     if (const auto* literal = instruction.as<in::Literal>()) {
       lanes_[result.number] = Lanes(kernel_.type(result).lanes, opencl::literal(literal->value));
+      literals_.insert(result.number);
     } else if (const auto* launch = instruction.as<in::Builtin>()) {
       if (kernel_.type(result).space == AddressSpace::image) {
         lanes_[result.number] = {fmt::format("image{}", launch->number)};  // no variable holds one
@@ -272,21 +316,31 @@ class KernelWriter {
       lanes_[result.number].push_back(fmt::format("{}.{}", pixel, channel));
   }
 
-  void loop(const Instruction& instruction) {
+  /// Gives the name of its counter.
+  std::string declare_loop(const Instruction& instruction) {
     const Block& body = instruction.blocks[0];
     for (size_t i = 0; i < instruction.results.size(); ++i) {
       define(instruction.results[i], lanes(instruction.operands[i + 2]));
       lanes_[body.arguments[i + 1].number] = lanes(instruction.results[i]);
     }
-    const Value counter = body.arguments[0];
-    lanes_[counter.number] = {fmt::format("i{}", variables_++)};
-    line("for ({0} {1} = {2}; {1} < {3}; ++{1}) {{", declared_type(kernel_.type(counter)),
-         lane(counter), lane(instruction.operands[0]), lane(instruction.operands[1]));
-    write(body, instruction.results);
+    lanes_[body.arguments[0].number] = {fmt::format("i{}", variables_++)};
+    return lane(body.arguments[0]);
+  }
+
+  void loop(const Instruction& instruction) {
+    const Values& operands = instruction.operands;
+    const bool always_runs =
+        literals_.contains(operands[0].number) && literals_.contains(operands[1].number);
+    if (!always_runs && has_barrier(instruction)) return loop_with_barriers(instruction, "");
+    const std::string counter = declare_loop(instruction);
+    line("for ({0} {1} = {2}; {1} < {3}; ++{1}) {{", declared_type(kernel_.type(operands[0])),
+         counter, lane(operands[0]), lane(operands[1]));
+    write(instruction.blocks[0], instruction.results);
     line("}}");
   }
 
   void branch(const Instruction& instruction) {
+    if (has_barrier(instruction)) return branch_with_barriers(instruction, "");
     for (const Value result : instruction.results)
       define(result, Lanes(kernel_.type(result).lanes));
     line("if ({}) {{", lane(instruction.operands[0]));
@@ -298,7 +352,77 @@ class KernelWriter {
     line("}}");
   }
 
+  void define_as_zero(Value value) { define(value, Lanes(kernel_.type(value).lanes, "0")); }
+
+  /// Writes a block whose barriers are always reached, and whose other work needs the condition.
+  void write_predicated(const Block& block, const Values& destinations,
+                        const std::string& condition) {
+    Instructions rest = block.instructions;
+    for (auto next = std::ranges::find_if(rest, has_barrier); next != rest.end();
+         next = std::ranges::find_if(rest, has_barrier)) {
+      const Instructions run(rest.begin(), next);
+      write_if(condition, run, live_results(run, {next, rest.end()}, block.yields));
+      if (next->is<in::Loop>()) loop_with_barriers(*next, condition);
+      if (next->is<in::Branch>()) branch_with_barriers(*next, condition);
+      if (next->is<in::Barrier>()) write(*next);
+      rest = {next + 1, rest.end()};
+    }
+    if (rest.empty() && destinations.empty()) return;
+    when(condition, [&] {
+      for (const Instruction& instruction : rest) write(instruction);
+      assign(destinations, block.yields);
+    });
+  }
+
+  /// The `live` results are copied to variables that outlast the `if`.
+  void write_if(const std::string& condition, Instructions run, const Values& live) {
+    if (run.empty()) return;
+    std::vector<Lanes> outer;
+    for (const Value value : live) {
+      define_as_zero(value);
+      outer.push_back(std::exchange(lanes_[value.number], {}));
+    }
+    when(condition, [&] {
+      for (const Instruction& instruction : run) write(instruction);
+      for (size_t i = 0; i < live.size(); ++i) {
+        for (size_t k = 0; k < outer[i].size(); ++k)
+          line("{} = {};", outer[i][k], lane(live[i], k));
+        lanes_[live[i].number] = outer[i];
+      }
+    });
+  }
+
+  void when(const std::string& condition, const std::function<void()>& body) {
+    line("if ({}) {{", condition);
+    ++depth_;
+    body();
+    --depth_;
+    line("}}");
+  }
+
+  /// In place of no trips, it makes one that does nothing.
+  void loop_with_barriers(const Instruction& instruction, const std::string& condition) {
+    const Values& operands = instruction.operands;
+    const std::string counter = declare_loop(instruction);
+    const std::string end = lane(operands[1]);
+    line("{} {} = {};", declared_type(kernel_.type(operands[0])), counter, lane(operands[0]));
+    const std::string runs = variable("bool", both(condition, counter + " < " + end));
+    line("do {{");
+    ++depth_;
+    write_predicated(instruction.blocks[0], instruction.results, runs);
+    --depth_;
+    line("}} while (++{} < {} && {});", counter, end, runs);
+  }
+
+  void branch_with_barriers(const Instruction& instruction, const std::string& condition) {
+    for (const Value result : instruction.results) define_as_zero(result);
+    const std::string test = lane(instruction.operands[0]);
+    write_predicated(instruction.blocks[0], instruction.results, both(condition, test));
+    write_predicated(instruction.blocks[1], instruction.results, both(condition, "!" + test));
+  }
+
   const Kernel& kernel_;
+  std::set<int> literals_;
   std::vector<Lanes> lanes_;
   std::string text_;
   int depth_ = 0;

@@ -99,9 +99,7 @@ class Chooser {
 
  private:
   bool can_slice(const QuadTile& t) const {
-    // Not every driver is right about a barrier under a condition.
-    const Predicate& predicate = problem_.predicate;
-    if (q_.longest_loop < 0 || !predicate.guards.empty() || !predicate.flags.empty()) return false;
+    if (q_.longest_loop < 0) return false;
     const Node& node = problem_.graph[problem_.group.reductions[0].node];
     const auto* reduce = node.as<node::Reduce>();
     if (reduce && reduce->result != node::Reduce::Result::value) return false;

@@ -72,11 +72,7 @@ class RowWriter {
     read_results_ahead(true);
     if (normalised_) normalised_->read_constants_ahead();
     Indices wanted;
-    // Not every OpenCL driver is right about a barrier under a condition.
-    const bool must_stay = s_.slices > 1 && w_.problem.target.gpu.mobile;
-    if (s_.repeat == 1 && !must_stay) {
-      r_.rows.guard_tile(block_[0], int64_t{s_.teams} * row_lanes_, wanted);
-    }
+    if (s_.repeat == 1) r_.rows.guard_tile(block_[0], int64_t{s_.teams} * row_lanes_, wanted);
     grid_.when_ready(wanted, [&] { write_rows(); });
   }
 
