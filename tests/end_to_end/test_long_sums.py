@@ -55,10 +55,10 @@ class Sum:
         (y,) = run_bundle(bundle, inputs, "--poison", *options)
         return y, self.exact(*map(np.float64, inputs.values())).reshape(y.shape)
 
-    def check(self, folder, *options, tolerance=TOLERANCE):
+    def check(self, folder, *options):
         """Gives the kernels' names. Sums of signs are exact, so a single lost term shows."""
         bundle = self.compile(folder, *options)
-        np.testing.assert_allclose(*self.run(bundle, flat), rtol=tolerance)
+        np.testing.assert_allclose(*self.run(bundle, flat), rtol=TOLERANCE)
         np.testing.assert_array_equal(*self.run(bundle, signs))
         return " ".join(kernel["name"] for kernel in inspect(bundle)["variants"][0]["kernels"])
 
