@@ -34,6 +34,8 @@ llvm::Function* declare(const std::string& symbol, const CpuTraits& cpu, llvm::M
   function->addFnAttr("prefer-vector-width", std::to_string(8 * cpu.vector_bytes));
   // A large frame must not step over a thread's guard page.
   function->addFnAttr("probe-stack", "inline-asm");
+  // Windows, and an interrupt on bare metal, may overwrite what lies below the stack pointer.
+  function->addFnAttr(llvm::Attribute::NoRedZone);
   // Landing pads and signed return addresses, which older processors take for no-ops, let a program
   // that links the kernels keep its control-flow protection.
   if (module.getTargetTriple().isX86())
