@@ -42,10 +42,14 @@ END_THUMB = """
 
 OMITTED_BY = {
     "threads.c": "INGOT_NO_THREADS",
+    "cgroup.c": "INGOT_NO_THREADS",
     "cuda.c": "INGOT_NO_CUDA",
+    "cuda_device.c": "INGOT_NO_CUDA",
     "cuda_graph.c": "INGOT_NO_CUDA",
     "opencl.c": "INGOT_NO_OPENCL",
+    "opencl_device.c": "INGOT_NO_OPENCL",
     "opencl_images.c": "INGOT_NO_OPENCL",
+    "opencl_limits.c": "INGOT_NO_OPENCL",
     "opencl_program.c": "INGOT_NO_OPENCL",
 }
 ADDED_BY = {"zstd.c": "INGOT_WITH_ZSTD", "ed25519.c": "INGOT_WITH_ED25519"}

@@ -20,6 +20,24 @@ extern "C" {
 #define INGOT_OUTLINED
 #endif
 
+/* Around functions that call a kernel or a driver. Those carry none of the type information that
+ * Clang's control-flow integrity looks for at an indirect call, which would therefore trap. */
+#ifdef __clang__
+#define INGOT_PRAGMA(text) _Pragma(#text)
+#if __has_feature(kcfi)
+#define INGOT_CALL_CHECKS "cfi-icall", "function", "kcfi"
+#else
+#define INGOT_CALL_CHECKS "cfi-icall", "function"
+#endif
+#define INGOT_BEGIN_FOREIGN_CALLS \
+  INGOT_PRAGMA(                   \
+      clang attribute push(__attribute__((no_sanitize(INGOT_CALL_CHECKS))), apply_to = function))
+#define INGOT_END_FOREIGN_CALLS INGOT_PRAGMA(clang attribute pop)
+#else
+#define INGOT_BEGIN_FOREIGN_CALLS
+#define INGOT_END_FOREIGN_CALLS
+#endif
+
 /* Built alone, the core has no other back end to defer to. As one file, it shares nothing either,
  * so the compiler folds each helper with one caller into it. */
 #ifdef INGOT_CORE_ONLY
@@ -29,7 +47,7 @@ extern "C" {
 #endif
 #if defined(INGOT_CORE_ONLY) && defined(INGOT_ONE_FILE)
 #define INGOT_SHARED static
-#elif defined(__GNUC__)
+#elif defined(__GNUC__) && !defined(_WIN32)
 /* Taking a visible function's address in position-independent code would import the offset table.
  */
 #define INGOT_SHARED __attribute__((visibility("hidden")))
@@ -101,10 +119,14 @@ static inline const ingot_format_plan* ingot_plan(const ingot_model* model, uint
          entry;
 }
 
+static inline const ingot_format_kernel* ingot_kernels(const ingot_model* model) {
+  return INGOT_RECORDS(&model->bundle, ingot_format_kernel, KERNELS) +
+         model->variant_->kernels.first;
+}
+
 static inline const ingot_format_kernel* ingot_kernel(const ingot_model* model,
                                                       const ingot_format_command* launch) {
-  return INGOT_RECORDS(&model->bundle, ingot_format_kernel, KERNELS) +
-         model->variant_->kernels.first + launch->operand;
+  return ingot_kernels(model) + launch->operand;
 }
 
 static inline const ingot_format_argument* ingot_arguments(const ingot_bundle* bundle,
@@ -125,6 +147,9 @@ INGOT_SHARED const ingot_format_tensor* ingot_tensor_record(const ingot_bundle* 
 static inline ingot_backend ingot_backend_of(const ingot_model* model) {
   return INGOT_HAS_DRIVERS ? model->backend : INGOT_BACKEND_CPU;
 }
+
+/* Makes the processor run code that has just been written, whatever its caches held. */
+INGOT_SHARED void ingot_synchronize_code(const void* code, size_t bytes);
 
 /* Variants from best to worst: pass NULL first, then the last result. NULL ends the list. */
 INGOT_SHARED const ingot_format_variant* ingot_next_variant(const ingot_bundle* bundle,

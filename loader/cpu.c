@@ -31,8 +31,7 @@ static uint32_t useful_threads(const ingot_model* model, uint32_t asked) {
   (void)asked;
   return 1;
 #else
-  const ingot_format_kernel* kernels =
-      INGOT_RECORDS(&model->bundle, ingot_format_kernel, KERNELS) + model->variant_->kernels.first;
+  const ingot_format_kernel* kernels = ingot_kernels(model);
   uint32_t tiles = 1;
   for (uint32_t i = 0; i < model->variant_->kernels.count; ++i) {
     if (kernels[i].grid[0] > tiles) tiles = kernels[i].grid[0];

@@ -5,6 +5,8 @@
 
 #include "cuda_backend.h"
 
+INGOT_BEGIN_FOREIGN_CALLS
+
 #define CUDA_ALIGNMENT 256
 #define CUDA_ELF_HEADER_BYTES 64
 
@@ -22,21 +24,17 @@ static const cuda_api* cuda_api_of(const ingot_model* model) {
   return &((const cuda_model*)model->device_)->api;
 }
 
-static ingot_status cuda_enter(const ingot_model* model, ingot_error* error) {
+ingot_status ingot_cuda_enter(const ingot_model* model, ingot_error* error) {
   const cuda_api* api = cuda_api_of(model);
   CUDA_TRY(cuCtxPushCurrent_v2, model->native_context);
   return INGOT_OK;
 }
 
-static ingot_status cuda_leave(const ingot_model* model, ingot_status status) {
+ingot_status ingot_cuda_leave(const ingot_model* model, ingot_status status) {
   void* popped;
   cuda_api_of(model)->cuCtxPopCurrent_v2(&popped);
   return status;
 }
-
-/* Evaluates `work`, a status, with the model's context current. */
-#define CUDA_WITHIN(model, work) \
-  (cuda_enter(model, error) ? INGOT_ERROR_DRIVER : cuda_leave(model, work))
 
 /* ---- Memory. ---- */
 
@@ -103,9 +101,9 @@ static ingot_status cuda_allocate(ingot_context* context, size_t bytes, void** m
 }
 
 static void cuda_free(ingot_context* context, void* memory) {
-  if (cuda_enter(context->model, NULL)) return;
+  if (ingot_cuda_enter(context->model, NULL)) return;
   cuda_api_of(context->model)->cuMemFree_v2((uintptr_t)memory);
-  cuda_leave(context->model, INGOT_OK);
+  ingot_cuda_leave(context->model, INGOT_OK);
 }
 
 /* ---- Contexts. ---- */
@@ -195,7 +193,7 @@ static void cuda_destroy(ingot_context* context) {
   const cuda_api* api = cuda_api_of(context->model);
   cuda_context* cuda = context->device_;
   if (!cuda) return;
-  const int has_entered = !cuda_enter(context->model, NULL);
+  const int has_entered = !ingot_cuda_enter(context->model, NULL);
   if (context->stream) api->cuStreamSynchronize(context->stream);
   for (uint32_t entry = 0; cuda->graphs && entry < context->model->bundle.entry_count; ++entry) {
     ingot_cuda_destroy_graph(api, cuda->graphs + entry);
@@ -204,7 +202,7 @@ static void cuda_destroy(ingot_context* context) {
   if (cuda->pinned) api->cuMemFreeHost(cuda->pinned);
   if (cuda->status_word) api->cuMemFreeHost(cuda->status_word);
   if (cuda->owns_stream) api->cuStreamDestroy_v2(context->stream);
-  if (has_entered) cuda_leave(context->model, INGOT_OK);
+  if (has_entered) ingot_cuda_leave(context->model, INGOT_OK);
   free(cuda->graphs);
   free(cuda);
 }
@@ -298,60 +296,6 @@ static ingot_status cuda_run(const ingot_call* call, ingot_error* error) {
 
 /* ---- Models. ---- */
 
-/* Takes the device if it can run the variant; if not, adds the reason to the message. */
-static int cuda_device_fits(ingot_model* model, int device, ingot_error* error) {
-  cuda_model* cuda = model->device_;
-  int major = 0, minor = 0;
-  cuda->api.cuDeviceGetAttribute(&major, CUDA_CAPABILITY_MAJOR, device);
-  cuda->api.cuDeviceGetAttribute(&minor, CUDA_CAPABILITY_MINOR, device);
-  const uint32_t level = (uint32_t)(major * 10 + minor), needed = model->variant_->level;
-  cuda->device = device;
-  cuda->level = level;
-  if (model->variant_->flags & INGOT_VARIANT_EXACT_LEVEL ? level == needed : level >= needed) {
-    return 1;
-  }
-  ingot_explain(error, "; %s is sm_%u", model->device, level);
-  return 0;
-}
-
-static ingot_status cuda_device_of_context(const cuda_api* api, int* device, ingot_error* error) {
-  CUDA_TRY(cuCtxGetDevice, device);
-  return INGOT_OK;
-}
-
-static ingot_status cuda_find_device(ingot_model* model, const ingot_options* options,
-                                     ingot_error* error) {
-  cuda_model* cuda = model->device_;
-  const cuda_api* api = &cuda->api;
-  int count = 0, callers_device = 0;
-  if (ingot_cuda_check(api, api->cuInit(0), "cuInit", error)) return INGOT_ERROR_UNSUPPORTED;
-  CUDA_TRY(cuDeviceGetCount, &count);
-  model->native_context = options->native_context;
-  if (model->native_context &&
-      CUDA_WITHIN(model, cuda_device_of_context(api, &callers_device, error))) {
-    model->native_context = NULL;
-    return INGOT_ERROR_DRIVER;
-  }
-  ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "no CUDA device suits it");
-  model->device = model->host_->device;
-  for (int number = 0; number < count; ++number) {
-    int device;
-    CUDA_TRY(cuDeviceGet, &device, number);
-    CUDA_TRY(cuDeviceGetName, model->host_->device, (int)sizeof model->host_->device - 1, device);
-    if (model->native_context
-            ? device != callers_device
-            : !ingot_device_matches(options->device, (uint32_t)number, model->device)) {
-      ingot_explain(error, "; device %u is %s", (uint32_t)number, model->device);
-    } else if (cuda_device_fits(model, device, error)) {
-      if (model->native_context) return INGOT_OK;
-      CUDA_TRY(cuDevicePrimaryCtxRetain, &model->native_context, device);
-      cuda->holds_primary_context = 1;
-      return INGOT_OK;
-    }
-  }
-  return INGOT_ERROR_UNSUPPORTED;
-}
-
 static ingot_status cuda_load_module(const ingot_model* model, const void* image, const char* doing,
                                      ingot_error* error) {
   cuda_model* cuda = model->device_;
@@ -360,17 +304,18 @@ static ingot_status cuda_load_module(const ingot_model* model, const void* image
   int keys[] = {CUDA_JIT_ERROR_LOG, CUDA_JIT_ERROR_LOG_BYTES};
   void* values[] = {log, (void*)(sizeof log - 1)};
   void* module = NULL;
-  const ingot_status status =
-      ingot_cuda_check(api, api->cuModuleLoadDataEx(&module, image, 2, keys, values), doing, error);
+  const int result = api->cuModuleLoadDataEx(&module, image, 2, keys, values);
+  if (result == CUDA_UNSUPPORTED_PTX_VERSION && image == model->sections_[INGOT_SLOT_CODE]) {
+    return ingot_cuda_refuse_ptx_version(model, error);
+  }
+  const ingot_status status = ingot_cuda_check(api, result, doing, error);
   if (status) {
     if (*log) ingot_explain(error, " %s", log);
     return status;
   }
   cuda->module = module;
-  const ingot_format_range* range = &model->variant_->kernels;
-  const ingot_format_kernel* kernel =
-      INGOT_RECORDS(&model->bundle, ingot_format_kernel, KERNELS) + range->first;
-  for (uint32_t i = 0; i < range->count; ++i, ++kernel) {
+  const ingot_format_kernel* kernel = ingot_kernels(model);
+  for (uint32_t i = 0; i < model->variant_->kernels.count; ++i, ++kernel) {
     CUDA_TRY(cuModuleGetFunction, cuda->functions + i, cuda->module,
              ingot_string(&model->bundle, kernel->name));
     /* Kernels can run side by side only if they divide the on-chip memory alike. */
@@ -448,12 +393,12 @@ static ingot_status cuda_load_contents(const ingot_model* model, ingot_error* er
 
 static void cuda_unload(ingot_model* model) {
   cuda_model* cuda = model->device_;
-  if (model->native_context && !cuda_enter(model, NULL)) {
+  if (model->native_context && !ingot_cuda_enter(model, NULL)) {
     for (int slot = 0; slot < INGOT_MAX_VARIANT_SECTIONS; ++slot) {
       if (cuda->constants[slot]) cuda->api.cuMemFree_v2(cuda->constants[slot]);
     }
     if (cuda->module) cuda->api.cuModuleUnload(cuda->module);
-    cuda_leave(model, INGOT_OK);
+    ingot_cuda_leave(model, INGOT_OK);
   }
   if (cuda->holds_primary_context) cuda->api.cuDevicePrimaryCtxRelease_v2(cuda->device);
   free((void*)cuda->functions);
@@ -466,16 +411,12 @@ static const ingot_driver cuda_driver = {cuda_create, cuda_destroy, cuda_unload,
                                          cuda_free,   cuda_write,   cuda_read};
 
 ingot_status ingot_cuda_load(ingot_model* model, const ingot_options* options, ingot_error* error) {
-#define CUDA_IMPORT(name, ...) {#name, offsetof(cuda_api, name)},
-  static const ingot_import imports[] = {CUDA_FUNCTIONS(CUDA_IMPORT)};
-  static const char* const libraries[] = {"libcuda.so.1", NULL};
-  const size_t count = sizeof imports / sizeof *imports;
   cuda_model* cuda = model->device_ = calloc(1, sizeof *cuda);
   if (!cuda) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
   model->driver_ = &cuda_driver;
-  ingot_status status =
-      ingot_import_driver(libraries, imports, count, count - 1, &cuda->api, error);
-  if (!status) status = cuda_find_device(model, options, error);
+  ingot_status status = ingot_cuda_find_device(model, options, error);
   if (!status) status = ingot_place_sections(model, error);
   return status ? status : CUDA_WITHIN(model, cuda_load_contents(model, error));
 }
+
+INGOT_END_FOREIGN_CALLS

@@ -1,5 +1,5 @@
-/* What the two halves of the CUDA back end share: cuda.c holds devices, memory and runs, and
- * cuda_graph.c turns a plan into a graph. Nothing here is public. */
+/* What the parts of the CUDA back end share: cuda.c holds models, memory and runs, cuda_device.c
+ * chooses the device, and cuda_graph.c turns a plan into a graph. Nothing here is public. */
 #ifndef INGOT_CUDA_BACKEND_H
 #define INGOT_CUDA_BACKEND_H
 
@@ -71,6 +71,20 @@ ingot_status ingot_cuda_check(const cuda_api* api, int result, const char* funct
         ingot_cuda_check(api, api->function(__VA_ARGS__), #function, error); \
     if (failure) return failure;                                             \
   } while (0)
+
+/* Make the model's CUDA context current, and restore the caller's. The second returns `status`. */
+ingot_status ingot_cuda_enter(const ingot_model* model, ingot_error* error);
+ingot_status ingot_cuda_leave(const ingot_model* model, ingot_status status);
+
+/* Evaluates `work`, a status, with the model's context current. */
+#define CUDA_WITHIN(model, work) \
+  (ingot_cuda_enter(model, error) ? INGOT_ERROR_DRIVER : ingot_cuda_leave(model, work))
+
+/* Opens the driver, and gives the model a device that can run its variant, and a CUDA context. */
+ingot_status ingot_cuda_find_device(ingot_model* model, const ingot_options* options,
+                                    ingot_error* error);
+/* For a driver that does not know the version of the variant's PTX: says which one would. */
+ingot_status ingot_cuda_refuse_ptx_version(const ingot_model* model, ingot_error* error);
 
 /* All of these need the model's CUDA context to be current. */
 ingot_status ingot_cuda_build_graph(const ingot_context* context, uint32_t entry, cuda_graph* graph,

@@ -10,9 +10,11 @@ typedef uint64_t cuda_address;
 
 enum {
   CUDA_OUT_OF_MEMORY = 2,
+  CUDA_UNSUPPORTED_PTX_VERSION = 222,
   CUDA_HOST_MEMORY_MAPPED = 2,
   CUDA_CAPABILITY_MAJOR = 75,
   CUDA_CAPABILITY_MINOR = 76,
+  CUDA_SHARED_BYTES_OPT_IN = 97,
   CUDA_MAX_DYNAMIC_SHARED_BYTES = 8,
   CUDA_SHARED_MEMORY_PERCENT = 9,
   CUDA_JIT_ERROR_LOG = 5,
@@ -42,6 +44,7 @@ typedef struct cuda_edge {
 /* Every one returns a CUresult, which is zero for success. The last is optional. */
 #define CUDA_FUNCTIONS(X)                                                                        \
   X(cuInit, unsigned)                                                                            \
+  X(cuDriverGetVersion, int*)                                                                    \
   X(cuGetErrorName, int, const char**)                                                           \
   X(cuDeviceGetCount, int*)                                                                      \
   X(cuDeviceGet, int*, int)                                                                      \

@@ -4,6 +4,8 @@
 
 #include "cuda_backend.h"
 
+INGOT_BEGIN_FOREIGN_CALLS
+
 #define CUDA_MAX_NODES 65536
 
 /* A node's parameters, with the values that they point to. */
@@ -263,3 +265,5 @@ void ingot_cuda_destroy_graph(const cuda_api* api, cuda_graph* graph) {
   free(graph->nodes);
   free(graph->bindings);
 }
+
+INGOT_END_FOREIGN_CALLS

@@ -7,6 +7,10 @@
 
 #include "core.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* What a loaded model holds of the operating system's. */
 typedef struct ingot_host {
   void* file;
@@ -33,9 +37,20 @@ typedef struct ingot_import {
   size_t offset;
 } ingot_import;
 
-/* Opens the first library of a NULL-terminated list that exists, and fills in `table`. The first
- * `required` imports must be there; the others may be left NULL. */
-ingot_status ingot_import_driver(const char* const* libraries, const ingot_import* imports,
+typedef struct ingot_library {
+  const char* names[5]; /* the first that exists is used; NULL ends the list */
+  const char* least_version;
+  /* Optional. A wrapper around the driver exports these two in place of the imports: one to call
+   * first, and one that finds a function by its name. */
+  const char* enabler;
+  const char* finder;
+} ingot_library;
+
+extern const ingot_library ingot_cuda_library, ingot_opencl_library;
+
+/* Opens the library, and fills in `table`. The first `required` imports must be there; the others
+ * may be left NULL. */
+ingot_status ingot_import_driver(const ingot_library* library, const ingot_import* imports,
                                  size_t count, size_t required, void* table, ingot_error* error);
 
 /* Whether options->device, a number or part of a name, asks for this device. */
@@ -69,9 +84,16 @@ ingot_status ingot_shards_load(ingot_model* model, const ingot_bundle* bundle, u
 /* Threads that share one context's runs with the calling thread. */
 typedef struct ingot_pool ingot_pool;
 uint32_t ingot_available_processors(void);
+/* As many of `processors` as the process's control groups pay for, rounded up. `root` is the folder
+ * that holds /proc and /sys. */
+uint32_t ingot_within_cpu_quota(const char* root, uint32_t processors);
 /* `threads` includes the caller. Worker w uses `scratch + w * scratch_bytes`. NULL on failure. */
 ingot_pool* ingot_pool_create(uint32_t threads, uint8_t* scratch, size_t scratch_bytes);
 void ingot_pool_destroy(ingot_pool* pool);
 void ingot_pool_run(ingot_pool* pool, const ingot_call* call);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -1,9 +1,11 @@
 cc = meson.get_compiler('c')
 loader_include = include_directories('include')
 
-loader_core_sources = files('support.c', 'validate.c', 'bundle.c', 'model.c', 'shapes.c', 'run.c')
-loader_host_sources = files('posix.c', 'host.c', 'cpu.c', 'threads.c', 'cuda.c', 'cuda_graph.c',
-  'opencl.c', 'opencl_images.c', 'opencl_program.c', 'shards.c')
+loader_core_sources = files('support.c', 'validate.c', 'bundle.c', 'processor.c', 'model.c',
+  'shapes.c', 'run.c')
+loader_host_sources = files('posix.c', 'host.c', 'cpu.c', 'threads.c', 'cgroup.c', 'cuda.c',
+  'cuda_device.c', 'cuda_graph.c', 'opencl.c', 'opencl_device.c', 'opencl_images.c',
+  'opencl_limits.c', 'opencl_program.c', 'shards.c')
 
 # A program links with the library behind a callback only if it names that callback.
 loader_callback_sources = []

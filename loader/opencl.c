@@ -6,6 +6,8 @@
 
 #include "opencl_backend.h"
 
+INGOT_BEGIN_FOREIGN_CALLS
+
 /* An input or output, and where the kernels expect it. */
 typedef struct opencl_binding {
   void* staging;
@@ -421,59 +423,8 @@ static ingot_status opencl_run(const ingot_call* call, ingot_error* error) {
 
 /* ---- Models. ---- */
 
-/* The devices of the caller's context, or else of every platform. */
-static uint32_t opencl_list_devices(const opencl_api* api, void* context, void** devices) {
-  if (context) {
-    size_t bytes = 0;
-    const int32_t result =
-        api->clGetContextInfo(context, OPENCL_CONTEXT_DEVICES, OPENCL_MAX_DEVICES * sizeof *devices,
-                              (void*)devices, &bytes);
-    return result ? 0 : (uint32_t)(bytes / sizeof *devices);
-  }
-  void* platforms[OPENCL_MAX_DEVICES];
-  uint32_t platform_count = 0, count = 0;
-  if (api->clGetPlatformIDs(OPENCL_MAX_DEVICES, platforms, &platform_count)) return 0;
-  for (uint32_t i = 0; i < platform_count && i < OPENCL_MAX_DEVICES; ++i) {
-    const uint32_t room = OPENCL_MAX_DEVICES - count;
-    uint32_t found = 0;
-    if (api->clGetDeviceIDs(platforms[i], OPENCL_TYPE_ALL, room, devices + count, &found)) continue;
-    count += found < room ? found : room;
-  }
-  return count;
-}
-
-/* Devices are numbered with the GPUs first. */
-static ingot_status opencl_find_device(ingot_model* model, const ingot_options* options, int on_gpu,
-                                       ingot_error* error) {
-  opencl_model* opencl = model->device_;
-  const opencl_api* api = &opencl->api;
-  void* devices[OPENCL_MAX_DEVICES];
-  const uint32_t count = opencl_list_devices(api, options->native_context, devices);
-  if (!count) return ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "no OpenCL device is installed");
-  ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "no OpenCL %s",
-             options->device || !on_gpu ? "device suits it" : "GPU");
-  model->device = model->host_->device;
-  uint32_t number = 0;
-  for (int is_gpu = 1; is_gpu >= 0; --is_gpu) {
-    for (uint32_t i = 0; i < count; ++i) {
-      uint64_t type = 0;
-      OPENCL_TRY(clGetDeviceInfo, devices[i], OPENCL_DEVICE_TYPE, sizeof type, &type, NULL);
-      if (((type & OPENCL_TYPE_GPU) != 0) != is_gpu) continue;
-      OPENCL_TRY(clGetDeviceInfo, devices[i], OPENCL_DEVICE_NAME, sizeof model->host_->device,
-                 model->host_->device, NULL);
-      if (is_gpu == on_gpu && ingot_device_matches(options->device, number, model->device)) {
-        opencl->device = devices[i];
-        return INGOT_OK;
-      }
-      if (options->device) ingot_explain(error, "; device %u is %s", number, model->device);
-      ++number;
-    }
-  }
-  return INGOT_ERROR_UNSUPPORTED;
-}
-
-static ingot_status opencl_load_contents(ingot_model* model, void* context, ingot_error* error) {
-  opencl_model* opencl = model->device_;
+static ingot_status opencl_take_context(ingot_model* model, void* context, ingot_error* error) {
+  const opencl_model* opencl = model->device_;
   const opencl_api* api = &opencl->api;
   if (context) {
     OPENCL_TRY(clRetainContext, context);
@@ -481,10 +432,16 @@ static ingot_status opencl_load_contents(ingot_model* model, void* context, ingo
     OPENCL_MAKE(context, clCreateContext, NULL, 1, &opencl->device, NULL, NULL);
   }
   model->native_context = context;
+  return INGOT_OK;
+}
+
+static ingot_status opencl_load_constants(const ingot_model* model, ingot_error* error) {
+  opencl_model* opencl = model->device_;
+  const opencl_api* api = &opencl->api;
   for (uint32_t slot = INGOT_SLOT_CONSTANTS; slot < model->variant_->sections.count; ++slot) {
     if (!ingot_opencl_needs_buffer(model, slot)) continue;
     const size_t bytes = (size_t)ingot_slot(&model->bundle, model->variant_, slot)->bytes;
-    OPENCL_MAKE(opencl->constants[slot], clCreateBuffer, context,
+    OPENCL_MAKE(opencl->constants[slot], clCreateBuffer, model->native_context,
                 OPENCL_READ_ONLY | OPENCL_COPY_HOST_MEMORY, bytes ? bytes : 1,
                 bytes ? (const void*)model->sections_[slot] : "");
   }
@@ -508,17 +465,16 @@ static const ingot_driver opencl_driver = {opencl_create, opencl_destroy, opencl
 
 ingot_status ingot_opencl_load(ingot_model* model, const ingot_options* options, int on_gpu,
                                ingot_error* error) {
-#define OPENCL_IMPORT(result, name, ...) {#name, offsetof(opencl_api, name)},
-  static const ingot_import imports[] = {OPENCL_FUNCTIONS(OPENCL_IMPORT)};
-  static const char* const libraries[] = {"libOpenCL.so.1", "libOpenCL.so", NULL};
-  const size_t count = sizeof imports / sizeof *imports;
   opencl_model* opencl = model->device_ = calloc(1, sizeof *opencl);
   if (!opencl) return ingot_fail(error, INGOT_ERROR_MEMORY, "out of memory");
   model->driver_ = &opencl_driver;
-  ingot_status status = ingot_import_driver(libraries, imports, count, count, &opencl->api, error);
-  if (!status) status = opencl_find_device(model, options, on_gpu, error);
-  if (!status) status = ingot_opencl_check_images(model, error);
+  ingot_status status = ingot_opencl_find_images(model, error);
+  if (!status) status = ingot_opencl_find_device(model, options, on_gpu, error);
   if (!status) status = ingot_place_sections(model, error);
-  if (!status) status = opencl_load_contents(model, options->native_context, error);
-  return status ? status : ingot_opencl_build(model, options->cache_folder, error);
+  if (!status) status = opencl_take_context(model, options->native_context, error);
+  if (!status) status = ingot_opencl_build(model, options->cache_folder, error);
+  if (!status) status = ingot_opencl_check_built_kernels(model, error);
+  return status ? status : opencl_load_constants(model, error);
 }
+
+INGOT_END_FOREIGN_CALLS

@@ -1,6 +1,6 @@
-/* What the parts of the OpenCL back end share: opencl.c holds devices, memory and runs,
- * opencl_images.c the images, and opencl_program.c builds and caches the kernels. Nothing here is
- * public. */
+/* What the parts of the OpenCL back end share: opencl.c holds models, memory and runs,
+ * opencl_device.c chooses the device, opencl_limits.c checks it, opencl_images.c holds the images,
+ * and opencl_program.c builds and caches the kernels. Nothing here is public. */
 #ifndef INGOT_OPENCL_BACKEND_H
 #define INGOT_OPENCL_BACKEND_H
 
@@ -40,8 +40,20 @@ static inline ingot_status opencl_check(int32_t result, const char* function, in
     if (result) return opencl_check(result, #function, error); \
   } while (0)
 
-/* Finds the variant's image records, and fails unless they are sound and the device takes them. */
-ingot_status ingot_opencl_check_images(const ingot_model* model, ingot_error* error);
+/* Opens the driver, and gives the model a device that can run its variant. */
+ingot_status ingot_opencl_find_device(ingot_model* model, const ingot_options* options, int on_gpu,
+                                      ingot_error* error);
+/* Each gives INGOT_ERROR_UNSUPPORTED if the variant exceeds a limit of the model's device. A kernel
+ * that takes many registers has a lower limit of its own, which is known only once it is built. */
+ingot_status ingot_opencl_check_device(const ingot_model* model, ingot_error* error);
+ingot_status ingot_opencl_check_built_kernels(const ingot_model* model, ingot_error* error);
+
+static inline uint64_t opencl_image_bytes(const ingot_format_image* image) {
+  return (uint64_t)image->width * image->height * 4 * image->channel_bytes;
+}
+
+/* Finds the variant's image records, and fails unless they are sound. */
+ingot_status ingot_opencl_find_images(const ingot_model* model, ingot_error* error);
 /* Makes an array with the images whose contents are in one space. Free it even after a failure. */
 ingot_status ingot_opencl_make_images(const ingot_model* model, int space, void*** images,
                                       ingot_error* error);

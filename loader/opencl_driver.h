@@ -10,10 +10,14 @@ enum {
   OPENCL_OUT_OF_HOST_MEMORY = -6,
   OPENCL_TYPE_GPU = 4,
   OPENCL_DEVICE_TYPE = 0x1000,
+  OPENCL_DEVICE_WORK_GROUP_SIZE = 0x1004,
+  OPENCL_DEVICE_WORK_ITEM_SIZES = 0x1005,
+  OPENCL_DEVICE_ALLOCATION_BYTES = 0x1010,
   OPENCL_DEVICE_IMAGE_WIDTH = 0x1011,
   OPENCL_DEVICE_IMAGE_HEIGHT = 0x1012,
   OPENCL_DEVICE_IMAGE_SUPPORT = 0x1016,
   OPENCL_DEVICE_SINGLE_FP_CONFIG = 0x101b,
+  OPENCL_DEVICE_LOCAL_BYTES = 0x1023,
   OPENCL_DEVICE_NAME = 0x102b,
   OPENCL_DRIVER_VERSION = 0x102d,
   OPENCL_DEVICE_VERSION = 0x102f,
@@ -34,6 +38,8 @@ enum {
   OPENCL_PROGRAM_BINARY_SIZES = 0x1165,
   OPENCL_PROGRAM_BINARIES = 0x1166,
   OPENCL_BUILD_LOG = 0x1183,
+  OPENCL_KERNEL_WORK_GROUP_SIZE = 0x11b0,
+  OPENCL_KERNEL_LOCAL_BYTES = 0x11b2,
   OPENCL_PROFILING_START = 0x1282,
   OPENCL_PROFILING_END = 0x1283
 };
@@ -71,6 +77,7 @@ typedef struct opencl_image_shape {
   X(int32_t, clGetProgramBuildInfo, void*, void*, uint32_t, size_t, void*, size_t*)             \
   X(int32_t, clReleaseProgram, void*)                                                           \
   X(void*, clCreateKernel, void*, const char*, int32_t*)                                        \
+  X(int32_t, clGetKernelWorkGroupInfo, void*, void*, uint32_t, size_t, void*, size_t*)          \
   X(int32_t, clSetKernelArg, void*, uint32_t, size_t, const void*)                              \
   X(int32_t, clReleaseKernel, void*)                                                            \
   X(void*, clCreateBuffer, void*, uint64_t, size_t, const void*, int32_t*)                      \

@@ -5,6 +5,8 @@
 
 #include "opencl_backend.h"
 
+INGOT_BEGIN_FOREIGN_CALLS
+
 /* Calls `visit` for each argument of the variant, until it returns zero. */
 static int opencl_all_arguments(const ingot_model* model, uint32_t value,
                                 int (*visit)(const ingot_format_argument*, uint32_t)) {
@@ -40,10 +42,9 @@ static int opencl_image_is_valid(const ingot_model* model, const ingot_format_im
     return 0;
   }
   if (contents->space != INGOT_SPACE_CONSTANTS) return contents->space == INGOT_SPACE_ARENA;
-  const uint64_t bytes = (uint64_t)image->width * image->height * 4 * image->channel_bytes;
   return contents->index >= INGOT_SLOT_CONSTANTS &&
          contents->index < model->variant_->sections.count &&
-         ingot_offset(contents) + bytes <=
+         ingot_offset(contents) + opencl_image_bytes(image) <=
              ingot_slot(&model->bundle, model->variant_, contents->index)->bytes;
 }
 
@@ -63,33 +64,9 @@ static int opencl_find_records(const ingot_model* model, opencl_model* opencl) {
   return opencl_all_arguments(model, opencl->image_count, opencl_names_known_image);
 }
 
-ingot_status ingot_opencl_check_images(const ingot_model* model, ingot_error* error) {
-  opencl_model* opencl = model->device_;
-  const opencl_api* api = &opencl->api;
-  if (!opencl_find_records(model, opencl)) {
-    return ingot_fail(error, INGOT_ERROR_DAMAGED, "damaged bundle: bad images");
-  }
-  if (!opencl->image_count) return INGOT_OK;
-  uint32_t has_images = 0;
-  size_t width = 0, height = 0;
-  OPENCL_TRY(clGetDeviceInfo, opencl->device, OPENCL_DEVICE_IMAGE_SUPPORT, sizeof has_images,
-             &has_images, NULL);
-  if (!has_images) {
-    return ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "%s has no images", model->device);
-  }
-  OPENCL_TRY(clGetDeviceInfo, opencl->device, OPENCL_DEVICE_IMAGE_WIDTH, sizeof width, &width,
-             NULL);
-  OPENCL_TRY(clGetDeviceInfo, opencl->device, OPENCL_DEVICE_IMAGE_HEIGHT, sizeof height, &height,
-             NULL);
-  for (uint32_t i = 0; i < opencl->image_count; ++i) {
-    const ingot_format_image* image = opencl->image_records + i;
-    if (image->width <= width && image->height <= height) continue;
-    return ingot_fail(error, INGOT_ERROR_UNSUPPORTED,
-                      "needs an image of %u x %u, and %s takes at most %z x %z; compile with a "
-                      "profile's image_side",
-                      image->width, image->height, model->device, width, height);
-  }
-  return INGOT_OK;
+ingot_status ingot_opencl_find_images(const ingot_model* model, ingot_error* error) {
+  if (opencl_find_records(model, model->device_)) return INGOT_OK;
+  return ingot_fail(error, INGOT_ERROR_DAMAGED, "damaged bundle: bad images");
 }
 
 ingot_status ingot_opencl_make_images(const ingot_model* model, int space, void*** images,
@@ -136,3 +113,5 @@ ingot_status ingot_opencl_poison_images(const ingot_context* context, void* cons
   }
   return INGOT_OK;
 }
+
+INGOT_END_FOREIGN_CALLS

@@ -16,6 +16,8 @@
 
 #include "opencl_backend.h"
 
+INGOT_BEGIN_FOREIGN_CALLS
+
 typedef struct opencl_cache {
   char* path;
   char* key;
@@ -180,3 +182,5 @@ ingot_status ingot_opencl_build(const ingot_model* model, const char* cache_fold
   free(cache.key);
   return status;
 }
+
+INGOT_END_FOREIGN_CALLS

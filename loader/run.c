@@ -141,6 +141,8 @@ const ingot_format_command* ingot_cursor_next(ingot_cursor* cursor, ingot_flag_r
   return cursor->next++;
 }
 
+INGOT_BEGIN_FOREIGN_CALLS
+
 void ingot_run_tiles(const ingot_call* call, const ingot_format_command* launch,
                      const int32_t* trips, uint32_t begin, uint32_t end, void* scratch) {
   const ingot_context* context = call->context;
@@ -149,16 +151,16 @@ void ingot_run_tiles(const ingot_call* call, const ingot_format_command* launch,
   void* pointers[INGOT_MAX_ARGUMENTS];
   if (begin == end) return;
   for (uint32_t i = 0; i < launch->arguments.count; ++i, ++argument) {
-    uintptr_t base = (uintptr_t)context->dimensions_;
+    /* With a longer chain GCC makes a jump table, which on Armv6-M imports a function. */
+    uintptr_t base = argument->space == INGOT_SPACE_STATUS ? (uintptr_t)&context->failed_check_
+                                                           : (uintptr_t)context->dimensions_;
     if (argument->space == INGOT_SPACE_CONSTANTS) {
       base = (uintptr_t)model->sections_[argument->index];
     } else if (argument->space == INGOT_SPACE_ARENA) {
       base = (uintptr_t)context->arena_;
     } else if (argument->space == INGOT_SPACE_STATE) {
       base = (uintptr_t)context->state_;
-    } else if (argument->space == INGOT_SPACE_STATUS) {
-      base = (uintptr_t)&context->failed_check_;
-    } else if (argument->space != INGOT_SPACE_DIMENSIONS) {
+    } else if (argument->space < INGOT_SPACE_DIMENSIONS) {
       const ingot_tensor* tensor =
           call->tensors[argument->space - INGOT_SPACE_INPUT] + argument->index;
       base = (uintptr_t)tensor->data + tensor->offset;
@@ -170,6 +172,8 @@ void ingot_run_tiles(const ingot_call* call, const ingot_format_command* launch,
       (uintptr_t)model->sections_[INGOT_SLOT_CODE] + ingot_kernel(model, launch)->offset;
   ((ingot_cpu_kernel*)(address | thumb))(pointers, trips, begin, end, scratch);
 }
+
+INGOT_END_FOREIGN_CALLS
 
 /* A cl_mem is a handle rather than an address, so only offsets within the same one compare. */
 static int overlap(const ingot_tensor* a, const ingot_tensor* b, ingot_backend backend) {

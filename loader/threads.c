@@ -14,7 +14,6 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -281,16 +280,7 @@ uint32_t ingot_available_processors(void) {
 #ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
-  /* A container may see many processors and be throttled to a few. The file is "QUOTA PERIOD". */
-  FILE* limits = fopen("/sys/fs/cgroup/cpu.max", "re");
-  if (limits) {
-    char line[64];
-    char* rest = line;
-    const long quota = fgets(line, sizeof line, limits) ? strtol(line, &rest, 10) : 0;
-    const long period = quota > 0 ? strtol(rest, NULL, 10) : 0;
-    if (period > 0 && quota / period < count) count = (quota + period - 1) / period;
-    (void)fclose(limits);
-  }
+  if (count > 1) count = (long)ingot_within_cpu_quota("", (uint32_t)count);
 #endif
   return count > 1 ? (uint32_t)count : 1;
 }

@@ -19,7 +19,6 @@ enum : int {
   l2_cache_size = 38,
   maximum_texture2d_linear_width = 70,
   maximum_texture2d_linear_height = 71,
-  max_shared_memory_per_block_optin = 97,
   resource_type_pitch2d = 3,
   format_float = 0x20,
   address_mode_border = 3,
@@ -58,10 +57,9 @@ Api import_api() {
                                          {"cuTexObjectDestroy", offsetof(Api, destroy_texture)},
                                          CUDA_FUNCTIONS(IMPORT)};
 #undef IMPORT
-  static const char* const libraries[] = {"libcuda.so.1", nullptr};
   Api api{};
   // The last is the loader's optional one.
-  import_driver(libraries, std::span(imports).first(std::size(imports) - 1), &api);
+  import_driver(ingot_cuda_library, std::span(imports).first(std::size(imports) - 1), &api);
   return api;
 }
 
@@ -211,7 +209,7 @@ class Cuda final : public Gpu {
     description.l2_bytes = ask(l2_cache_size);
     description.warp_size = ask(warp_size);
     description.shared_bytes =
-        std::min(ask(max_shared_memory_per_block_optin), most_shared_bytes(base.gpu.sm));
+        std::min(ask(CUDA_SHARED_BYTES_OPT_IN), most_shared_bytes(base.gpu.sm));
   }
 
   Handle make_event() const {

@@ -4,10 +4,7 @@
 #include <span>
 
 #include "ir/error.h"
-
-extern "C" {
 #include "loader/host.h"
-}
 
 namespace ingot::probe {
 
@@ -17,11 +14,11 @@ class NoDevice : public Error {
   using Error::Error;
 };
 
-/// Fills a table of functions from the first of some libraries, whose list ends with a null.
-inline void import_driver(const char* const* libraries, std::span<const ingot_import> imports,
+/// Fills a table of functions from a driver.
+inline void import_driver(const ingot_library& library, std::span<const ingot_import> imports,
                           void* table) {
   ingot_error error;
-  if (ingot_import_driver(libraries, imports.data(), imports.size(), imports.size(), table,
+  if (ingot_import_driver(&library, imports.data(), imports.size(), imports.size(), table,
                           &error) != INGOT_OK) {
     throw NoDevice(error.message);
   }

@@ -15,30 +15,17 @@ namespace {
 /// What the loader has no use for, by the names in OpenCL's headers less their prefix.
 enum : uint32_t {
   device_max_compute_units = 0x1002,
-  device_max_work_group_size = 0x1004,
-  device_max_work_item_sizes = 0x1005,
-  device_max_mem_alloc_size = 0x1010,
   device_global_mem_cacheline_size = 0x101d,
   device_local_mem_type = 0x1022,
-  device_local_mem_size = 0x1023,
-  kernel_work_group_size = 0x11b0,
   local = 1,
 };
 
-struct Api {
-  opencl_api common;
-  int32_t (*kernel_work_group_info)(void*, void*, uint32_t, size_t, void*, size_t*);
-};
-
-Api import_api() {
-#define IMPORT(result, name, ...) {#name, offsetof(Api, common.name)},
-  static const ingot_import imports[] = {
-      {"clGetKernelWorkGroupInfo", offsetof(Api, kernel_work_group_info)},
-      OPENCL_FUNCTIONS(IMPORT)};
+opencl_api import_api() {
+#define IMPORT(result, name, ...) {#name, offsetof(opencl_api, name)},
+  static const ingot_import imports[] = {OPENCL_FUNCTIONS(IMPORT)};
 #undef IMPORT
-  static const char* const libraries[] = {"libOpenCL.so.1", "libOpenCL.so", nullptr};
-  Api api{};
-  import_driver(libraries, imports, &api);
+  opencl_api api{};
+  import_driver(ingot_opencl_library, imports, &api);
   return api;
 }
 
@@ -105,8 +92,8 @@ int64_t at_most(uint64_t told, int64_t most) {
 /// A device's limit on a block holds only for its lightest kernels, so the base's is never raised.
 std::vector<Setting> launch_limits(const Device& device) {
   const LaunchLimits safe;
-  const auto threads = device.ask<size_t>(device_max_work_group_size);
-  const auto axes = device.ask<std::array<size_t, 16>>(device_max_work_item_sizes);
+  const auto threads = device.ask<size_t>(OPENCL_DEVICE_WORK_GROUP_SIZE);
+  const auto axes = device.ask<std::array<size_t, 16>>(OPENCL_DEVICE_WORK_ITEM_SIZES);
   Setting block{"max_block", {}};
   for (size_t i = 0; i < safe.block.size(); ++i)
     block.values.push_back(at_most(axes[i], safe.block[i]));
@@ -124,9 +111,9 @@ Gpu::Description describe(const Device& device) {
   told.base = base_for(told.name);
   told.is_gpu = device.is_gpu();
   told.compute_units = at_most(device.ask<uint32_t>(device_max_compute_units), 4096);
-  told.shared_bytes = at_most(device.ask<uint64_t>(device_local_mem_size), 1 << 20);
+  told.shared_bytes = at_most(device.ask<uint64_t>(OPENCL_DEVICE_LOCAL_BYTES), 1 << 20);
   told.has_local_memory = device.ask<uint32_t>(device_local_mem_type) == local;
-  told.buffer_bytes = at_most(device.ask<uint64_t>(device_max_mem_alloc_size), INT64_MAX);
+  told.buffer_bytes = at_most(device.ask<uint64_t>(OPENCL_DEVICE_ALLOCATION_BYTES), INT64_MAX);
   told.line_bytes = device.ask<uint32_t>(device_global_mem_cacheline_size);
   if (device.ask<uint32_t>(OPENCL_DEVICE_IMAGE_SUPPORT)) {
     told.image_side =
@@ -212,8 +199,8 @@ class OpenCl final : public Gpu {
   /// A kernel that needs many registers may be allowed only small blocks.
   size_t largest_block(void* kernel) const {
     size_t allowed = 0;
-    check(api_.kernel_work_group_info(kernel, device_.id, kernel_work_group_size, sizeof allowed,
-                                      &allowed, nullptr),
+    check(cl_.clGetKernelWorkGroupInfo(kernel, device_.id, OPENCL_KERNEL_WORK_GROUP_SIZE,
+                                       sizeof allowed, &allowed, nullptr),
           "describing a kernel");
     return std::clamp<size_t>(std::bit_floor(allowed), 1, block_threads);
   }
@@ -225,8 +212,7 @@ class OpenCl final : public Gpu {
     return time;
   }
 
-  const Api api_ = import_api();
-  const opencl_api& cl_ = api_.common;
+  const opencl_api cl_ = import_api();
   Device device_;
   Handle context_, queue_, input_, output_;
   std::map<Routine, Handle> kernels_;

@@ -273,8 +273,16 @@ typedef struct ingot_format_variant {
   ingot_format_range plans; /* one an entry point */
 } ingot_format_variant;
 
+/* x86-64 kernels follow the System V convention, on Windows too. */
+#if defined(__x86_64__) && (defined(__GNUC__) || defined(__clang__))
+#define INGOT_KERNEL_CONVENTION __attribute__((sysv_abi))
+#else
+#define INGOT_KERNEL_CONVENTION
+#endif
+
 /* scalars[d] is the trip number of the enclosing repeat at depth d. */
-typedef void ingot_cpu_kernel(void* const* arguments, const int32_t* scalars, uint32_t tile_begin,
-                              uint32_t tile_end, void* scratch);
+typedef void INGOT_KERNEL_CONVENTION ingot_cpu_kernel(void* const* arguments,
+                                                      const int32_t* scalars, uint32_t tile_begin,
+                                                      uint32_t tile_end, void* scratch);
 
 #endif

@@ -41,6 +41,20 @@ __attribute__((section(".vectors"), used)) static void (*const vectors[])(void) 
 
 #else /* A Linux process, on standard input and output. */
 
+#ifdef __x86_64__
+
+enum { call_read = 0, call_write = 1, call_exit = 60 };
+
+static long system_call(long number, long a, char* b, long c) {
+  __asm__ volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c) : "rcx", "r11", "memory");
+  return number;
+}
+
+/* No call leads here, so the stack is not aligned as a function expects. */
+__attribute__((force_align_arg_pointer)) void _start(void);
+
+#else
+
 #if defined(__aarch64__)
 enum { call_read = 63, call_write = 64, call_exit = 93 };
 #define REGISTER(n) __asm__("x" #n)
@@ -66,6 +80,8 @@ static long system_call(long number, long a, char* b, long c) {
   __asm__ volatile(TRAP : "+r"(first) : "r"(which), "r"(second), "r"(third) : "memory");
   return first;
 }
+
+#endif
 
 void _start(void) {
   static char message[guest_capacity] __attribute__((aligned(4096)));

@@ -30,6 +30,8 @@ def bundle_seeds():
         for more in [], ["--target=opencl", "--compress", "--entry=first", "--entry=second"]:
             model = make_model(LOOP, w=random(1, 4))
             yield compile_model(model, Path(folder), *options, *more).read_bytes()
+        checked = make_model("(int64[3] i) => (float[3] y) { y = Gather(w, i) }", w=random(4))
+        yield compile_model(checked, Path(folder), options[0], "--strip").read_bytes()
 
 
 def onnx_seeds():

@@ -1,5 +1,6 @@
 """The loader as C programs meet it: its size, its one-file form, and under sanitizers."""
 
+import os
 import shutil
 import subprocess
 
@@ -12,7 +13,9 @@ from tool import (
     PICTURE,
     ROOT,
     assert_close,
+    call,
     compile_model,
+    has_driver,
     ingot,
     make_model,
     random,
@@ -133,12 +136,52 @@ def sanitized(source, sanitizers, folder):
     ):
         pytest.skip("Clang's sanitizers are not installed")
     program = folder / "sanitized"
-    # Generated kernels carry no type signature for -fsanitize=function to read.
-    flags = [f"-fsanitize={sanitizers}", "-fno-sanitize=function", "-fno-sanitize-recover=all"]
+    flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
     includes = [f"-I{ROOT}", f"-I{ROOT}/loader/include", "-DINGOT_NO_CUDA", "-DINGOT_NO_OPENCL"]
     sources = [ROOT / "tests/loader" / source, AMALGAMATION]
     output_of("clang-22", "-O1", "-g", *flags, *includes, *sources, "-o", program)
     return program
+
+
+@pytest.mark.parametrize("checks", ["cfi-icall -flto -fvisibility=hidden", "kcfi"])
+def test_control_flow_integrity_lets_kernels_and_drivers_be_called(
+    checks, original_bundle, tmp_path
+):
+    program, sources = tmp_path / "run_bundle", [ROOT / "examples/run_bundle.c", AMALGAMATION]
+    flags = [*f"-fsanitize={checks}".split(), "-fuse-ld=lld-22"]
+    output_of("clang-22", *STRICT, *flags, *sources, "-o", program)
+    for backend in filter(has_driver, ["cpu", "opencl", "cuda"]):
+        assert " on " in output_of(program, original_bundle, backend)
+
+
+WRAPPER = """
+#include <dlfcn.h>
+static void* driver;
+void enableOpenCL(void) { driver = dlopen(DRIVER, RTLD_NOW); }
+void* loadOpenCLPointer(const char* name) { return driver ? dlsym(driver, name) : 0; }
+"""
+
+
+@pytest.mark.parametrize("name", ["libOpenCL-pixel.so", "libOpenCL-car.so"])
+def test_opencl_is_found_behind_the_wrappers_of_android(name, original_bundle, tmp_path):
+    for usual in ("libOpenCL.so.1", "libOpenCL.so"):
+        (tmp_path / usual).write_text("not a library, which hides the installed one")
+    run = ["run", original_bundle, "--backend", "opencl", "--input", PICTURE]
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(tmp_path)}
+    assert "libOpenCL.so.1 is missing" in refusal(*run, env=environment)
+    mock = f'-DDRIVER="{BUILD}/tests/loader/libOpenCL.so.1"'
+    output_of("gcc", "-shared", "-fPIC", mock, "-xc", "-", "-o", tmp_path / name, input=WRAPPER)
+    assert "on Mock GPU" in call(*run, env=environment).stderr
+
+
+def test_an_opencl_device_with_small_groups_is_refused_at_load(original_bundle):
+    require_driver("opencl")
+    run = ["run", original_bundle, "--backend", "opencl", "--input", PICTURE]
+    result = call(*run, env={**os.environ, "POCL_MAX_WORK_GROUP_SIZE": "4"})
+    if result.returncode == 0:
+        pytest.skip("the device is not PoCL's")
+    assert "no variant runs here" in result.stderr
+    assert "work-items in a group" in result.stderr
 
 
 def test_contexts_run_at_once_without_a_race(tmp_path):

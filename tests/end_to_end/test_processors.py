@@ -1,5 +1,6 @@
 """The loader on emulated processors: it picks what they can run, and refuses what they cannot."""
 
+import re
 import shutil
 import struct
 import subprocess
@@ -9,7 +10,7 @@ import onnx
 import pytest
 
 from test_loader import AMALGAMATION, output_of
-from tool import BUILD, PICTURE, ROOT, SHAPES, assert_close, call, ingot
+from tool import BUILD, PICTURE, ROOT, SHAPES, assert_close, call, compile_model, ingot, make_model
 
 IMAGE, SCORES = (
     onnx.numpy_helper.to_array(onnx.load_tensor(PICTURE.with_name(name)))
@@ -41,7 +42,12 @@ def test_one_bundle_serves_each_level_of_x86(tmp_path):
     assert "cpu:x86-64-v2: this CPU lacks sse4.2" in refused.stderr.replace(" sse4.1", "")
 
 
-BOARD = "qemu-system-arm -M mps2-an386 -display none -semihosting -kernel guest"
+BOARD = "qemu-system-arm -M mps2-{} -display none -semihosting -kernel guest"
+EMULATORS = {
+    "armv7a": "qemu-arm -cpu cortex-a7",
+    "aarch64": "qemu-aarch64",
+    "riscv": "qemu-riscv64",
+}
 BOARD_SCRIPT = "SECTIONS { .text 0 : { *(.vectors) *(.text* .rodata*) } /DISCARD/ : { *(.ARM.*) } }"
 
 
@@ -57,16 +63,21 @@ def bundle_for(tmp_path_factory):
     return contents
 
 
-def build_guest(flags, folder):
-    """The program of tests/emitters/guest_bundle.c, with the one-file core."""
+def build_guest(flags, folder, program="emitters/guest_bundle.c", compiler="clang-22"):
+    """A program of the tests with the one-file core. Gives the command that runs it."""
     is_board = "thumb" in flags
     (folder / "board.ld").write_text(BOARD_SCRIPT)
-    sources = [ROOT / "tests/emitters" / name for name in ("guest.c", "guest_bundle.c")]
-    options = ["-DINGOT_CORE_ONLY", "-ffreestanding", "-nostdlib", "-static", "-fuse-ld=lld-22"]
-    options += ["-DBOARD_MEMORY=0x21000000", "-Tboard.ld"] if is_board else ["-Wl,-N"]
-    command = ["clang-22", *flags.split(), *options, f"-I{ROOT}/loader/include", "-O1"]
+    sources = [ROOT / "tests" / name for name in ("emitters/guest.c", program)]
+    options = ["-DINGOT_CORE_ONLY", "-ffreestanding", "-nostdlib", "-static", f"-I{ROOT}"]
+    options += ["-fuse-ld=lld-22"] if compiler == "clang-22" else []
+    board, memory = ("an500", 0x60000000) if "cortex-m7" in flags else ("an386", 0x21000000)
+    options += [f"-DBOARD_MEMORY={memory:#x}", "-Tboard.ld"] if is_board else ["-Wl,-N"]
+    command = [compiler, *flags.split(), *options, f"-I{ROOT}/loader/include", "-O1"]
     output_of(*command, *sources, AMALGAMATION, "-o", "guest", cwd=folder)
-    return BOARD if is_board else "qemu-arm -cpu cortex-a7 guest <in >out"
+    if is_board:
+        return BOARD.format(board)
+    emulator = next((EMULATORS[name] for name in EMULATORS if name in flags), "env")
+    return f"{emulator} ./guest <in >out"
 
 
 def run_guest(command, bundle, folder):
@@ -85,6 +96,7 @@ def run_guest(command, bundle, folder):
 
 
 M4 = "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi="
+M7 = "--target=thumbv7em-none-eabi -mcpu=cortex-m7 -mfpu=fpv5-sp-d16 -mfloat-abi="
 A7 = "--target=armv7a-none-eabi -mcpu=cortex-a7 -marm -mfloat-abi="
 
 
@@ -111,3 +123,55 @@ def test_firmware_runs_only_what_it_was_built_for(flags, outcomes, bundle_for, t
         if not cause:
             assert message == ""
             assert_close([scores], [SCORES])
+
+
+def negation_says(command, target, folder):
+    """Runs a model that is quick to compile. Gives the loader's message, or checks the result."""
+    require(command.split()[0])
+    signature = f"(float[{IMAGE.size}] x) => (float[{SCORES.size}] y)"
+    model = make_model(signature + "{ a = Gather(x, i) y = Neg(a) }", i=np.arange(SCORES.size))
+    bundle = compile_model(model, folder, f"--target=cpu:{target}")
+    message, scores = run_guest(command, bundle.read_bytes(), folder)
+    assert message or (scores == -IMAGE.flat[: SCORES.size]).all()
+    return message
+
+
+def test_a_core_with_the_macros_of_gcc_tells_an_m7_from_an_m4(tmp_path):
+    as_gcc = "hard -U__clang__ -U__ARM_FPV5__"
+    assert negation_says(build_guest(M7 + as_gcc, tmp_path), "cortex-m7", tmp_path) == ""
+    refused = negation_says(build_guest(M4 + as_gcc, tmp_path), "cortex-m7", tmp_path)
+    assert "lacks fp-armv8d16sp" in refused
+
+
+def test_a_core_with_the_convention_of_windows_calls_kernels_rightly(tmp_path):
+    command = build_guest("-mabi=ms", tmp_path, compiler="gcc")
+    assert negation_says(command, "x86-64-v2", tmp_path) == ""
+
+
+def test_x86_kernels_keep_nothing_below_the_stack_pointer(original_bundle, tmp_path):
+    require("objdump")
+    ingot("inspect", original_bundle, "--extract", tmp_path)
+    [image] = tmp_path.glob("*.bin")
+    code = output_of("objdump", "-D", "-b", "binary", "-m", "i386:x86-64", image)
+    assert "(%rsp)" in code
+    assert not re.search(r"-0x\w+\(%rsp\)", code)
+
+
+# QEMU has no caches, so this shows only that the instructions are there, and that they are allowed.
+@pytest.mark.parametrize(
+    ("flags", "target", "instruction"),
+    [
+        ("--target=aarch64-none-elf", "aarch64", "ic\tivau"),
+        (A7 + "hard", "armv7-a", "c7, c5, #0x0"),
+        ("--target=armv7a-linux-gnueabihf -mcpu=cortex-a7", "armv7-a", "mov\tr7, r3"),
+        (M7 + "hard", "cortex-m7", "isb"),
+        ("--target=riscv64 -march=rv64gc -mno-relax", "riscv64", "fence.i"),
+        ("--target=riscv64-linux-gnu -mno-relax", "riscv64", "a7, 0x103"),
+    ],
+    ids=["aarch64", "arm", "arm-linux", "cortex-m", "riscv", "riscv-linux"],
+)
+def test_the_core_synchronizes_the_code_that_it_expands(flags, target, instruction, tmp_path):
+    command = build_guest(flags, tmp_path, "loader/guest_expand.c")
+    processor = ["--triple=thumbv7em"] if "thumb" in flags else []
+    assert instruction in output_of("llvm-objdump-22", "-d", *processor, tmp_path / "guest")
+    assert negation_says(command, target, tmp_path) == ""

@@ -1,6 +1,7 @@
 // A failed check reaches the caller once, on every back end, and spoils nothing else.
 #include <doctest/doctest.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 

@@ -115,6 +115,19 @@ TEST_CASE("the best variant that the processor can run is chosen") {
   CHECK_MENTIONS(choice(cpu), "cpu:aarch64: built for another architecture");
 }
 
+TEST_CASE("32-bit Arm code runs with the features that a 64-bit kernel reports") {
+  const Flash flash(make_bundle(program({"cpu:armv7-a"})));
+  const auto status_with = [&](uint32_t hwcap) {
+    const ingot_cpu cpu{INGOT_ARCHITECTURE_ARM, {hwcap}};
+    ingot_model model;
+    return ingot_model_init(&model, &flash.bundle, &cpu, nullptr, 0, nullptr);
+  };
+  constexpr uint32_t without_d32 = 0x37b0d6;
+  constexpr uint32_t neon = 1U << 12;
+  CHECK(status_with(without_d32) == INGOT_OK);
+  CHECK(status_with(without_d32 & ~neon) == INGOT_ERROR_UNSUPPORTED);
+}
+
 TEST_CASE("the loader can check for every built-in target") {
   for (const Target& target : known_targets()) {
     if (!target.is_gpu()) CHECK(error_of([&] { processor_of(target); }) == "no error");

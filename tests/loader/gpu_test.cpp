@@ -112,6 +112,26 @@ TEST_SUITE("mock CUDA") {
     CHECK_MENTIONS(error_of([&] { Session(file, {.device = "H100"}); }), "no variant runs here");
   }
 
+  TEST_CASE("a GPU with too little shared memory is passed over before any PTX is compiled") {
+    Program both = program({"ptx:sm_80", "ptx:sm_75"});
+    both.variants[0].kernels[1].shared_bytes = 101'377;
+    const BundleFile file = make_bundle(both);
+    mock_cuda& mock = fresh_cuda_mock() = {.level = 86, .shared_bytes = 101'376};
+    CHECK(run_on_cuda(file) ==
+          "  ptx:sm_80: no CUDA device suits it; Mock H100 gives a block 101376 bytes of shared "
+          "memory, and a kernel needs 101377");
+    CHECK(mock.ptx_compiled == 1);
+    ++mock.shared_bytes;
+    CHECK(run_on_cuda(file).empty());
+  }
+
+  TEST_CASE("a driver too old for the PTX is named with the version that would do") {
+    fresh_cuda_mock().driver_version = 11040;
+    CHECK(std::string(Session(bundle()).model().target) != "ptx:sm_90");
+    CHECK_MENTIONS(error_of([] { run_on_cuda(bundle()); }),
+                   "the driver is too old: it is for CUDA 11.4, and PTX ISA 7.8 needs CUDA 11.8");
+  }
+
   TEST_CASE("code for just one chip is the first choice there, and no choice elsewhere") {
     const BundleFile file = make_bundle(program({"ptx:sm_90", "ptx:sm_90a"}));
     for (const int level : {90, 100}) {

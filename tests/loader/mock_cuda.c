@@ -110,6 +110,7 @@ int cuGetErrorName(int result, const char** name) {
   *name = "CUDA_ERROR_MOCK";
   return 0;
 }
+int cuDriverGetVersion(int* version) { return answer(version, mock->driver_version); }
 int cuDeviceGetCount(int* count) { return answer(count, 1); }
 int cuDeviceGet(int* device, int number) { return answer(device, number); }
 int cuCtxGetDevice(int* device) { return answer(device, 0); }
@@ -119,6 +120,9 @@ int cuDeviceGetName(char* name, int size, int device) {
   return 0;
 }
 int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  if (attribute == CUDA_SHARED_BYTES_OPT_IN) {
+    return answer(value, mock->shared_bytes ? mock->shared_bytes : 227 << 10);
+  }
   return answer(value, attribute == CUDA_CAPABILITY_MAJOR ? mock->level / 10 : mock->level % 10);
 }
 int cuDevicePrimaryCtxRetain(void** context, int device) {
@@ -142,6 +146,7 @@ int cuModuleLoadDataEx(void** module, const void* text, unsigned count, int* key
     ++mock->cubins_offered;
     return mock->refuses_cubins ? NO_BINARY_FOR_GPU : make(module, 1);
   }
+  if (mock->driver_version) return CUDA_UNSUPPORTED_PTX_VERSION;
   ++mock->ptx_compiled;
   return strstr(text, ".entry k_") ? make(module, 1) : UNKNOWN;
 }

@@ -6,6 +6,8 @@ typedef struct mock_cuda {
   int level;        /* compute capability */
   int failing_call; /* the value of `calls` at which one fails */
   int refuses_cubins;
+  int shared_bytes;   /* the most that a block may opt in to; zero for an H100's */
+  int driver_version; /* if set, one too old for any PTX */
   int calls;
   int cubins_offered;
   int ptx_compiled;

@@ -35,6 +35,11 @@ static int32_t answer(void* to, const void* from, size_t bytes) {
   return result;
 }
 
+static uint64_t limit(uint32_t query) {
+  if (query == mock_opencl_state.limited_query) return mock_opencl_state.limit;
+  return query == OPENCL_KERNEL_LOCAL_BYTES ? 0 : 1 << 20;
+}
+
 /* NOLINTBEGIN(misc-unused-parameters): the signatures are the driver's. */
 
 int32_t clGetPlatformIDs(uint32_t room, void** platforms, uint32_t* count) {
@@ -50,12 +55,22 @@ int32_t clGetDeviceIDs(void* owner, uint64_t type, uint32_t room, void** devices
 }
 
 int32_t clGetDeviceInfo(void* which, uint32_t query, size_t room, void* to, size_t* size) {
-  const uint64_t bits = OPENCL_TYPE_GPU; /* also the longest side of an image */
   const uint32_t has_images = !mock_opencl_state.lacks_images;
   if (query == OPENCL_DEVICE_IMAGE_SUPPORT) return answer(to, &has_images, sizeof has_images);
-  if (room == sizeof bits) return answer(to, &bits, sizeof bits);
+  if (query == OPENCL_DEVICE_WORK_ITEM_SIZES) {
+    const size_t sides[] = {limit(query), limit(query), limit(query)};
+    return answer(to, sides, sizeof sides);
+  }
+  const uint64_t number = query == OPENCL_DEVICE_TYPE ? OPENCL_TYPE_GPU : limit(query);
+  if (room == sizeof number) return answer(to, &number, sizeof number);
   const char* text = query == OPENCL_DRIVER_VERSION ? mock_opencl_state.driver_version : "Mock GPU";
   return answer(to, text, strlen(text) + 1);
+}
+
+int32_t clGetKernelWorkGroupInfo(void* kernel, void* which, uint32_t query, size_t room, void* to,
+                                 size_t* size) {
+  const uint64_t number = limit(query);
+  return answer(to, &number, sizeof number);
 }
 
 /* The device is the second of its context's. */

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "loader/opencl_driver.h"
 #include "tests/loader/mock_opencl.h"
 #include "tests/loader/sample.h"
 
@@ -67,6 +68,48 @@ TEST_SUITE("mock OpenCL") {
     }
     fresh_mock().lacks_images = 1;
     CHECK_MENTIONS(error_of(run), "Mock GPU has no images");
+  }
+
+  TEST_CASE("a variant beyond a limit of the device or of a built kernel gives way to the next") {
+    Program both = program({"opencl", "cpu"});
+    both.variants[0].kernels[1].shared_bytes = 4096;
+    const BundleFile file = make_bundle(both);
+    struct Case {
+      uint32_t query;
+      uint64_t enough;
+      uint64_t too_little;
+      const char* cause;
+    };
+    for (const Case& limit : std::initializer_list<Case>{
+             {OPENCL_DEVICE_WORK_GROUP_SIZE, 32, 31,
+              "k_add needs 32 work-items in a group, and Mock GPU allows 31"},
+             {OPENCL_DEVICE_WORK_ITEM_SIZES, 32, 31, "k_add needs 32 work-items along x"},
+             {OPENCL_DEVICE_LOCAL_BYTES, 4096, 4095, "k_accumulate needs 4096 bytes of local"},
+             {OPENCL_DEVICE_ALLOCATION_BYTES, 1024, 1023, "the arena needs 1024 bytes in one"},
+             {OPENCL_KERNEL_WORK_GROUP_SIZE, 32, 31, "32 work-items in a group, as built"},
+             {OPENCL_KERNEL_LOCAL_BYTES, 1 << 20, (1 << 20) + 1, "local memory, as built"}}) {
+      mock_opencl& mock = fresh_mock() = {.limited_query = limit.query, .limit = limit.enough};
+      CHECK(Session(file).model().backend == INGOT_BACKEND_OPENCL);
+      mock.limit = limit.too_little;
+      const Session session(file);
+      CHECK(session.model().backend == INGOT_BACKEND_CPU);
+      CHECK_MENTIONS(session.model().skipped, limit.cause);
+      CHECK(mock.live_objects == 0);
+    }
+  }
+
+  TEST_CASE("weights and images beyond a device's limits are named") {
+    const auto refusal = [](const BundleFile& file, uint32_t query, uint64_t limit) {
+      fresh_mock() = {.limited_query = query, .limit = limit};
+      return error_of([&] { Session{file}; });
+    };
+    Program heavy = program({"opencl"});
+    heavy.variants[0].constants[1] = {tensor(ramp(500, 0)), {500}, {{axis(0, 500)}}, DType::i32};
+    CHECK_MENTIONS(refusal(make_bundle(heavy), OPENCL_DEVICE_ALLOCATION_BYTES, 1024),
+                   "a pool of weights needs");
+    CHECK_MENTIONS(refusal(with_images(), OPENCL_DEVICE_ALLOCATION_BYTES, 63),
+                   "an image needs 64 bytes");
+    CHECK_MENTIONS(refusal(with_images(), OPENCL_DEVICE_IMAGE_HEIGHT, 1), "an image of 2 x 2");
   }
 
   TEST_CASE("without checksums, an image that reaches outside the bundle is still refused") {
