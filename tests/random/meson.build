@@ -49,6 +49,10 @@ foreach name, arguments : {
     'blocks on sm_90a': '--blocks --seed 400 --count 30 --prefer wgmma --target ptx:sm_90a',
     'blocks through ptxas': '--blocks --seed 200 --count 7 --prefer wgmma --target ptx:sm_90a --assemble',
     'random graphs through ptxas': '--seed 4000 --count 12 --half --target ptx:sm_90 --assemble',
+    'ill-conditioned graphs on cpu': '--ill-conditioned --seed 30 --count 10 --rank 0',
+    'ill-conditioned graphs on cuda': '--ill-conditioned --seed 100 --count 60 --target ptx:sm_80',
+    'ill-conditioned graphs on sm_90a':
+      '--ill-conditioned --seed 200 --count 60 --half --prefer wgmma --target ptx:sm_90a',
     'random graphs compile for every target': '--every-target --seed 10000 --count 1 --rank 0',
   }
   test(name, random_graphs, args: arguments.split(), timeout: 600)
