@@ -41,10 +41,10 @@ class Report:
     failures: list[str] = field(default_factory=list)
 
 
-def error(contender: Contender, expected: zoo.Tensors) -> float:
+def error(outputs: list[zoo.Array], expected: zoo.Tensors) -> float:
     """The largest difference as a share of the largest expected value; integers must be equal."""
     errors = []
-    for got, want in zip(contender.outputs, expected.values(), strict=True):
+    for got, want in zip(outputs, expected.values(), strict=True):
         if got.shape != want.shape or not np.isfinite(got).all():
             return float("inf")
         if want.dtype.kind == "f":
@@ -85,12 +85,14 @@ def column(peer: Contender) -> str:
 def race(
     ingot: Contender, peers: list[Contender], expected: zoo.Tensors, tolerance: float, rounds: int
 ) -> Row:
-    own_error = error(ingot, expected)
+    own_error = error(ingot.outputs, expected)
     if own_error > tolerance:
         raise CommandError(
             f"wrong result: off by {own_error:.1e}, where {tolerance:.1e} is allowed"
         )
-    row = time_all(ingot, [peer for peer in peers if error(peer, expected) <= tolerance], rounds)
+    row = time_all(
+        ingot, [peer for peer in peers if error(peer.outputs, expected) <= tolerance], rounds
+    )
     wrong = {column(peer): "wrong result" for peer in peers if column(peer) not in row}
     return {"error": f"{own_error:.0e}"} | row | wrong
 
@@ -156,7 +158,7 @@ def race_on_cuda(model: Path, ingot: Ingot, options: argparse.Namespace) -> list
     own = ingot.contender(["--backend", "cuda"], ["--device-io"])
     network = model.parent.name.removesuffix("_dynamo")
     peers = gpu_peers.pytorch(network, inputs, options.precision, compiled=options.torch_compile)
-    drift = error(peers[0], expected)
+    drift = error(peers[0].outputs, expected)
     if not math.isfinite(drift):
         raise CommandError(f"PyTorch's own result in {options.precision} is not finite")
     if options.precision == "f32":
@@ -170,11 +172,9 @@ def race_on_cuda(model: Path, ingot: Ingot, options: argparse.Namespace) -> list
 
 
 def race_on_opencl(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[Row]:
-    inputs, expected = zoo.read_data_set(model.parent)
-    peers = [gpu_peers.tinygrad(model, inputs, beam) for beam in sorted({0, options.beam})]
-    device = gpu_peers.tinygrad_device()
-    own = ingot.contender(["--backend", "opencl", "--device", device], ["--device-io"])
-    return [{"device": device} | race(own, peers, expected, F32_TOLERANCE, options.rounds)]
+    expected = zoo.read_data_set(model.parent)[1]
+    own = ingot.contender(["--backend", "opencl"], ["--device-io"])
+    return [race(own, [], expected, F32_TOLERANCE, options.rounds)]
 
 
 RACES = {"cpu": race_on_cpu, "cuda": race_on_cuda, "opencl": race_on_opencl}
@@ -266,7 +266,6 @@ def parse_options() -> argparse.Namespace:
     add("--threads", type=counts, default=[1, 2], metavar="N,N", help="on a CPU; default: 1,2")
     add("--precision", choices=["f16", "tf32", "f32"], default="f16", help="on CUDA; default: f16")
     add("--torch-compile", action="store_true", help="on CUDA: add torch.compile as a peer")
-    add("--beam", type=int, default=0, metavar="N", help="on OpenCL: add tinygrad's search")
     add("--chart", type=Path, metavar="FILE", help="draw the CPU's ratios, as .svg or .png")
     return parse(parser)
 

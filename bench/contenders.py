@@ -15,6 +15,7 @@ import numpy as np
 from zoo import Array, Tensors
 
 SECONDS_A_ROUND = 0.5
+ONE_ROUND = ["--seconds", str(SECONDS_A_ROUND), "--json"]  # for `ingot bench`
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Ingot:
         outputs = [np.load(self.scratch / f"output_{k}.npy") for k in range(count)]
 
         def median_ms() -> float:
-            report = run_command(self.tool, "bench", *arguments, *bench_options, "--json")
+            report = run_command(self.tool, "bench", *arguments, *bench_options, *ONE_ROUND)
             return float(json.loads(report)["median_ms"])
 
         return Contender("Ingot", outputs, median_ms)

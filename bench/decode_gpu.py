@@ -19,7 +19,7 @@ import compare
 import decode
 import gpu_peers
 import networks
-from contenders import CommandError, Contender, run_command
+from contenders import ONE_ROUND, CommandError, Contender, run_command
 
 sys.path.append(str(compare.ROOT / "examples/gpt2"))
 from export import export
@@ -77,7 +77,7 @@ def ingot(
     check_tokens(model, prompt, decode.generate(program, bundle, prompt, CHECKED_TOKENS))
 
     def median_ms() -> float:
-        step = ["--entry", "decode", "--dim", f"past={len(prompt)}", "--device-io", "--json"]
+        step = ["--entry", "decode", "--dim", f"past={len(prompt)}", "--device-io", *ONE_ROUND]
         return float(json.loads(run_command(options.ingot, "bench", bundle, *step))["median_ms"])
 
     return Contender("Ingot", [], median_ms)
@@ -87,7 +87,9 @@ def pytorch(model: GPT2LMHeadModel, tokens: Tensor) -> list[Contender]:
     expected = {"logits": model(tokens).logits[:, -1:].numpy()}
     step = Step(model, tokens[:, :-1]).to("cuda", torch.float16)
     peers = gpu_peers.pytorch_forms(step, [tokens[:, -1:].cuda()], compiled=True)
-    if wrong := [p.name for p in peers if compare.error(p, expected) > compare.F16_TOLERANCE]:
+    if wrong := [
+        p.name for p in peers if compare.error(p.outputs, expected) > compare.F16_TOLERANCE
+    ]:
         raise CommandError(f"wrong result from {', '.join(wrong)}")
     return peers
 

@@ -5,10 +5,8 @@ Inputs and outputs stay on the device, and each call is waited for, as Ingot's a
 
 import copy
 from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
-
-import onnx
 
 from contenders import Contender, time_calls
 from zoo import Tensors
@@ -39,11 +37,11 @@ def pytorch_forms(model: Any, arguments: list[Any], *, compiled: bool) -> list[C
 
     peers.append(peer("PyTorch CUDA graph", replay))
     if compiled:
-        overhead = torch.compile(model, mode="reduce-overhead")
+        overhead = torch.compile(model, mode="reduce-overhead", dynamic=False)
         peers.append(peer("torch.compile", lambda: overhead(*arguments)))
         options = {"triton.cudagraphs": True, "freezing": True}
         with torch._inductor.config.patch(options):
-            frozen = torch.compile(copy.deepcopy(model), options=options)
+            frozen = torch.compile(copy.deepcopy(model), options=options, dynamic=False)
             peers.append(peer("torch.compile, frozen", lambda: frozen(*arguments)))
     return peers
 
@@ -53,47 +51,21 @@ def pytorch(network: str, inputs: Tensors, precision: str, *, compiled: bool) ->
 
     import networks
 
+    # Otherwise torch.compile soon reaches its limit of recompilations, and silently runs eagerly.
+    torch.compiler.reset()
     # cuDNN takes TF32 for f32 unless it is told not to.
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     dtype = torch.float16 if precision == "f16" else torch.float32
     tensors = [torch.tensor(array, device="cuda") for array in inputs.values()]
     arguments = [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors]
     model = networks.build(network)[0].to("cuda", dtype)
-    return pytorch_forms(model, arguments, compiled=compiled)
-
-
-def tinygrad_device() -> str:
-    from tinygrad import Device
-
-    return str(Device["CL"].device_name)
-
-
-def matrices_in(model: Path) -> set[str]:
-    """The names of the model's constants that have more than one axis."""
-    graph = onnx.load(model, load_external_data=False).graph
-    constants = {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
-    constants |= {tensor.name: tensor for tensor in graph.initializer}
-    return {name for name, tensor in constants.items() if len(tensor.dims) > 1}
-
-
-def tinygrad(model: Path, inputs: Tensors, beam: int) -> Contender:
-    """On OpenCL, under its JIT. `beam` is the width of its search for each kernel, or 0."""
-    from tinygrad import Context, Device, Tensor, TinyJit
-    from tinygrad.nn.onnx import OnnxRunner
-
-    with Context(DEV="CL", BEAM=beam):
-        runner = OnnxRunner(model)
-        runner.const_names -= matrices_in(model)  # its shortcut for constant indices fails on these
-        tensors = {name: Tensor(array.copy()).realize() for name, array in inputs.items()}
-        launch = TinyJit(lambda **given: [value.realize() for value in runner(given).values()])
-
-        def call() -> Any:
-            results = launch(**tensors)
-            Device["CL"].synchronize()
-            return results
-
-        for _ in range(2):  # one call compiles, and the next records
-            call()
-        outputs = [result.numpy() for result in call()]
-    name = f"tinygrad, beam {beam}" if beam else "tinygrad"
-    return Contender(name, outputs, lambda: time_calls(call))
+    peers = pytorch_forms(model, arguments, compiled=compiled)
+    if all(argument.ndim == 4 for argument in arguments):
+        # cuDNN is usually faster on NHWC, but not in every precision, so both layouts compete.
+        layout = torch.channels_last
+        images = [argument.contiguous(memory_format=layout) for argument in arguments]
+        forms = pytorch_forms(
+            copy.deepcopy(model).to(memory_format=layout), images, compiled=compiled
+        )
+        peers += [replace(form, name=f"{form.name}, channels-last") for form in forms]
+    return peers
