@@ -51,19 +51,20 @@ def weights_away_from_zero(*shape):
 
 
 @pytest.mark.parametrize(
-    ("shape", "filters", "operator", "rank"),
+    ("shape", "filters", "operator"),
     [
-        ((20, 29, 31), (27, 20, 3, 3), f"Conv<{SAME}>", 0),
-        ((64, 7, 7), (64, 64, 3, 3), f"Conv<{SAME}>", 1),
-        ((48, 201), (64, 48, 5), "Conv<pads=[4,0]>", 0),
-        ((32, 9, 40), (32, 32, 1, 7), "Conv<pads=[0,3,0,3]>", 0),
-        ((16, 40, 41), (32, 16, 7, 7), "Conv<pads=[3,3,3,3], strides=[2,2]>", 0),
-        ((48, 150), (64, 48, 3), "Conv<pads=[4,0], dilations=[2]>", 0),
+        ((20, 29, 31), (27, 20, 3, 3), f"Conv<{SAME}>"),
+        ((48, 201), (64, 48, 5), "Conv<pads=[4,0]>"),
+        ((16, 40, 41), (32, 16, 7, 7), "Conv<pads=[3,3,3,3], strides=[2,2]>"),
+        ((48, 150), (64, 48, 3), "Conv<pads=[4,0], dilations=[2]>"),
+        # These have so many weights that the direct path recovers them from their transforms.
+        ((256, 4, 7), (256, 256, 3, 3), f"Conv<{SAME}>"),
+        ((128, 2, 40), (160, 128, 1, 7), "Conv<pads=[0,3,0,3]>"),
     ],
 )
-def test_a_result_depends_only_on_its_window(shape, filters, operator, rank, tmp_path):
+def test_a_result_depends_only_on_its_window(shape, filters, operator, tmp_path):
     x, weights = hard_inputs(shape), weights_away_from_zero(*filters)
-    bundle = compile_model(convolution(x.shape, weights, operator), tmp_path, "--rank", rank)
+    bundle = compile_model(convolution(x.shape, weights, operator), tmp_path)
     assert uses_winograd(bundle)
     assert_local(bundle, x, weights, operator)
 
@@ -73,6 +74,15 @@ def test_a_channel_in_large_units_hides_no_outlier(tmp_path):
     x[:, 0] *= 1e6
     weights[:, 0] *= 1e-6
     x[0, 1, 9, 10] = 1e6
+    bundle = compile_model(convolution(IMAGE, weights), tmp_path)
+    assert uses_winograd(bundle)
+    assert_local(bundle, x, weights, f"Conv<{SAME}>")
+
+
+def test_an_outlier_that_meets_a_zero_weight_leaves_no_trace(tmp_path):
+    x, weights = random(*IMAGE), random(*FILTERS)
+    x[0, 1, 9, 10] = 1e6
+    weights[:, 1, 1, 1] *= np.arange(16) % 2
     bundle = compile_model(convolution(IMAGE, weights), tmp_path)
     assert uses_winograd(bundle)
     assert_local(bundle, x, weights, f"Conv<{SAME}>")

@@ -113,6 +113,7 @@ class WinogradWriter {
     add_guard(guards, p_.columns() - 1 - point[c_.n[0]]);
     PackedConstant packed = pack(w_.problem.graph, c_.columns, shape, point, guards, p_.operands());
     if (!early.empty()) {
+      if (p_.keeps_plain_weights()) plain_weights_ = w_.constant(packed);
       packed.transform = {p_.weights(),
                           [early](const Tensor& taps) { return transform_weights(taps, early); }};
     }
@@ -210,10 +211,10 @@ class WinogradWriter {
     return ((panel * p_.stored_points() + stored) * p_.steps() + step) * step_bytes();
   }
 
-  Value load_weights(const Index& step_offset, int late_tap, const Index& vector) {
+  Value load_weights(Value from, const Index& step_offset, int late_tap, const Index& vector) {
     const int alignment = tile_.lanes * word_bytes;
     const Index at = step_offset + (vector + int64_t{late_tap} * tile_.vectors) * alignment;
-    return b_.load({p_.operands(), tile_.lanes * p_.depth_a_step()}, b_.advance(weights_, at),
+    return b_.load({p_.operands(), tile_.lanes * p_.depth_a_step()}, b_.advance(from, at),
                    alignment);
   }
 
@@ -236,7 +237,9 @@ class WinogradWriter {
           return b_.load({c_.accumulator}, b_.advance(scratch_, at));
         },
         [&](int v, const Indices& k) {
-          const auto tap = [&](int i) { return load_weights(start + k[0] * step_bytes(), i, v); };
+          const auto tap = [&](int i) {
+            return load_weights(weights_, start + k[0] * step_bytes(), i, v);
+          };
           return b_.bitcast(p_.is_late ? filter.weight(w_, late, tap) : tap(0), c_.accumulator);
         },
         [&](const Indices& k, int64_t steps) { ahead.fetch(b_, k[0], steps); }, p_.is_exact()};
@@ -313,10 +316,8 @@ class WinogradWriter {
     b_.loop(0, element_count(results) / results.back(), [&](const Index& line) {
       const Indices first = unflatten(line * results.back(), results);
       b_.loop(0, tile_.vectors, [&](const Index& vector) {
-        const auto weights = [&](const Index& depth, int64_t stored, int late_tap) {
-          return load_weights(weight_offset(panel, stored, depth), late_tap, vector);
-        };
-        const Values sums = sum_directly(w_, p_, p_.result_point(corner, first), weights);
+        const auto filters = [&](const Index& depth) { return filters_at(panel, vector, depth); };
+        const Values sums = sum_directly(w_, p_, p_.result_point(corner, first), filters);
         for (int i = 0; i < std::ssize(sums); ++i)
           b_.store(place(i, vector * tile_.lanes), sums[i]);
       });
@@ -329,6 +330,23 @@ class WinogradWriter {
         });
       });
     });
+  }
+
+  Values filters_at(const Index& panel, const Index& vector, const Index& depth) {
+    if (!plain_weights_) {
+      return recover_filters(w_, p_, [&](int64_t stored, int late_tap) {
+        return load_weights(weights_, weight_offset(panel, stored, depth), late_tap, vector);
+      });
+    }
+    int count = 1;
+    for (const Winograd::Axis& a : p_.axes) count *= a.filter.taps;
+    Values taps;
+    for (int tap = 0; tap < count; ++tap) {
+      const Index step = (panel + tap / p_.late_taps() * p_.panels()) * p_.steps() + depth;
+      taps.push_back(
+          load_weights(plain_weights_, step * step_bytes(), tap % p_.late_taps(), vector));
+    }
+    return taps;
   }
 
   /// Visits each vector of a panel's columns, and says where in the panel it starts.
@@ -363,6 +381,7 @@ class WinogradWriter {
   int64_t block_patches_;
   Value scratch_;
   Value weights_;
+  Value plain_weights_;  // as [early tap][panel][step][late tap][column], if they are kept
   std::optional<PatchTest> test_;  // for floats
   std::vector<int> order_;         // of the axes that make up the depth
 };

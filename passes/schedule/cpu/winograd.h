@@ -68,6 +68,9 @@ struct Winograd {
   /// Of transformed inputs and weights. A step multiplies four bytes of them.
   DType operands() const { return is_exact() ? DType::i16 : DType::f32; }
   int depth_a_step() const { return is_exact() ? 2 : 1; }
+  /// Whether the direct path gets a copy of the weights, as it does if they are few. Otherwise it
+  /// recovers them from their transforms, and loses digits of a tap far below its neighbours.
+  bool keeps_plain_weights() const;
   /// Of exact sums, over all axes.
   int64_t denominator() const;
 

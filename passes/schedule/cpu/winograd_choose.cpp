@@ -171,7 +171,7 @@ double total_cycles(const Problem& problem, const Winograd& p) {
                                                (p.is_exact() ? 1 : 4));
   return transform_cycles(problem, p) + std::max(multiplying, streaming) +
          (0.2 * std::min(multiplying, streaming)) +
-         (cycles_per_added_byte * (weight_bytes - plain_bytes));
+         (cycles_per_added_byte * (weight_bytes - (p.keeps_plain_weights() ? 0 : plain_bytes)));
 }
 
 /// It begins with a patch's results along each axis of the rows.
@@ -257,6 +257,12 @@ Dims Winograd::patches() const {
     extents[a.position] =
         ceil_div(extents[a.position], a.dilation * a.filter.results()) * a.dilation;
   return bounds(extents_of(extents, contraction.m));
+}
+
+bool Winograd::keeps_plain_weights() const {
+  constexpr int64_t few_weights = 1 << 17;
+  return !is_exact() && stored_points() > 1 &&
+         columns() * contraction.size(contraction.k) <= few_weights;
 }
 
 int64_t Winograd::denominator() const {

@@ -22,6 +22,12 @@ std::vector<Dims> places_in(const Dims& extents) {
   return places;
 }
 
+std::vector<Dims> taps_of(const Winograd& p) {
+  Dims extents;
+  for (const Winograd::Axis& a : p.axes) extents.push_back(a.filter.taps);
+  return places_in(extents);
+}
+
 /// `so_far` may be no value.
 Value larger(Builder& b, Value so_far, Value next) {
   return so_far ? b.compute(Op::max, {so_far, next}) : next;
@@ -46,7 +52,7 @@ PackedConstant scales_by_depth(const Winograd& p) {
 
 /// One tap of the filters at a depth, as a sum over the stored points.
 Value recover_tap(KernelWriter& w, const Winograd& p, const Dims& tap,
-                  const std::function<Value(int64_t stored, int late_tap)>& stored) {
+                  const StoredWeights& stored) {
   const auto along = [&](size_t i, const std::function<Value(int)>& at) {
     const auto own = static_cast<int>(tap[i]);
     return p.is_late && i + 1 == tap.size() ? at(own) : p.axes[i].filter.recover_tap(w, own, at);
@@ -162,31 +168,39 @@ Value PatchTest::passes(const Indices& corner) {
                      at_most(b_.like(weakest, most_magnitude))});
 }
 
+Values recover_filters(KernelWriter& writer, const Winograd& winograd,
+                       const StoredWeights& weights) {
+  std::map<std::pair<int64_t, int>, Value> loaded;
+  const auto load_once = [&](int64_t stored, int late_tap) {
+    Value& known = loaded[{stored, late_tap}];
+    if (!known) known = weights(stored, late_tap);
+    return known;
+  };
+  Values taps;
+  for (const Dims& tap : taps_of(winograd))
+    taps.push_back(recover_tap(writer, winograd, tap, load_once));
+  return taps;
+}
+
 Values sum_directly(KernelWriter& writer, const Winograd& winograd, const Indices& corner,
-                    const StoredWeights& weights) {
+                    const std::function<Values(const Index& depth)>& filters_at) {
   Builder& b = writer.b;
   const std::vector<int> order = winograd.depth_axes();
   const Shape extents = extents_of(winograd.domain(), order);
-  Dims taps;
-  for (const Winograd::Axis& a : winograd.axes) taps.push_back(a.filter.taps);
+  const std::vector<Dims> taps = taps_of(winograd);
   const Values zeros(winograd.results().back(), b.literal({DType::f32, 0}, winograd.tile.lanes));
 
   return loop_nest(b, extents, zeros, 1, [&](const Indices& reduced, Values sums) {
     Indices point = corner;
     for (size_t i = 0; i < order.size(); ++i) point[order[i]] = reduced[i];
-    std::map<std::pair<int64_t, int>, Value> loaded;
-    const auto stored = [&](int64_t number, int late_tap) {
-      Value& known = loaded[{number, late_tap}];
-      if (!known) known = weights(flatten(reduced, bounds(extents)), number, late_tap);
-      return known;
-    };
+    const Values weights = filters_at(flatten(reduced, bounds(extents)));
     // A filter's terms are summed first, which keeps the long sum as short as Winograd's.
     Values terms = zeros;
-    for (const Dims& tap : places_in(taps)) {
-      const Value weight = recover_tap(writer, winograd, tap, stored);
+    for (size_t tap = 0; tap < taps.size(); ++tap) {
       for (int i = 0; i < std::ssize(terms); ++i) {
-        const Value input = read_input(writer, winograd, point, tap, i);
-        terms[i] = multiply_add(writer, b.broadcast(input, winograd.tile.lanes), weight, terms[i]);
+        const Value input = read_input(writer, winograd, point, taps[tap], i);
+        terms[i] =
+            multiply_add(writer, b.broadcast(input, winograd.tile.lanes), weights[tap], terms[i]);
       }
     }
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = writer.apply(Op::add, {sums[i], terms[i]});

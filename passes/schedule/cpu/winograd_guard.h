@@ -35,12 +35,14 @@ class PatchTest {
   Values peaks_;  // by point
 };
 
-/// A vector of the stored weights at a depth, for a stored point and a late tap.
-using StoredWeights = std::function<Value(const Index& depth, int64_t stored, int late_tap)>;
+/// A vector of columns for a stored point and a late tap.
+using StoredWeights = std::function<Value(int64_t stored, int late_tap)>;
+/// The filters at one depth, tap by tap. Each tap is within rounding of its filter's largest.
+Values recover_filters(KernelWriter& writer, const Winograd& winograd,
+                       const StoredWeights& weights);
 
-/// The direct sums for a patch's results along its last axis, from `corner` on. The filters are
-/// recovered from their transforms, so the bundle holds no second copy of them.
+/// The direct sums for a patch's results along its last axis, from `corner` on.
 Values sum_directly(KernelWriter& writer, const Winograd& winograd, const Indices& corner,
-                    const StoredWeights& weights);
+                    const std::function<Values(const Index& depth)>& filters_at);
 
 }  // namespace ingot::cpu
