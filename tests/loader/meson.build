@@ -11,7 +11,7 @@ loader_test = executable('loader_test',
   'sample.cpp',
   cpp_pch: precompiled,
   dependencies: [run_dep, emitters_dep, doctest_dep])
-test('loader', loader_test, args: '--test-suite-exclude=mock *', timeout: 120)
+test('loader', loader_test, args: '--test-suite-exclude=mock *', protocol: 'tap', timeout: 120)
 
 mock_cuda = shared_library('cuda', 'mock_cuda.c',
   soversion: '1',
@@ -19,6 +19,7 @@ mock_cuda = shared_library('cuda', 'mock_cuda.c',
   c_args: '-Wno-unused-parameter')
 test('loader on a mock CUDA driver', loader_test,
   args: '--test-suite=mock CUDA',
+  protocol: 'tap',
   env: {'LD_LIBRARY_PATH': meson.current_build_dir()},
   depends: mock_cuda)
 
@@ -28,5 +29,6 @@ mock_opencl = shared_library('OpenCL', 'mock_opencl.c',
   c_args: '-Wno-unused-parameter')
 test('loader on a mock OpenCL driver', loader_test,
   args: '--test-suite=mock OpenCL',
+  protocol: 'tap',
   env: {'LD_LIBRARY_PATH': meson.current_build_dir()},
   depends: mock_opencl)

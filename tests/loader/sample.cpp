@@ -12,6 +12,7 @@
 #include "emitters/host.h"
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "tests/skip.h"
 
 namespace ingot::sample {
 namespace {
@@ -247,7 +248,7 @@ bool has_device(Backend backend) {
                          problem.find("cuInit failed") != problem.npos ||
                          problem.find("device is installed") != problem.npos ||
                          problem.find("no CUDA device suits") != problem.npos;
-  if (is_absent) MESSAGE("skipped: ", problem);
+  if (is_absent) skip(problem);
   return !is_absent;
 }
 

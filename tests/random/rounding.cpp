@@ -124,7 +124,7 @@ class NodeAnalysis {
   Tensor through_contraction() const {
     const Estimate &left = operands_[0], &right = operands_[1];
     const double share = std::max(sum_error, 2 * rounding_.unit);
-    const Tensor by_left = apply({spread(left, share), spread(right, 1)});
+    Tensor by_left = apply({spread(left, share), spread(right, 1)});
     if (is_exact(right)) return by_left;
     return zip(by_left, apply({spread(left, 1), spread(right, 0)}), std::plus());
   }
