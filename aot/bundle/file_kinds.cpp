@@ -47,7 +47,8 @@ bool is_json_graph(std::string_view bytes) {
   for (const char c : bytes) {
     if (filler.find(c) != std::string_view::npos) continue;
     if (c != key[matched]) matched = 0;
-    if (c == key[matched] && ++matched == key.size()) return true;
+    if (c == key[matched]) ++matched;
+    if (matched == key.size()) return true;
   }
   return false;
 }

@@ -141,6 +141,14 @@ TEST_SUITE("mock CUDA") {
     }
   }
 
+  TEST_CASE("the A100's own code comes before the portable code, and only on its level") {
+    const BundleFile file = make_bundle(program({"ptx:sm_80", "ptx:a100"}));
+    for (const int level : {80, 86, 90}) {
+      fresh_cuda_mock().level = level;
+      CHECK(std::string(Session(file).model().target) == (level == 80 ? "ptx:a100" : "ptx:sm_80"));
+    }
+  }
+
   TEST_CASE("a cubin serves its own generation of GPUs, and the PTX serves later ones") {
     for (const int compression : {0, 3}) {
       const BundleFile file = bundle_with_cubin(compression);
