@@ -72,7 +72,7 @@ def test_no_barrier_can_be_skipped(model, target, tmp_path):
 )
 def test_idle_work_groups_end_under_pocls_loops(model, inputs, request, monkeypatch, tmp_path):
     require_driver("opencl")
-    if model is BRANCHES and not request.config.getoption("--corpus"):
+    if model is not ROWS and not request.config.getoption("--corpus"):
         pytest.skip("slow, so it runs only with --corpus")
     monkeypatch.setenv("POCL_WORK_GROUP_METHOD", "loops")
     bundle = compile_model(model, tmp_path, "--target=opencl", *LENGTHS)
