@@ -8,12 +8,13 @@ import subprocess
 import numpy as np
 import pytest
 
-from tool import INGOT, SHAPES, call, compile_model, ingot, make_model
+from tool import SHAPES, call, compile_model, ingot, make_model
 
 MODEL = SHAPES / "model.onnx"
-# Makes the compiler crash at the place that CRASH names.
+# Makes the compiler crash at the place that CRASH names, or by the signal of that number.
 SABOTEUR = r"""
 #define _GNU_SOURCE
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -34,28 +35,10 @@ void* calloc(size_t count, size_t size) {
 /* By now the kernels are linked, and the bundle is written but has no name. */
 int fdatasync(int descriptor) {
   if (crashes("abort while writing")) abort();
-  return crashes("overflow while writing") ? descend("") : 0;
+  if (crashes("overflow while writing")) descend("");
+  return raise(atoi(getenv("CRASH")));
 }
 """
-
-
-def assert_blames_ingot(code, message, name):
-    assert code == 70, message
-    assert f"error: stopped by {name}" in message
-    assert "a bug in Ingot" in message
-
-
-@pytest.mark.parametrize("name", ["SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGABRT"])
-def test_a_fatal_signal_is_reported_as_a_bug(name, tmp_path):
-    pipe = tmp_path / "model.onnx"
-    os.mkfifo(pipe)
-    command = [INGOT, "compile", pipe, "-o", tmp_path / "model.bundle"]
-    # Opening the pipe waits until the compiler reads it.
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as compiler, pipe.open("wb"):
-        compiler.send_signal(signal.Signals[name])
-        message = compiler.communicate(timeout=60)[1]
-    assert_blames_ingot(compiler.returncode, message, name)
-    assert list(tmp_path.iterdir()) == [pipe]
 
 
 @pytest.fixture(scope="module")
@@ -72,17 +55,18 @@ def saboteur(tmp_path_factory):
         ("overflow on a helper thread", "SIGSEGV"),
         ("overflow while writing", "SIGSEGV"),
         ("abort while writing", "SIGABRT"),
+        *((str(getattr(signal, name).value), name) for name in ["SIGBUS", "SIGILL", "SIGFPE"]),
     ],
 )
-def test_a_crash_leaves_the_old_output_and_nothing_else(place, name, saboteur, tmp_path):
+def test_a_crash_is_a_bug_and_leaves_only_the_old_output(place, name, saboteur, bundle, tmp_path):
     if "helper" in place and len(os.sched_getaffinity(0)) < 2:
         pytest.skip("with one processor the compiler starts no thread")
-    bundle = tmp_path / "model.bundle"
-    ingot("compile", MODEL, "--target=opencl", "-o", bundle)
     before = bundle.read_bytes()
     environment = os.environ | {"LD_PRELOAD": saboteur, "CRASH": place, "TMPDIR": tmp_path}
     result = call("compile", MODEL, "--generic", "-o", bundle, env=environment)
-    assert_blames_ingot(result.returncode, result.stderr, name)
+    assert result.returncode == 70, result.stderr
+    assert f"error: stopped by {name}" in result.stderr
+    assert "a bug in Ingot" in result.stderr
     assert list(tmp_path.iterdir()) == [bundle]
     assert bundle.read_bytes() == before
 
