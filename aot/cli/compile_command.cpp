@@ -26,12 +26,10 @@ void CompileCommand::run() const {
 
   progress.show("reading the model");
   Imported imported = import_model(model, arguments.import_options());
-  std::vector<std::filesystem::path> inputs = files_read(imported.files, arguments);
-  check_outputs(with_dumps({{output, Output::bundle}, {depfile}}, arguments), inputs);
-  // CMake's rule depends on the model already, whatever characters its path has.
-  if (depfile_reader != DepfileReader::make_and_ninja) std::erase(inputs, model);
+  const std::vector<std::filesystem::path> inputs = files_read(imported.files, arguments);
+  check_outputs(with_dumps({{output, Output::bundle}, {depfile.path}}, arguments), inputs);
   std::optional<OutputFile> rule;
-  if (!depfile.empty()) rule.emplace(depfile).append(depfile_rule(output, inputs, depfile_reader));
+  if (!depfile.path.empty()) rule.emplace(depfile.path).append(depfile.rule(output, model, inputs));
 
   Program program = compile(std::move(imported.model), options);
   program.provenance = {{"compiler", "ingot " INGOT_VERSION},

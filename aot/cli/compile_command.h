@@ -14,8 +14,7 @@ struct CompileCommand {
   std::string output;
   ModelArguments arguments;
   std::vector<std::string> budgets;
-  std::string depfile;
-  DepfileReader depfile_reader = DepfileReader::make_and_ninja;
+  Depfile depfile;
   int compression = 0;
   bool strip = false;
   bool cubin = false;

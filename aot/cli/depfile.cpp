@@ -65,20 +65,28 @@ std::string escaped(const std::string& path, std::string_view unspellable, bool 
 
 }  // namespace
 
-std::string depfile_rule(const std::string& target, const std::vector<fs::path>& files,
-                         DepfileReader reader) {
+std::string Depfile::rule(const std::string& target, const fs::path& model,
+                          const std::vector<fs::path>& files) const {
   const bool is_direct = reader == DepfileReader::make_and_ninja;
   const std::string unspellable(unspellable_for(reader));
-  // Make would take a target with '%' for a pattern. CMake spells its own targets afresh.
-  std::string rule = escaped(target, is_direct ? unspellable + '%' : R"(;\)", is_direct) + ":";
+  // Make would take a target with '%' for a pattern. CMake names what is in its build folder
+  // relatively, whatever the folders above are called.
+  const auto in_build = [&](const std::string& file) {
+    return escaped(file, is_direct ? unspellable + '%' : R"(;\)", is_direct);
+  };
+  std::string text = in_build(target) + ":";
+  // CMake's rule depends on the model already. Its file of options stands in, since Ninja would
+  // run a rule without prerequisites every time.
+  if (!is_direct) text += " " + in_build(fs::absolute(path).replace_filename("options"));
   for (const fs::path& file : files) {
-    fs::path path = fs::absolute(file);
+    if (!is_direct && file == model) continue;
+    fs::path spelling = fs::absolute(file);
     // A relative target shows that the build runs here, so the folders above need no spelling.
-    if (obstacle(path, unspellable) && fs::path(target).is_relative())
-      path = file.is_relative() ? file : file.lexically_proximate(fs::current_path());
-    rule += " " + escaped(path, unspellable, is_direct);
+    if (obstacle(spelling, unspellable) && fs::path(target).is_relative())
+      spelling = file.is_relative() ? file : file.lexically_proximate(fs::current_path());
+    text += " " + escaped(spelling, unspellable, is_direct);
   }
-  return rule + "\n";
+  return text + "\n";
 }
 
 }  // namespace ingot

@@ -109,15 +109,16 @@ void add_compile(CLI::App& app) {
   command.add_flag("--strip", options->strip,
                    "Leave out provenance, kernel names and source nodes");
   command.add_flag("--cubin", options->cubin, "Add machine code beside the PTX; needs ptxas");
-  command.add_option("--depfile", options->depfile, "List the files read, for Make or Ninja")
+  command.add_option("--depfile", options->depfile.path, "List the files read, for Make or Ninja")
       ->type_name("FILE");
   const auto choose_reader = [options](const std::string& generator) {
-    options->depfile_reader =
+    options->depfile.reader =
         generator == "ninja" ? DepfileReader::cmake_for_ninja : DepfileReader::cmake_for_make;
   };
   command
-      .add_option_function<std::string>("--depfile-via-cmake", choose_reader,
-                                        "Leave out the model, and spell the rest for CMake")
+      .add_option_function<std::string>(
+          "--depfile-via-cmake", choose_reader,
+          "For ingot_add_bundle: the generator that CMake rewrites it for")
       ->check(CLI::IsMember({"make", "ninja"}))
       ->needs("--depfile");
   on_run(command, [options] { options->run(); });

@@ -141,9 +141,12 @@ def test_cmake_follows_strangely_named_weights_or_refuses_them(
         find_package(Ingot REQUIRED)
         ingot_add_bundle(m MODEL m.onnx)"""
     )
+    save(make_model("(float[4] x) => (float[4] y) { y = Neg(x) }"), source / "m.onnx")
     output_of(
         "cmake", source, "-B", source / "out", "-G", generator, f"-DCMAKE_PREFIX_PATH={prefix}"
     )
+    assert "Compiling the model" in build()
+    assert "Compiling the model" not in build()
     assert "Compiling the model" in build(kept)
     assert "Compiling the model" not in build()
     assert (source / "out/m.bundle").exists()
