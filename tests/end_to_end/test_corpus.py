@@ -7,11 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tool import BUILD, TARGETS, call, ingot, require_driver
+from tool import BUILD, TARGETS, call, ingot, inspect, require_driver
 
 # Refusals are allowed among ONNX's cases, down to these counts. Raise them as support grows.
-STATIC_FLOOR = 1617
-TOTAL_FLOOR = 1820
+STATIC_FLOOR = 1616
+TOTAL_FLOOR = 1819
+# Its indices count within the inferred shape, which ONNX 1.24 corrected.
+WRONG_ONNX_CASE = "node/test_maxunpool_export_with_output_shape"
+# Of the reported faults, whole folders and single cases that are mended.
+MENDED = [
+    "wrong/*",
+    "operators/gemm_opset29_rank3",
+    "operators/matmul_nbits_g_idx",
+    "operators/scatter_opset29_mean",
+    "operators/stft_phase_of_constant_signal_nan",
+    "operators/tflite_quantize_per_channel",
+    "operators/tflite_strided_slice_offset_runtime_begin",
+]
+MENDED_FOR_OTHER_TARGETS = ["other/m55_compiler_crash_int8_attention_block"]
 # An OpenCL driver for CPUs takes about a second for each kernel, so it gets a sample.
 OPENCL_MODELS = [
     "mnist",
@@ -41,15 +54,22 @@ def onnx_cases(corpus, tmp_path_factory):
     archive = corpus / "onnx-tests.tar.zst"
     subprocess.run(["tar", "-xf", archive, "-C", folder, "--strip-components=1"], check=True)
     with (folder / "CLASSES.tsv").open() as table:
-        rows = list(csv.DictReader(table, delimiter="\t"))
+        rows = [
+            row for row in csv.DictReader(table, delimiter="\t") if row["case"] != WRONG_ONNX_CASE
+        ]
     return {folder / row["case"]: row["static"] == "1" for row in rows}
+
+
+def flags_of(folder):
+    flags = folder / "flags.txt"
+    return flags.read_text().split() if flags.exists() else []
 
 
 def verify_all(folders, backend):
     """Returns the refusals by folder. A crash or a wrong answer fails the test."""
 
     def verify(folder):
-        return call("verify", folder, "--target", TARGETS[backend])
+        return call("verify", folder, "--target", TARGETS[backend], *flags_of(folder))
 
     assert folders
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
@@ -88,6 +108,18 @@ def test_trained_models_on_other_processors(corpus):
 
 def test_graphs_that_compilers_get_wrong(corpus, backend):
     assert verify_all(folders_in(corpus / "cases"), backend) == {}
+
+
+@pytest.mark.parametrize("pattern", MENDED)
+def test_reported_faults(corpus, pattern, backend):
+    assert verify_all(sorted((corpus / "reported").glob(pattern)), backend) == {}
+
+
+@pytest.mark.parametrize("case", MENDED_FOR_OTHER_TARGETS)
+def test_reported_crashes(corpus, case, tmp_path):
+    folder = corpus / "reported" / case
+    ingot("compile", folder / "model.onnx", *flags_of(folder), "-o", tmp_path / "bundle")
+    assert inspect(tmp_path / "bundle")["variants"][0]["kernels"]
 
 
 def test_onnx_cases_on_the_cpu(onnx_cases):
