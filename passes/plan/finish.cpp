@@ -5,8 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "passes/plan/arena.h"
-#include "passes/plan/images.h"
+#include "passes/memory/arena.h"
+#include "passes/memory/images.h"
 #include "passes/plan/overlap.h"
 
 namespace ingot {

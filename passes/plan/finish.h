@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "passes/schedule/problem.h"
+#include "passes/memory/buffer.h"
 
 namespace ingot {
 

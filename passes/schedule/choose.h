@@ -1,10 +1,8 @@
 // Picks a generator and its configuration for a problem.
 #pragma once
 
-#include <span>
-
-#include "passes/schedule/generator.h"
-#include "passes/schedule/winograd_use.h"
+#include "passes/schedule/writer/generator.h"
+#include "passes/schedule/writer/winograd_use.h"
 
 namespace ingot {
 
@@ -16,10 +14,5 @@ std::string fingerprint(const Problem& problem);
 Candidate generic_candidate(const Problem& problem);
 /// Writes the halo of the problem's destination, and nothing else.
 Candidate halo_candidate();
-
-/// A launch with its sources and its amount of work filled in.
-Launch describe_work(const Problem& problem);
-/// The same for problems in one kernel, each of whose results passes straight to the next.
-Launch describe_work(std::span<const Problem> chain);
 
 }  // namespace ingot

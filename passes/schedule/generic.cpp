@@ -3,8 +3,8 @@
 #include <cmath>
 #include <optional>
 
-#include "passes/schedule/generator.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/generator.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot {
 namespace {

@@ -7,7 +7,7 @@
 #include "emitters/host.h"
 #include "emitters/opencl/check.h"
 #include "ir/error.h"
-#include "passes/schedule/math.h"
+#include "passes/schedule/math/apply.h"
 #include "tests/emitters/device.h"
 #include "tests/skip.h"
 

@@ -10,7 +10,7 @@
 
 #include "emitters/host.h"
 #include "ir/error.h"
-#include "passes/schedule/math.h"
+#include "passes/schedule/math/apply.h"
 #include "tests/emitters/device.h"
 
 namespace ingot::test {

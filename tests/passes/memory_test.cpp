@@ -5,8 +5,8 @@
 #include <random>
 
 #include "ir/builder.h"
+#include "passes/memory/arena.h"
 #include "passes/pipeline.h"
-#include "passes/plan/arena.h"
 #include "passes/plan/overlap.h"
 
 namespace ingot {

@@ -9,8 +9,8 @@
 #include "aot/import/ops/reduction.h"
 #include "aot/import/ops/window.h"
 #include "passes/graph/simplify.h"
+#include "passes/memory/arena.h"
 #include "passes/pipeline.h"
-#include "passes/plan/arena.h"
 
 namespace ingot {
 namespace {

@@ -6,7 +6,7 @@
 #include "ir/error.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/loops.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::cpu {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "passes/schedule/contraction.h"
-#include "passes/schedule/writer.h"
+#include "passes/graph/contraction.h"
+#include "passes/schedule/writer/writer.h"
 
 namespace ingot::cpu {
 

@@ -1,8 +1,8 @@
 // The CPU family's generators. Each adds its candidates for the problems that suit it.
 #pragma once
 
-#include "passes/schedule/generator.h"
-#include "passes/schedule/winograd_use.h"
+#include "passes/schedule/writer/generator.h"
+#include "passes/schedule/writer/winograd_use.h"
 
 namespace ingot::cpu {
 

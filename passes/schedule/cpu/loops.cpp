@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "passes/schedule/contraction.h"
+#include "passes/graph/contraction.h"
 #include "passes/schedule/cpu/generators.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::cpu {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "passes/schedule/generator.h"
+#include "passes/schedule/writer/generator.h"
 
 namespace ingot::cpu {
 

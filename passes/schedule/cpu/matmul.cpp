@@ -4,7 +4,7 @@
 #include <array>
 
 #include "passes/schedule/cpu/loops.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::cpu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "passes/schedule/contraction.h"
+#include "passes/graph/contraction.h"
 #include "passes/schedule/cpu/tile.h"
 
 namespace ingot::cpu {

@@ -5,8 +5,8 @@
 
 #include <functional>
 
-#include "passes/schedule/contraction.h"
-#include "passes/schedule/writer.h"
+#include "passes/graph/contraction.h"
+#include "passes/schedule/writer/writer.h"
 
 namespace ingot::cpu {
 

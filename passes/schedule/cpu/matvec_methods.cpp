@@ -3,7 +3,7 @@
 
 #include "passes/schedule/cpu/matvec.h"
 #include "passes/schedule/math/lanes.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::cpu {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "passes/schedule/cpu/row_slice.h"
-#include "passes/schedule/generator.h"
+#include "passes/schedule/writer/generator.h"
 
 namespace ingot::cpu {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "passes/graph/fuse.h"
+#include "passes/fuse/fuse.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot::cpu {

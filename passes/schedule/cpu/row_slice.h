@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "passes/schedule/problem.h"
+#include "passes/schedule/writer/problem.h"
 
 namespace ingot::cpu {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "passes/schedule/cpu/loops.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::cpu {
 namespace {

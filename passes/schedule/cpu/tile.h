@@ -5,7 +5,7 @@
 #include <functional>
 #include <vector>
 
-#include "passes/schedule/writer.h"
+#include "passes/schedule/writer/writer.h"
 
 namespace ingot::cpu {
 

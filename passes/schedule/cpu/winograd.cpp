@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "passes/schedule/cpu/winograd_guard.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::cpu {
 namespace {

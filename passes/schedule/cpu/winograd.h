@@ -10,7 +10,7 @@
 
 #include <vector>
 
-#include "passes/schedule/contraction.h"
+#include "passes/graph/contraction.h"
 #include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/cpu/tile.h"
 

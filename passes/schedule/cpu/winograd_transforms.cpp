@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "passes/schedule/cpu/winograd.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <span>
 
-#include "passes/schedule/problem.h"
+#include "passes/schedule/writer/problem.h"
 
 namespace ingot::cpu {
 namespace {

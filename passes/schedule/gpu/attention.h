@@ -1,5 +1,5 @@
 // Attention in one kernel: a tiled product of the softmax and the values, whose left operand never
-// leaves the registers. See passes/graph/attention.h for the groups that it gets.
+// leaves the registers. See passes/fuse/attention.h for the groups that it gets.
 #pragma once
 
 #include "passes/schedule/gpu/product.h"

@@ -3,16 +3,11 @@
 
 #include "passes/schedule/gpu/attention.h"
 #include "passes/schedule/gpu/product.h"
-#include "passes/schedule/gpu/quads.h"
 #include "passes/schedule/gpu/rows.h"
 
 namespace ingot::gpu {
 
 Candidates candidates(const Problem& problem) {
-  if (problem.target.gpu.mobile) {
-    Candidates quads = quad_candidates(problem);
-    return quads.empty() ? row_candidates(problem) : quads;
-  }
   const Node* contraction = problem.contraction();
   if (contraction && contraction->as<node::Contract>()->attends())
     return attention_candidates(problem);

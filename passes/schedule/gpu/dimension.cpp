@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "passes/schedule/writer.h"
+#include "passes/schedule/writer/writer.h"
 
 namespace ingot::gpu {
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "passes/schedule/generator.h"
+#include "passes/schedule/writer/generator.h"
 
 namespace ingot::gpu {
 

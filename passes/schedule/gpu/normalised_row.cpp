@@ -5,7 +5,7 @@
 
 #include "passes/schedule/gpu/exchange.h"
 #include "passes/schedule/gpu/operand.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
 

@@ -2,7 +2,7 @@
 // whole block finds its statistics, and leaves it in shared memory for all of the block's teams.
 #pragma once
 
-#include "passes/schedule/contraction.h"
+#include "passes/graph/contraction.h"
 #include "passes/schedule/gpu/grid.h"
 
 namespace ingot::gpu {

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "passes/schedule/contraction.h"
-#include "passes/schedule/writer.h"
+#include "passes/graph/contraction.h"
+#include "passes/schedule/writer/writer.h"
 
 namespace ingot::gpu {
 

@@ -3,11 +3,11 @@
 
 #include <optional>
 
-#include "passes/schedule/contraction.h"
-#include "passes/schedule/generator.h"
+#include "passes/graph/contraction.h"
 #include "passes/schedule/gpu/dimension.h"
 #include "passes/schedule/gpu/ring.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/generator.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
 

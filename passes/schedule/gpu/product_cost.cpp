@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/schedule/choose.h"
 #include "passes/schedule/gpu/machine.h"
 #include "passes/schedule/gpu/warp.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
+#include "passes/schedule/writer/work.h"
 
 namespace ingot::gpu {
 namespace {

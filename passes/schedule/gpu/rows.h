@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "passes/schedule/generator.h"
 #include "passes/schedule/gpu/dimension.h"
+#include "passes/schedule/writer/generator.h"
 
 namespace ingot::gpu {
 

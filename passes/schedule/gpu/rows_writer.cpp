@@ -7,7 +7,7 @@
 #include "passes/schedule/gpu/normalised_row.h"
 #include "passes/schedule/gpu/operand.h"
 #include "passes/schedule/gpu/rows.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
 namespace {

@@ -2,7 +2,7 @@
 // largest logit; a total of exp(logit - top); and sums of those powers times the values.
 #pragma once
 
-#include "passes/schedule/writer.h"
+#include "passes/schedule/writer/writer.h"
 
 namespace ingot::gpu {
 

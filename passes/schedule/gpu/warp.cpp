@@ -1,6 +1,6 @@
 #include "passes/schedule/gpu/warp.h"
 
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
 namespace {

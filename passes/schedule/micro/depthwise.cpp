@@ -4,10 +4,10 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "passes/schedule/contraction.h"
+#include "passes/graph/contraction.h"
 #include "passes/schedule/micro/epilogue.h"
 #include "passes/schedule/micro/generators.h"
-#include "passes/schedule/reduction.h"
+#include "passes/schedule/writer/reduction.h"
 
 namespace ingot::micro {
 namespace {

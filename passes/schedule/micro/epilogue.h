@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "passes/schedule/micro/rescale.h"
-#include "passes/schedule/writer.h"
+#include "passes/schedule/writer/writer.h"
 
 namespace ingot::micro {
 

@@ -3,7 +3,7 @@
 // so that those can replace the operands (see plan/overlap.h).
 #pragma once
 
-#include "passes/schedule/generator.h"
+#include "passes/schedule/writer/generator.h"
 
 namespace ingot::micro {
 

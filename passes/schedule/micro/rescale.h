@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "passes/schedule/problem.h"
+#include "passes/schedule/writer/problem.h"
 
 namespace ingot::micro {
 

@@ -1,0 +1,16 @@
+// Decides which tensors are stored, and so what each kernel computes.
+#pragma once
+
+#include <vector>
+
+#include "passes/fuse/group.h"
+
+namespace ingot {
+
+/// A group for each stored node other than inputs, constants and the results of loops, in the
+/// graph's order. Two kinds have no members: a loop, and a concatenation whose operands are stored
+/// as its slices. A scatter's updates are stored first if computing them would stop it from working
+/// in place.
+std::vector<Group> fuse(const Graph& graph);
+
+}  // namespace ingot

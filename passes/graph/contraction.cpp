@@ -1,0 +1,73 @@
+#include "passes/graph/contraction.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/graph/domain.h"
+
+namespace ingot {
+
+Contraction::Contraction(const Graph& graph, const Node& node)
+    : domain(node.shape), accumulator(node.dtype) {
+  const auto& contract = *node.as<node::Contract>();
+  precision = contract.precision;
+  rows = {node.operands[0], contract.left};
+  columns = {node.operands[1], contract.right};
+  const auto is_known = [&](NodeId id) {
+    return graph[id].is<node::Constant>() || graph[id].is<node::Weights>();
+  };
+  if (is_known(rows.node) && !is_known(columns.node)) std::swap(rows, columns);
+  domain.insert(domain.end(), contract.extents.begin(), contract.extents.end());
+  for (int i = 0; i < std::ssize(domain); ++i) {
+    if (domain[i] == 1) continue;
+    const bool in_rows = rows.access.uses({Variable::Kind::axis, i});
+    const bool in_columns = columns.access.uses({Variable::Kind::axis, i});
+    if (i >= node.rank()) {
+      k.push_back(i);
+    } else if (in_columns) {
+      (in_rows ? batch : n).push_back(i);
+    } else {
+      m.push_back(i);
+    }
+  }
+}
+
+int64_t Contraction::size(const std::vector<int>& axes) const {
+  return element_count(extents_of(domain, axes));
+}
+
+bool Contraction::is_depthwise() const {
+  constexpr int64_t few_columns = 4;
+  constexpr int64_t largest_filter = 256;
+  return !batch.empty() && size(n) < few_columns && size(batch) > size(n) &&
+         size(k) <= largest_filter;
+}
+
+int Contraction::channel_axis() const {
+  if (is_depthwise() && n.empty()) return batch.back();
+  if (!n.empty()) return n.back();
+  if (!m.empty()) return m.back();
+  return batch.empty() ? -1 : batch.back();
+}
+
+bool is_packable(const Graph& graph, const Contraction::Operand& operand) {
+  const auto varies = [](const Index& index) {
+    return index.uses(Variable::Kind::symbol) || index.uses(Variable::Kind::counter);
+  };
+  return graph[operand.node].is<node::Constant>() &&
+         std::ranges::none_of(operand.access.coordinates, varies) &&
+         (operand.access.guards.empty() || operand.access.fill.bits == 0) &&
+         std::ranges::none_of(operand.access.guards, varies);
+}
+
+PackedConstant pack(const Graph& graph, const Contraction::Operand& operand, const Dims& shape,
+                    const Indices& point, const Indices& guards, DType dtype) {
+  expect(is_packable(graph, operand), "only constants are packed");
+  const Tensor& source = graph[operand.node].as<node::Constant>()->value;
+  Access access = operand.access.at(point);
+  access.fill = {source.dtype, 0};
+  for (const Index& guard : guards) add_guard(access.guards, guard);
+  return {source, shape, std::move(access), dtype};
+}
+
+}  // namespace ingot

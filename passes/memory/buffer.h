@@ -1,0 +1,26 @@
+// Buffers, and how a tensor lies in one.
+#pragma once
+
+#include <optional>
+
+#include "ir/layout.h"
+#include "ir/program.h"
+
+namespace ingot {
+
+/// Buffer 0 holds the run-time lengths.
+struct Buffer {
+  Region region;  // in the arena and among the constants, its place is settled last
+  std::optional<PackedConstant> constant;
+  std::optional<Image> image;
+  bool keeps_size = false;  // a kernel counts on the zeros beyond the image's edges
+};
+
+struct Placement {
+  int buffer = -1;  // -1 for a tensor that is not stored
+  Layout layout;
+
+  explicit operator bool() const { return buffer >= 0; }
+};
+
+}  // namespace ingot

@@ -1,0 +1,145 @@
+#include "passes/plan/launcher.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "ir/error.h"
+#include "passes/graph/sensitivity.h"
+#include "passes/memory/chains.h"
+#include "passes/schedule/choose.h"
+#include "passes/schedule/writer/work.h"
+
+namespace ingot {
+
+void Launcher::begin_entry(const Graph& graph) {
+  steps().clear();
+  if (!variant_.target.is_gpu()) tolerant_ = find_tolerant_contractions(graph);
+}
+
+Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignment,
+                                   int64_t most_whole_bytes) const {
+  const Target& target = variant_.target;
+  if (target.is_gpu() || options_.generic_only) return {};
+  std::vector<int> feeders = find_feeders(assignment, buffers_);
+  for (int& feeder : feeders) {
+    if (feeder >= 0 && target.cpu.microcontroller &&
+        assignment.tasks[feeder].destination.layout.byte_size() <= most_whole_bytes)
+      feeder = -1;
+  }
+  Pipelines found;
+  for (int last = static_cast<int>(feeders.size()); last-- > 0;) {
+    if (found.streamed.contains(assignment.tasks[last].destination.buffer)) continue;
+    std::vector<int> chain;
+    for (int i = last; i >= 0 && chain.size() < cpu::most_stages; i = feeders[i])
+      chain.insert(chain.begin(), i);
+    const auto problems_of = [&](size_t count) {
+      std::vector<Problem> problems;
+      for (const int i : std::span(chain).last(count)) {
+        const Task& task = assignment.tasks[i];
+        problems.push_back(
+            {target, graph, assignment.placements, task.group, task.destination, always_});
+      }
+      return problems;
+    };
+    cpu::RowPipeline stages =
+        cpu::plan_row_pipeline(problems_of(chain.size()), std::bind_front(&Launcher::by_cost, this),
+                               target.cpu.microcontroller || options_.configuration_rank % 2 == 1);
+    if (stages.empty()) continue;
+    for (const cpu::Stage& stage : stages) {
+      if (stage.slice->input) found.streamed.insert(stage.slice->input->placement.buffer);
+    }
+    found.by_last_task.emplace(last, Pipeline{problems_of(stages.size()), std::move(stages)});
+  }
+  return found;
+}
+
+void Launcher::add(const Graph& graph, const std::vector<Placement>& placements, const Task& task,
+                   const Predicate& predicate) {
+  const auto draft_for = [&](const Target& target) {
+    return draft({target, graph, placements, task.group, task.destination, predicate}, task);
+  };
+  DraftLaunch alone = draft_for(variant_.target);
+  if (!variant_.target.gpu.mobile || options_.separate_launches) return append(std::move(alone));
+
+  Target without_shared = variant_.target;
+  without_shared.gpu.shared_bytes = 0;
+  DraftLaunch part = alone.kernel.shared_bytes == 0 ? alone : draft_for(without_shared);
+  const bool may_merge = is_worth_merging(part, alone);
+  if (!may_merge || !can_merge(waiting_, part, variant_.target.gpu)) launch_waiting();
+  if (!may_merge) return append(std::move(alone));
+  if (waiting_.empty()) first_alone_ = std::move(alone);
+  waiting_.push_back(std::move(part));
+}
+
+DraftLaunch Launcher::draft(const Problem& problem, const Task& task) {
+  const bool is_halo = task.kind == Task::Kind::halo;
+  const Candidate chosen = is_halo ? halo_candidate() : as_tuned(problem);
+  KernelWriter writer(problem, buffers_);
+  chosen.write(writer);
+  Launch launch = is_halo ? Launch{.sources = {problem.root().source}} : describe_work(problem);
+  DraftStep step{std::move(launch), writer.arguments(), task.fills};
+  return {writer.b.finish(), chosen.name, std::move(step), chosen.cost};
+}
+
+void Launcher::add(const Pipeline& pipeline) {
+  KernelWriter writer(pipeline.problems.back(), buffers_);
+  cpu::write_row_pipeline(writer, pipeline.stages, buffers_);
+  std::string name = "rows";
+  for (const cpu::Stage& stage : pipeline.stages) name += "_" + stage.generator.name;
+  Launch launch = describe_work(pipeline.problems);
+  launch.kernel = add_kernel(writer.b.finish(), name);
+  steps().push_back({std::move(launch), writer.arguments(), true});
+}
+
+std::vector<DraftStep>& Launcher::steps() {
+  launch_waiting();
+  return steps_;
+}
+
+void Launcher::launch_waiting() {
+  if (!waiting_.empty()) append(waiting_.size() == 1 ? std::move(first_alone_) : merge(waiting_));
+  waiting_.clear();
+}
+
+void Launcher::append(DraftLaunch launch) {
+  std::get<Launch>(launch.step.step).kernel = add_kernel(std::move(launch.kernel), launch.name);
+  steps_.push_back(std::move(launch.step));
+}
+
+Candidates Launcher::candidates(const Problem& problem, const Problem& whole) const {
+  const bool must_be_exact =
+      options_.winograd == WinogradUse::where_safe && !tolerant_.contains(whole.contraction());
+  return rank_candidates(problem, must_be_exact ? WinogradUse::where_exact : options_.winograd);
+}
+
+Candidate Launcher::by_cost(const Problem& problem, const Problem& whole) const {
+  if (options_.generic_only) return generic_candidate(problem);
+  const Candidates all = candidates(problem, whole);
+  return all[options_.configuration_rank % all.size()];
+}
+
+// A launch that a run-time condition may skip could be neither checked nor timed.
+Candidate Launcher::as_tuned(const Problem& problem) const {
+  if (!options_.choose || options_.generic_only || !problem.predicate.flags.empty())
+    return by_cost(problem, problem);
+  const Candidates all = candidates(problem, problem);
+  Choice choice{variant_.target.name, static_cast<int>(variant_.plans.size()),
+                static_cast<int>(steps_.size()), problem.root().source, fingerprint(problem)};
+  for (const Candidate& candidate : all)
+    choice.candidates.emplace_back(candidate.name, candidate.cost);
+  const auto named = std::ranges::find(all, options_.choose(choice), &Candidate::name);
+  return named == all.end() ? all[options_.configuration_rank % all.size()] : *named;
+}
+
+int Launcher::add_kernel(Kernel kernel, const std::string& name) {
+  const int next = static_cast<int>(variant_.kernels.size());
+  const auto [entry, is_new] = kernel_numbers_.emplace(to_string(kernel), next);
+  if (!is_new) return entry->second;
+  kernel.name = fmt::format("k{}_{}", next, name);
+  if (options_.dump) options_.dump(variant_.target.name + "." + kernel.name, entry->first);
+  verify(kernel);
+  variant_.kernels.push_back(std::move(kernel));
+  return next;
+}
+
+}  // namespace ingot

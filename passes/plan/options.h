@@ -1,0 +1,46 @@
+// What a caller may ask of the passes.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "passes/schedule/writer/winograd_use.h"
+
+namespace ingot {
+
+/// A launch for which the generators offer several configurations.
+struct Choice {
+  std::string target;
+  int entry;
+  int step;             // of that entry's plan
+  std::string source;   // one of the model's nodes that it computes
+  std::string problem;  // the same text for launches that do the same work on like layouts
+  std::vector<std::pair<std::string, double>> candidates;  // with their costs, cheapest first
+};
+
+struct PassOptions {
+  /// How far contractions may round their operands; by default, to the model's own dtypes.
+  std::optional<Precision> precision;
+  WinogradUse winograd = WinogradUse::where_safe;
+  /// Whether a microcontroller's arena has room for the inputs and outputs, which it reuses.
+  bool io_in_arena = false;
+  /// How many devices share the work, and the axis along which each named input is dealt out.
+  int devices = 1;
+  std::map<std::string, int64_t> shard_axes;
+  /// May name another candidate than the cheapest. Any other answer leaves that one.
+  std::function<std::string(const Choice&)> choose;
+  /// Gives each choice a step of its own, to be timed alone, where a target would merge launches.
+  bool separate_launches = false;
+  /// For tests: use only the plain generator, or each kernel's n-th best configuration, counted
+  /// round and round.
+  bool generic_only = false;
+  int configuration_rank = 0;
+  /// Is given the text of what each pass made.
+  std::function<void(const std::string& name, const std::string& text)> dump;
+};
+
+}  // namespace ingot

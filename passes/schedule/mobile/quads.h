@@ -1,0 +1,50 @@
+// The kernels of a mobile GPU. A thread keeps a tile of results in registers: a few neighbouring
+// positions, times a few quads of channels. A quad is one pixel of an image, or one vector of a
+// buffer. Operands come straight from the caches, and never pass through local memory.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "passes/graph/contraction.h"
+#include "passes/schedule/writer/generator.h"
+
+namespace ingot::gpu {
+
+/// What holds for a group whatever the tile. Axes are those of `domain`, and -1 is none.
+struct Quads {
+  /// Nothing for a group that neither multiplies nor writes an image.
+  static std::optional<Quads> of(const Problem& problem);
+
+  Shape domain;  // the group's, and then the extents of its reduction if it has just one
+  std::optional<Contraction> contraction;
+  int channel_axis = -1;   // that a result's lanes run along
+  int position_axis = -1;  // that a tile's positions run along
+  /// The reduced axes that are loops, outermost first. Threads may share out the longest.
+  std::vector<int> loops;
+  int longest_loop = -1;
+  int quad_loop = -1;    // the loop that takes a quad of the rows' operand at each trip
+  int window_axis = -1;  // a short reduced axis, written out so that positions share its reads
+  int threads = 1;       // in a block: the same for all kernels, so that any can share a launch
+
+  int lanes() const { return channel_axis < 0 ? 1 : Layout::Pixels::lanes; }
+  int64_t length(int axis) const { return axis < 0 ? 1 : domain[axis].high(); }
+  int64_t quads() const { return ceil_div(length(channel_axis), lanes()); }
+  Index trips(int loop) const {
+    return loop == quad_loop ? ceil_div(domain[loop], Layout::Pixels::lanes) : domain[loop];
+  }
+};
+
+struct QuadTile {
+  int positions = 1;
+  int quads = 1;   // a divisor of their number
+  int slices = 1;  // threads that share the tile's reduction, and join it through local memory
+};
+
+/// How many tiles there are along each axis of the group's domain.
+Dims tile_counts(const Problem& problem, const Quads& quads, const QuadTile& tile);
+
+void write_quads(KernelWriter& writer, const Quads& quads, const QuadTile& tile);
+Candidates quad_candidates(const Problem& problem);
+
+}  // namespace ingot::gpu

@@ -1,0 +1,64 @@
+#include "passes/schedule/writer/problem.h"
+
+#include <algorithm>
+
+#include "passes/graph/fold.h"
+
+namespace ingot {
+
+bool Problem::updates_slice() const {
+  const auto* scatter = root().as<node::Scatter>();
+  return scatter && group.computes(group.root) && root().operands.size() == 2 &&
+         !scatter->combine && scatter->access.guards.empty() &&
+         independent_axes(group).size() == group.domain.size();
+}
+
+bool Problem::is_serial() const {
+  const Node& node = root();
+  return group.computes(group.root) && !updates_slice() &&
+         (node.is<node::Scatter>() || node.is<node::Scan>() || node.is<node::Sort>());
+}
+
+const Node* Problem::contraction() const {
+  if (group.reductions.empty()) return nullptr;
+  const Node& first = graph[group.reductions[0].node];
+  return first.is<node::Contract>() ? &first : nullptr;
+}
+
+std::vector<int> Problem::row_axes() const {
+  std::vector<int> rows;
+  for (int i = 0; i < std::ssize(group.domain); ++i) {
+    if (std::ranges::count(group.column_axes, i) == 0) rows.push_back(i);
+  }
+  return rows;
+}
+
+std::optional<Location> Problem::locate(NodeId node, const Access& access) const {
+  const Placement& placement = placements[node.number];
+  if (group.computes(node) || !placement || !placement.layout.has_fixed_strides() ||
+      placement.layout.image || graph[node].is<node::Weights>())
+    return {};
+  return Location{&placement, placement.layout.offset(access.coordinates),
+                  placement.layout.needed_guards(access, graph[node].shape)};
+}
+
+Indices Problem::offsets(NodeId reduction) const {
+  Indices result;
+  for (const Element& read : group.reads) {
+    if (read.within != reduction || as_splat(graph, read.node)) continue;
+    result.push_back(placements[read.node.number].layout.offset(read.coordinates));
+  }
+  if (!reduction) result.push_back(destination.layout.offset(group.place));
+  return result;
+}
+
+Indices Problem::offsets() const {
+  Indices result;
+  for (const Element& reduction : group.reductions) {
+    std::ranges::move(offsets(reduction.node), std::back_inserter(result));
+  }
+  std::ranges::move(offsets({}), std::back_inserter(result));
+  return result;
+}
+
+}  // namespace ingot

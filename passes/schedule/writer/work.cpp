@@ -1,0 +1,61 @@
+#include "passes/schedule/writer/work.h"
+
+#include <algorithm>
+#include <set>
+
+#include "passes/schedule/writer/reduction.h"
+
+namespace ingot {
+
+Launch describe_work(const Problem& problem) {
+  const Graph& graph = problem.graph;
+  const Group& group = problem.group;
+  Launch launch;
+  NodeIds nodes = group.members;
+  nodes.push_back(group.root);
+  for (const NodeId id : nodes) {
+    const std::string& source = graph[id].source;
+    if (!source.empty() && std::ranges::count(launch.sources, source) == 0)
+      launch.sources.push_back(source);
+  }
+  std::vector<Element> reductions = group.reductions;
+  if (group.inner) reductions.push_back(*group.inner);
+  for (const Element& reduction : reductions) {
+    const Node& node = graph[reduction.node];
+    const int64_t steps = element_count(node.shape) * element_count(reduced_extents(node));
+    launch.flops += node.is<node::Contract>() ? 2 * steps : steps;
+  }
+  launch.bytes_moved = element_count(group.domain) * bytes(problem.destination.layout.dtype);
+  std::set<NodeId> counted;
+  for (const Element& read : group.reads) {
+    if (!counted.insert(read.node).second) continue;
+    const Layout& layout = problem.placements[read.node.number].layout;
+    const int64_t reduced = read.within ? element_count(reduced_extents(graph[read.within])) : 1;
+    const int64_t size =
+        std::min({element_count(graph[read.node].shape), element_count(layout.extents),
+                  element_count(group.domain) * reduced});
+    const auto* weights = graph[read.node].as<node::Weights>();
+    launch.bytes_moved += weights ? weights->packed->storage.size() / layout.extents[1].high() *
+                                        size / layout.extents[0].high()
+                                  : size * bytes(layout.dtype);
+  }
+  return launch;
+}
+
+Launch describe_work(std::span<const Problem> chain) {
+  Launch all;
+  for (const Problem& problem : chain) {
+    const Launch part = describe_work(problem);
+    for (const std::string& source : part.sources) {
+      if (std::ranges::count(all.sources, source) == 0) all.sources.push_back(source);
+    }
+    all.flops += part.flops;
+    all.bytes_moved += part.bytes_moved;
+    const int64_t passed = element_count(problem.root().shape) * bytes(problem.root().dtype);
+    if (&problem != &chain.back()) all.bytes_moved -= 2 * passed;
+  }
+  all.bytes_moved = std::max<int64_t>(all.bytes_moved, 0);
+  return all;
+}
+
+}  // namespace ingot

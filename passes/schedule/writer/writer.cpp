@@ -1,0 +1,267 @@
+// Computes a group's members where they are needed.
+#include "passes/schedule/writer/writer.h"
+
+#include <algorithm>
+
+#include "ir/error.h"
+#include "passes/graph/fold.h"
+#include "passes/schedule/math/apply.h"
+#include "passes/schedule/writer/reduction.h"
+
+namespace ingot {
+namespace {
+
+Indices at_point(Indices indices, const Indices& point) {
+  for (Index& index : indices) index = index.substitute(Variable::Kind::axis, point);
+  return indices;
+}
+
+/// Whether a gather takes one of 256 constant bytes for each byte, and the target does that at
+/// once.
+bool is_byte_table(const Problem& problem, const Node& gather) {
+  constexpr int64_t size = 256;
+  const auto* table = problem.graph[gather.operands[0]].as<node::Constant>();
+  return problem.target.cpu.looks_up_bytes && table && table->value.shape == Dims{size} &&
+         !table->value.as_splat() && is_integer(gather.dtype) && bits(gather.dtype) == 8 &&
+         gather.operands.size() == 2 && problem.graph[gather.operands[1]].dtype == DType::u8 &&
+         gather.as<node::Gather>()->access == Access{{loaded(0, size)}};
+}
+
+Value look_up(Builder& b, Value table, Value positions, DType dtype) {
+  constexpr int each = 16;
+  const int lanes = b.type(positions).lanes;
+  Values parts;
+  for (int first = 0; first < lanes; first += each) {
+    std::vector<int> picks;
+    for (int i = 0; i < each; ++i) picks.push_back(std::min(first + i, lanes - 1));
+    parts.push_back(
+        b.emit(instruction::LookUp{}, {table, b.swizzle({positions}, picks)}, {{dtype, each}})[0]);
+  }
+  return b.extract(b.join(parts), 0, lanes);
+}
+
+}  // namespace
+
+KernelWriter::KernelWriter(const Problem& problem, std::vector<Buffer>& buffers)
+    : problem(problem),
+      b(!problem.target.is_gpu() && problem.target.cpu.pointer_bits == 64 ? DType::i64
+                                                                          : DType::i32),
+      buffers_(buffers) {
+  b.on_symbol([this](int symbol) {
+    return b.load({DType::i32}, b.advance(pointer(0), int64_t{4} * symbol));
+  });
+}
+
+size_t KernelWriter::RequestHash::operator()(const Request& request) const {
+  size_t hash = request.node.number;
+  for (const Index& coordinate : request.coordinates) hash = (hash * 31) + coordinate.hash();
+  return hash;
+}
+
+Value KernelWriter::read(NodeId node, const Access& access, int lanes) {
+  return b.broadcast(through(node, access, lanes, false, false), lanes);
+}
+
+Value KernelWriter::read_as_stored(NodeId node, const Access& access, int lanes) {
+  return b.broadcast(through(node, access, lanes, false, true), lanes);
+}
+
+void KernelWriter::define(NodeId reduction, Value value) { reductions_[reduction] = value; }
+
+void KernelWriter::store(const Indices& point, int lanes, const Indices& guards) {
+  const Indices place = at_point(problem.group.place, point);
+  Indices needed;
+  for (const Index& guard : guards) add_guard(needed, guard);
+  Request result{problem.group.root, place, lanes, !needed.empty()};
+  if (problem.updates_slice()) result = {problem.root().operands[1], point, lanes, !needed.empty()};
+  write(place, widened(result), lanes, needed);
+}
+
+Value KernelWriter::apply(Op op, Values operands) {
+  const DType dtype = b.type(operands.back()).element;
+  return ingot::apply(b, problem.target, op, std::move(operands), dtype);
+}
+
+Value KernelWriter::convert(Value value, DType dtype) {
+  return b.type(value).element == dtype ? value : apply_convert(b, problem.target, value, dtype);
+}
+
+Index KernelWriter::clamped(Value integer, const Variable& range) {
+  if (b.type(integer).element == DType::u64) {
+    integer = b.compute(Op::min, {integer, b.literal({DType::u64, uint64_t{1} << 62})});
+  }
+  const auto fits = [](int64_t bound) { return bound == static_cast<int32_t>(bound); };
+  const DType given = b.type(integer).element;
+  const bool narrow =
+      (bits(given) < 32 || given == DType::i32) && fits(range.low) && fits(range.high);
+  const DType dtype = narrow ? DType::i32 : DType::i64;
+  Value value = b.convert(integer, dtype);
+  value = b.compute(Op::max, {value, b.literal(Scalar::of_integer(dtype, range.low))});
+  value = b.compute(Op::min, {value, b.literal(Scalar::of_integer(dtype, range.high))});
+  return b.bind(value, range.low, range.high);
+}
+
+Value KernelWriter::through(NodeId node, const Access& access, int lanes, bool speculative,
+                            bool as_stored) {
+  const Placement& placement = problem.placements[node.number];
+  const Shape& shape = problem.graph[node].shape;
+  const bool is_loaded = !problem.group.computes(node) && !as_splat(problem.graph, node);
+  const DType own = problem.graph[node].dtype;
+  const bool in_image = is_loaded && placement.layout.image;
+  const DType stored = in_image ? DType::f32 : placement.layout.dtype;
+  const DType dtype = is_loaded && as_stored ? stored : own;
+  Indices guards = is_loaded ? placement.layout.needed_guards(access, shape) : access.guards;
+  if (in_image && guards.size() < access.guards.size())
+    buffers_[placement.buffer].keeps_size = true;
+  std::erase_if(guards, [](const Index& guard) { return guard.low() >= 0; });
+  const auto fill = [&] { return b.convert(b.literal(access.fill), dtype); };
+  if (std::ranges::any_of(guards, [](const Index& guard) { return guard.high() < 0; }))
+    return fill();
+
+  const Request request{node, access.coordinates, lanes, speculative || !guards.empty()};
+  const Value value = convert(element(request), dtype);
+  if (guards.empty()) return value;
+  // The load's own mask may have done it all.
+  if (is_loaded && access.fill.bits == 0 && !problem.graph[node].is<node::Weights>()) {
+    const Indices mask = protection(request);
+    const auto is_masked = [&](const Index& guard) { return std::ranges::count(mask, guard) > 0; };
+    if (std::ranges::all_of(guards, is_masked)) return value;
+  }
+  return b.compute(Op::select, {holds(guards, lanes), value, fill()});
+}
+
+Value KernelWriter::widened(const Request& request) {
+  return convert(element(request), problem.graph[request.node].dtype);
+}
+
+Value KernelWriter::element(const Request& request) {
+  if (const auto reduction = reductions_.find(request.node); reduction != reductions_.end()) {
+    return reduction->second;
+  }
+  if (problem.graph[request.node].is<node::Constant>() && problem.placements[request.node.number]) {
+    Request same = request;
+    same.coordinates = problem.placements[request.node.number].layout.distinct(request.coordinates);
+    if (same != request) return element(same);
+  }
+  if (const auto known = known_.find(request);
+      known != known_.end() && b.is_visible(known->second)) {
+    return known->second;
+  }
+  Value value;
+  if (problem.group.computes(request.node)) {
+    value = compute(request);
+  } else if (const std::optional<Scalar> splat = as_splat(problem.graph, request.node)) {
+    value = b.literal(*splat);
+  } else if (const auto* weights = problem.graph[request.node].as<node::Weights>()) {
+    value = decode(request, weights->packed->format);
+  } else {
+    const Placement& from = problem.placements[request.node.number];
+    expect(static_cast<bool>(from), "what a group does not compute is stored");
+    value = load(from, request.coordinates, request.lanes, protection(request));
+  }
+  return known_[request] = value;
+}
+
+Indices KernelWriter::protection(const Request& request) const {
+  const Layout& layout = problem.placements[request.node.number].layout;
+  if (!request.speculative || layout.image) return {};
+  const Shape& shape = problem.graph[request.node].shape;
+  const Scalar fill = layout.halo.value_or(Scalar{});
+  return layout.needed_guards(Access::padded(layout.distinct(request.coordinates), shape, fill),
+                              shape);
+}
+
+Value KernelWriter::compute(const Request& request) {
+  const Node& node = problem.graph[request.node];
+  const auto& [id, coordinates, lanes, speculative] = request;
+  if (const auto* iota = node.as<node::Iota>()) {
+    return convert(b.value(iota->value.substitute(Variable::Kind::axis, coordinates), lanes),
+                   node.dtype);
+  }
+  if (const auto* view = node.as<node::View>()) {
+    return through(node.operands[0], view->access.at(coordinates), lanes, speculative, false);
+  }
+  if (const auto* gathering = node.as<node::Gather>()) return gather(request, gathering->access);
+  if (const auto* concat = node.as<node::Concat>()) return concatenate(request, concat->axis);
+  if (problem.group.inner && id == problem.group.inner->node) return contract(request);
+  const auto* map = node.as<node::Map>();
+  expect(map != nullptr, "a generator defines each reduction before it is read");
+  Values operands;
+  for (const NodeId operand : node.operands) {
+    operands.push_back(widened({operand, coordinates, lanes, speculative}));
+  }
+  return ingot::apply(b, problem.target, map->op, std::move(operands), node.dtype);
+}
+
+Value KernelWriter::contract(const Request& request) {
+  constexpr int64_t unroll = 9;
+  const Node& node = problem.graph[request.node];
+  const auto& how = *node.as<node::Contract>();
+  const auto step = [&](const Indices& reduced, const Values& sum) {
+    Indices point = request.coordinates;
+    point.insert(point.end(), reduced.begin(), reduced.end());
+    const auto factor = [&](int i, const Access& access) {
+      return convert(
+          through(node.operands[i], access.at(point), request.lanes, request.speculative, true),
+          node.dtype);
+    };
+    const Value left = factor(0, how.left);
+    return Values{multiply_add(*this, left, factor(1, how.right), sum[0])};
+  };
+  return loop_nest(b, how.extents, {b.literal({node.dtype, 0}, request.lanes)}, unroll, step)[0];
+}
+
+Value KernelWriter::gather(const Request& request, const Access& access) {
+  const Node& node = problem.graph[request.node];
+  Values indices;
+  for (size_t i = 1; i < node.operands.size(); ++i) {
+    indices.push_back(
+        widened({node.operands[i], request.coordinates, request.lanes, request.speculative}));
+  }
+  const auto fetch = [&](const Indices& coordinates, int lane, int lanes) {
+    const Access resolved = access.at(coordinates).substitute([&](const Variable& v) {
+      if (v.kind != Variable::Kind::loaded) return std::optional<Index>();
+      const Value index = indices[v.id];
+      return std::optional(clamped(b.type(index).lanes > 1 ? b.extract(index, lane) : index, v));
+    });
+    return through(node.operands[0], resolved, lanes, request.speculative, false);
+  };
+  if (std::ranges::all_of(indices, [&](Value index) { return b.type(index).lanes == 1; })) {
+    return fetch(request.coordinates, 0, request.lanes);
+  }
+  if (is_byte_table(problem, node))
+    return look_up(b, pointer(problem.placements[node.operands[0].number].buffer), indices[0],
+                   node.dtype);
+  Values lanes;
+  for (int lane = 0; lane < request.lanes; ++lane) {
+    lanes.push_back(fetch(at_lane(request.coordinates, lane), lane, 1));
+  }
+  return b.join(lanes);
+}
+
+Value KernelWriter::concatenate(const Request& request, int axis) {
+  const NodeIds& parts = problem.graph[request.node].operands;
+  // The value, given that it lies in part `first` or a later one, which starts at `start`.
+  const std::function<Value(size_t, const Index&, bool)> from =
+      [&](size_t first, const Index& start, bool speculative) {
+        const auto part = [&](bool may_miss) {
+          Request inner{parts[first], request.coordinates, request.lanes, may_miss};
+          inner.coordinates[axis] = inner.coordinates[axis] - start;
+          return b.broadcast(widened(inner), request.lanes);
+        };
+        const Index end = start + problem.graph[parts[first]].shape[axis];
+        const Index guard = end - 1 - request.coordinates[axis];
+        if (first + 1 == parts.size() || guard.low() >= 0) return part(speculative);
+        if (guard.high() < 0) return from(first + 1, end, speculative);
+        const Value is_here = holds({guard}, request.lanes);
+        if (b.type(is_here).lanes > 1) {
+          return b.compute(Op::select, {is_here, part(true), from(first + 1, end, true)});
+        }
+        return b.branch(
+            is_here, [&] { return Values{part(speculative)}; },
+            [&] { return Values{from(first + 1, end, speculative)}; })[0];
+      };
+  return from(0, 0, request.speculative);
+}
+
+}  // namespace ingot
