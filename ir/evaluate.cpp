@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "ir/attention.h"
 #include "ir/elements.h"
 #include "ir/error.h"
 #include "ir/evaluate_reductions.h"
@@ -119,6 +120,19 @@ Tensor scatter(std::span<const Tensor> operands, const Access& access, std::opti
   return result.tensor();
 }
 
+Tensor attend(Node node, std::span<const Tensor> operands, const Bindings& bindings) {
+  auto& how = std::get<node::Attention>(node.kind);
+  node.shape = to_shape(current(node.shape, bindings));
+  how.extents = to_shape(current(how.extents, bindings));
+  Graph graph;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    node.operands[i] = graph.constant(operands[i]);
+    how.accesses[i] = how.accesses[i].substitute(values_of(bindings));
+  }
+  graph.output("result", add_expanded(graph, node));
+  return evaluate(graph, {})[0];
+}
+
 /// The carried values after the last trip.
 Tensors run_loop(const node::Loop& loop, Tensors values, Bindings bindings) {
   const int64_t trips = current(loop.trips, bindings);
@@ -181,11 +195,11 @@ Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindin
                            {how->op, how->access.substitute(values), how->extents, how->result});
   }
   if (const auto* how = node.as<node::Contract>()) {
-    expect(!how->attends(), "attention is evaluated before it is recognised");
     return evaluate_contract(
         operands[0], operands[1], node.dtype, shape, current(how->extents, bindings),
         {how->left.substitute(values), how->right.substitute(values), how->extents});
   }
+  if (node.is<node::Attention>()) return attend(node, operands, bindings);
   if (const auto* how = node.as<node::Concat>()) {
     return concat(node.dtype, shape, operands, how->axis);
   }

@@ -22,6 +22,10 @@ Indices expressions(const Node& node) {
     add_access(contract->right);
     add(contract->extents);
   }
+  if (const auto* attention = node.as<node::Attention>()) {
+    for (const Access& access : attention->accesses) add_access(access);
+    add(attention->extents);
+  }
   if (const auto* loop = node.as<node::Loop>()) {
     all.push_back(loop->trips);
     for (const NodeId id : loop->body->ids()) add(expressions((*loop->body)[id]));

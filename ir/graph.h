@@ -75,22 +75,31 @@ struct Reduce {
 
 /// The sum over `extents` of left × right, each first converted to the node's dtype.
 struct Contract {
-  /// How the left operand comes to be. All but `stored` are computed in this node's kernel; they
-  /// are chosen last, for one target, and the evaluator never meets them.
-  enum class Left : uint8_t {
-    stored,
-    normalised,    // one row, from reductions over all of it
-    computed,      // from an inner contraction, as the next two are
-    softmax,       // the factors are the softmax over `extents` of what `left` reads
-    safe_softmax,  // the same, but zero where that is NaN
-  };
   Access left;
   Access right;
   Shape extents;
   Precision precision = Precision::exact;
-  Left left_is = Left::stored;
+};
 
-  bool attends() const { return left_is == Left::softmax || left_is == Left::safe_softmax; }
+/// softmax(score_mod(queries · keys)) · values, in f32. Each result is a sum over the keys, and
+/// each score one over the features, which are the two `extents`. ir/attention.h writes it out.
+struct Attention {
+  /// The modifiers are the masks and biases that `score_mod` takes. They may be followed by a key
+  /// range: two i32 operands that promise no weight to the keys below the one or from the other on.
+  enum Operand : uint8_t { queries, keys, values, modifiers };
+
+  std::vector<Access> accesses;  // one for each operand
+  Shape extents;
+  /// Maps and constants over scalars, from a score and the modifiers to a logit.
+  std::shared_ptr<const Graph> score_mod;
+  Precision precision = Precision::exact;
+  bool zeroes_nan =
+      false;  // a softmax that is NaN, as that of a fully masked row is, counts as zero
+
+  const Index& key_count() const { return extents[0]; }
+  const Index& features() const { return extents[1]; }
+  /// The position of the first operand after the modifiers.
+  size_t key_range() const;
 };
 
 struct Concat {
@@ -156,7 +165,7 @@ struct Result {
 using NodeKind =
     std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map, node::Reduce,
                  node::Contract, node::Concat, node::Gather, node::Scatter, node::Scan, node::Sort,
-                 node::Loop, node::Result, node::Weights, node::Check>;
+                 node::Loop, node::Result, node::Weights, node::Check, node::Attention>;
 
 /// The trip number of a loop at `depth` that runs `trips` times.
 Index counter(int depth, const Index& trips);

@@ -113,6 +113,15 @@ class Checker {
     takes(scan.op, node_.dtype);
   }
 
+  void operator()(const node::Attention& attention) const {
+    has_operands(attention.accesses.size());
+    const size_t range = attention.accesses.size() - attention.key_range();
+    expect(attention.extents.size() == 2 && node_.dtype == DType::f32 && (range == 0 || range == 2),
+           "attention has keys, features, an f32 result and at most one key range");
+    for (size_t i = 0; i < attention.accesses.size(); ++i)
+      fits(attention.accesses[i], operand(i), domain(attention.extents));
+  }
+
   void operator()(const node::Check&) const {
     has_operands(3);
     if (!is_integer(node_.dtype)) fail("indices must be integers, not {}", to_string(node_.dtype));

@@ -62,13 +62,22 @@ std::string text_of(const node::Reduce& reduce) {
                      to_string(reduce.access));
 }
 
+const char* text_of(Precision precision) {
+  return std::array{"", " in tf32", " in f16", " in bf16"}.at(static_cast<size_t>(precision));
+}
+
 std::string text_of(const node::Contract& contract) {
-  constexpr std::array precisions{"", " in tf32", " in f16", " in bf16"};
-  constexpr std::array origins{"", "normalised ", "computed ", "softmax ", "safe softmax "};
-  return fmt::format("contract{} over {} of {}{} * {}",
-                     precisions.at(static_cast<size_t>(contract.precision)),
-                     to_string(contract.extents), origins.at(static_cast<size_t>(contract.left_is)),
-                     to_string(contract.left), to_string(contract.right));
+  return fmt::format("contract{} over {} of {} * {}", text_of(contract.precision),
+                     to_string(contract.extents), to_string(contract.left),
+                     to_string(contract.right));
+}
+
+std::string text_of(const node::Attention& attention) {
+  std::string text =
+      fmt::format("attention{}{} over {} of", text_of(attention.precision),
+                  attention.zeroes_nan ? " without NaN" : "", to_string(attention.extents));
+  for (const Access& access : attention.accesses) text += " " + to_string(access);
+  return fmt::format("{} {{\n{}}}", text, indented(to_string(*attention.score_mod)));
 }
 
 std::string text_of(const node::Scatter& scatter) {

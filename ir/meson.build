@@ -1,5 +1,6 @@
 ir_library = static_library('ingot_ir',
   'access.cpp',
+  'attention.cpp',
   'builder.cpp',
   'builder_index.cpp',
   'complexity.cpp',

@@ -4,10 +4,9 @@
 #include <limits>
 
 #include "ir/error.h"
-#include "passes/fuse/attention.h"
-#include "passes/fuse/depthwise.h"
+#include "passes/families.h"
 #include "passes/fuse/fuse.h"
-#include "passes/fuse/norms.h"
+#include "passes/graph/attention.h"
 #include "passes/graph/checks.h"
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
@@ -17,15 +16,9 @@
 #include "passes/graph/simplify.h"
 #include "passes/graph/status.h"
 #include "passes/graph/weights.h"
-#include "passes/legalize/clamp_windows.h"
-#include "passes/legalize/isolate.h"
-#include "passes/legalize/levels.h"
-#include "passes/legalize/requantize.h"
-#include "passes/legalize/tabulate.h"
 #include "passes/memory/assign.h"
 #include "passes/memory/images.h"
 #include "passes/memory/interface.h"
-#include "passes/memory/layouts.h"
 #include "passes/memory/order.h"
 #include "passes/plan/finish.h"
 #include "passes/plan/launcher.h"
@@ -33,51 +26,76 @@
 namespace ingot {
 namespace {
 
-void dump(const PassOptions& options, const std::string& name, const Graph& graph) {
-  verify(graph);
-  if (options.dump) options.dump(name, to_string(graph));
+/// Each step is verified, and dumped under `prefix` and its own name.
+Graph run(const Passes& passes, Graph graph, const std::string& prefix,
+          const PassOptions& options) {
+  for (const Pass& pass : passes) {
+    graph = pass.run(graph);
+    verify(graph);
+    if (options.dump) options.dump(fmt::format("{}.{}", prefix, pass.name), to_string(graph));
+  }
+  return graph;
+}
+
+/// From what an importer gives to the graph whose interface the caller sees.
+Passes first_passes(const Model& model, const PassOptions& options) {
+  return {
+      {"imported", std::identity()},
+      {"pack_weights", pack_weights},
+      {"simplify", simplify},
+      {"checks", [&](const Graph& graph) { return refuse_failing_checks(graph, model.symbols); }},
+      {"precision", [&](const Graph& graph) { return settle_precision(graph, options.precision); }},
+      {"reciprocals", multiply_by_reciprocals},
+      {"result_scales", fold_result_scales},
+      {"operand_scales", hoist_operand_scales},
+      {"simplify", simplify}};
+}
+
+/// From one device's share of that to the graph that all targets start from.
+Passes shared_passes(Program& program) {
+  return {{"status", [&](const Graph& graph) { return compute_status(graph, program.failures); }},
+          {"attention", recognise_attention},
+          {"key_ranges", add_key_ranges},
+          {"simplify", simplify}};
 }
 
 /// Lowers the entry points of one variant. They share its kernels.
 class Lowering {
  public:
-  /// On a microcontroller, tensors of more than `most_whole_bytes` go through row pipelines.
-  Lowering(Variant& variant, const PassOptions& options, int64_t most_whole_bytes)
-      : variant_(variant), options_(options), most_whole_bytes_(most_whole_bytes) {}
+  /// Where memory is saved, tensors of more than `most_whole_bytes` go through row pipelines.
+  Lowering(Variant& variant, const Family& family, const PassOptions& options,
+           int64_t most_whole_bytes)
+      : variant_(variant),
+        family_(family),
+        options_(options),
+        most_whole_bytes_(most_whole_bytes) {}
 
   void add_entry(const Entry& entry, Program& program) {
-    const Target& target = variant_.target;
-    const std::string name = entry.name + "." + target.name;
-    Graph graph = unpack_weights(entry.graph, target);
-    graph = lighten_requantization(tabulate_bytes(graph, target), target);
-    if (target.gpu.mobile) graph = order_by_level(clamp_windows(graph));
-    graph = isolate_windows(isolate_outputs(graph), target);
-    if (!options_.generic_only)
-      graph = recognise_attention(fuse_norms(fuse_depthwise(graph, target), target), target);
-    dump(options_, name + ".isolated", graph);
-
+    const auto& [name, graph] = entry;
     // The first buffer of every plan holds the run-time lengths.
     buffers_ = {{{Space::dims, 0, 0, 4 * std::ssize(program.symbols)}}};
     launcher_.begin_entry(graph);
     const PortPlacements ports = place_ports(graph, program.states, buffers_);
     add_region(graph, ports.inputs, ports.outputs, {}, false);
-    variant_.plans.push_back(finish_plan(launcher_.steps(), buffers_, variant_, program.state_bytes,
-                                         options_.io_in_arena));
+    variant_.plans.push_back(finish_plan(launcher_.steps(), buffers_, variant_, family_.plan,
+                                         program.state_bytes, options_.io_in_arena));
     verify(variant_.plans.back(), variant_);
-    if (options_.dump) options_.dump(name + ".plan", to_string(variant_.plans.back(), variant_));
+    if (options_.dump)
+      options_.dump(name + "." + variant_.target.name + ".plan",
+                    to_string(variant_.plans.back(), variant_));
   }
 
  private:
   void add_region(const Graph& graph, const std::vector<Placement>& inputs,
                   const std::vector<Placement>& outputs, const Predicate& predicate,
                   bool is_in_loop) {
-    std::vector<Group> groups = fuse(graph);
-    if (variant_.target.cpu.microcontroller) groups = order_for_memory(graph, std::move(groups));
-    std::vector<Layout> layouts = choose_layouts(graph, groups, variant_.target);
+    std::vector<Group> groups = fuse(graph, family_.computes_norm);
+    if (family_.plan.saves_memory) groups = order_for_memory(graph, std::move(groups));
+    std::vector<Layout> layouts = choose_layouts(graph, groups, family_.layouts);
     const int first_buffer = static_cast<int>(buffers_.size());
     Assignment assignment =
         assign_buffers(graph, std::move(groups), std::move(layouts), inputs, outputs, buffers_);
-    if (variant_.target.gpu.image_side > 0 && !options_.generic_only)
+    if (family_.plan.images)
       move_to_images(graph, assignment, buffers_, first_buffer, variant_.target.gpu);
     const auto& [placements, tasks] = assignment;
     const Pipelines pipelines =
@@ -127,34 +145,25 @@ class Lowering {
   }
 
   Variant& variant_;
+  const Family& family_;
   const PassOptions& options_;
   int64_t most_whole_bytes_;
   std::vector<Buffer> buffers_;
-  Launcher launcher_{variant_, options_, buffers_};
+  Launcher launcher_{variant_, family_.plan, options_, buffers_};
 };
 
-Variant lower_variant(const Model& model, Program& program, const Target& target,
-                      const PassOptions& options, int64_t most_whole_bytes) {
-  Variant variant{target};
-  Lowering lowering(variant, options, most_whole_bytes);
-  for (const Entry& entry : model.entries) lowering.add_entry(entry, program);
-  return variant;
+int64_t working_bytes(const Variant& variant) {
+  int64_t most = 0;
+  for (const Plan& plan : variant.plans)
+    most = std::max(most, plan.arena_bytes + plan.scratch_bytes);
+  return most;
 }
 
-/// On a microcontroller a row pipeline costs code and instructions, and its saving depends on what
+/// A row pipeline costs a microcontroller code and instructions, and its saving depends on what
 /// else overlaps. So a few sizes of tensor are tried, and one is taken if it clearly saves RAM.
-int64_t choose_most_whole_bytes(const Model& model, Program& program, const Target& target,
-                                PassOptions options) {
-  int64_t chosen = std::numeric_limits<int64_t>::max();
-  if (!target.cpu.microcontroller || options.configuration_rank % 2 == 1) return 0;
-  options.dump = nullptr;
-  const auto memory_with = [&](int64_t most_whole_bytes) {
-    int64_t most = 0;
-    for (const Plan& plan : lower_variant(model, program, target, options, most_whole_bytes).plans)
-      most = std::max(most, plan.arena_bytes + plan.scratch_bytes);
-    return most;
-  };
+int64_t choose_most_whole_bytes(const std::function<int64_t(int64_t)>& memory_with) {
   constexpr int64_t least_saving = 2048;
+  int64_t chosen = std::numeric_limits<int64_t>::max();
   int64_t best = memory_with(chosen);
   for (const int64_t size : {best * 2 / 3, best / 3}) {
     if (best <= least_saving) break;
@@ -166,34 +175,39 @@ int64_t choose_most_whole_bytes(const Model& model, Program& program, const Targ
   return chosen;
 }
 
+Variant lower_variant(std::vector<Entry> entries, Program& program, const Target& target,
+                      const PassOptions& options) {
+  const Family family = family_of(target, options);
+  for (auto& [name, graph] : entries)
+    graph = run(family.passes, std::move(graph), name + "." + target.name, options);
+  const auto plan = [&](const PassOptions& how, int64_t most_whole_bytes) {
+    Variant variant{target};
+    Lowering lowering(variant, family, how, most_whole_bytes);
+    for (const Entry& entry : entries) lowering.add_entry(entry, program);
+    return variant;
+  };
+  if (!family.plan.saves_memory || options.all_row_pipelines) return plan(options, 0);
+  PassOptions trial = options;
+  trial.dump = nullptr;
+  return plan(options, choose_most_whole_bytes(
+                           [&](int64_t size) { return working_bytes(plan(trial, size)); }));
+}
+
 }  // namespace
 
 Program lower(Model model, const std::vector<Target>& targets, const PassOptions& options) {
-  for (auto& [name, graph] : model.entries) {
-    dump(options, name + ".imported", graph);
-    graph = simplify(pack_weights(graph));
-    dump(options, name + ".simplified", graph);
-    refuse_failing_checks(graph, model.symbols);
-    graph = multiply_by_reciprocals(settle_precision(graph, options.precision));
-    graph = simplify(hoist_operand_scales(fold_result_scales(graph)));
-    dump(options, name + ".precision", graph);
-  }
+  const auto run_on_entries = [&](const Passes& passes) {
+    for (auto& [name, graph] : model.entries) graph = run(passes, std::move(graph), name, options);
+  };
+  run_on_entries(first_passes(model, options));
   Program program = describe_interface(model);
   if (options.devices > 1) {
     shard(model, program, options.devices, options.shard_axes);
-    for (auto& [name, graph] : model.entries) {
-      graph = simplify(graph);
-      dump(options, name + ".sharded", graph);
-    }
+    run_on_entries({{"shard", simplify}});
   }
-  for (auto& [name, graph] : model.entries) {
-    graph = compute_status(graph, program.failures);
-    dump(options, name + ".status", graph);
-  }
-  for (const Target& target : targets) {
-    const int64_t most_whole_bytes = choose_most_whole_bytes(model, program, target, options);
-    program.variants.push_back(lower_variant(model, program, target, options, most_whole_bytes));
-  }
+  run_on_entries(shared_passes(program));
+  for (const Target& target : targets)
+    program.variants.push_back(lower_variant(model.entries, program, target, options));
   return program;
 }
 

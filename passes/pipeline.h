@@ -1,4 +1,5 @@
-// From an imported model to kernels and plans. This is the only place that knows the order.
+// From an imported model to kernels and plans. The order of the passes is here, and that of
+// those for one kind of target in families.cpp.
 #pragma once
 
 #include <vector>

@@ -74,6 +74,10 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
   command.add_flag("--generic", arguments.generic_only, "Use only the plain, slow generator")
       ->group(debugging);
   command
+      .add_flag("--row-pipelines", arguments.all_row_pipelines,
+                "Make every possible row pipeline, whether or not it pays")
+      ->group(debugging);
+  command
       .add_option("--rank", arguments.configuration_rank,
                   "Use each kernel's n-th best configuration")
       ->check(CLI::Range(0, 1'000'000).description(""))

@@ -163,6 +163,7 @@ CompileOptions ModelArguments::compile_options() const {
   if (!tunings.empty()) follow_table(tuning_for(tunings, options.targets), options);
   options.generic_only = generic_only;
   options.configuration_rank = configuration_rank;
+  options.all_row_pipelines = all_row_pipelines;
   if (!dump_folder.empty()) options.dump = dumper(dump_folder);
   return options;
 }

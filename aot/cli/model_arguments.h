@@ -37,6 +37,7 @@ struct ModelArguments {
   bool io_in_arena = false;
   bool generic_only = false;
   int configuration_rank = 0;
+  bool all_row_pipelines = false;
 
   ImportOptions import_options() const;
   CompileOptions compile_options() const;

@@ -8,7 +8,6 @@
 
 #include "ir/complexity.h"
 #include "ir/error.h"
-#include "passes/fuse/inner.h"
 #include "passes/fuse/norms.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
@@ -21,11 +20,13 @@ constexpr int max_members = 200;
 constexpr int max_operands = 40;
 constexpr int max_concat_parts = 8;
 constexpr int max_recomputation = 3;
+constexpr int max_mask_operations = 24;
+constexpr int64_t long_mask = 1 << 16;
 constexpr int max_members_with_views = 3 * max_members;
 constexpr int max_copies = 8;  // of one node's code
 constexpr int max_branch_depth = 48;
-/// What a contraction's operand is computed by numbers its extents from here.
-constexpr int first_inner_axis = 2 * first_reduced_axis;
+/// The reductions of a norm within a contraction number their extents from here.
+constexpr int first_norm_axis = 2 * first_reduced_axis;
 /// Recomputing this many elements costs less than another launch.
 constexpr double negligible_work = 2048;
 
@@ -81,14 +82,19 @@ Indices substituted(Indices indices, const Indices& point) {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, const std::set<NodeId>& forced)
+  Fuser(const Graph& graph, const std::set<NodeId>& forced, const std::map<NodeId, NodeIds>& norms)
       : graph_(graph),
         forced_(forced),
+        norms_(norms),
         users_(users_of(graph)),
         uses_(graph.size()),
         follows_contraction_(graph.size()),
         follows_reduction_(graph.size()) {
-    for (const NodeId id : graph.ids()) find_what_it_follows(id);
+    for (const NodeId id : graph.ids()) {
+      find_what_it_follows(id);
+      mask_operations_.push_back(count_mask_operations(id));
+    }
+    for (const auto& [row, nodes] : norms) norm_nodes_.insert(nodes.begin(), nodes.end());
   }
 
   std::vector<Group> run() {
@@ -115,7 +121,7 @@ class Fuser {
     const auto* view = node.as<node::View>();
     const bool moves = view && view->access.guards.empty() &&
                        invert(view->access.coordinates, node.shape, graph_[node.operands[0]].shape);
-    follows_contraction_[id.number] = node.is<node::Contract>();
+    follows_contraction_[id.number] = multiplies(node);
     follows_reduction_[id.number] = node.is<node::Reduce>();
     if ((!moves && !node.is<node::Map>()) || widens_for_pooling(id)) return;
     for (const NodeId operand : node.operands) {
@@ -155,10 +161,10 @@ class Fuser {
   /// Decides whether a node is computed where it is used, and if so claims what that takes.
   bool joins(NodeId id, const std::vector<Use>& uses) {
     const Node& node = graph_[id];
-    if (inner_nodes_.contains(id)) return true;
+    if (norm_nodes_.contains(id)) return true;
     if (const auto* view = node.as<node::View>()) {
-      const auto is_contraction = [&](NodeId user) { return graph_[user].is<node::Contract>(); };
-      return !view->keep && std::ranges::none_of(users_[id.number], is_contraction) &&
+      const auto multiplies_it = [&](NodeId user) { return is_factor(graph_[user], id); };
+      return !view->keep && std::ranges::none_of(users_[id.number], multiplies_it) &&
              stays_small(view->access, uses);
     }
     if (const auto* iota = node.as<node::Iota>()) return stays_small({{iota->value}}, uses);
@@ -206,14 +212,36 @@ class Fuser {
            std::ranges::all_of(uses, has_room);
   }
 
-  /// Every head reads a mask again, so it is best read as the booleans that choose its two values.
+  /// The maps that make a node out of formulas and far smaller tensors, as a causal mask is made of
+  /// two positions. Nothing if it needs more than that.
+  std::optional<int> count_mask_operations(NodeId id) const {
+    const Node& node = graph_[id];
+    if (node.is<node::Iota>() || is_broadcast(graph_, id)) return 0;
+    const auto* map = node.as<node::Map>();
+    const auto* view = node.as<node::View>();
+    if (!map && (!view || view->keep)) return std::nullopt;
+    int count = map ? info(map->op).cost : 0;
+    for (const NodeId operand : node.operands) {
+      const std::optional<int> more = mask_operations_[operand.number];
+      if (!more) return std::nullopt;
+      count += *more;
+    }
+    return count <= max_mask_operations ? std::optional(count) : std::nullopt;
+  }
+
+  /// Every head and layer reads a mask again. A long one is computed wherever it is needed, so that
+  /// memory stays linear in the length. Any other is best read as the booleans that it chooses by.
   bool is_attention_mask(NodeId id, const std::vector<Use>& uses) const {
     const Node& node = graph_[id];
     const auto* map = node.as<node::Map>();
     const auto attends = [&](const Use& use) {
-      const auto* contract = use.within ? graph_[use.within].as<node::Contract>() : nullptr;
-      return contract && contract->attends() && !use.stored;
+      return use.within && !use.stored && graph_[use.within].is<node::Attention>();
     };
+    const auto is_reduced = [&](const Use& use) {
+      return use.within && !use.stored && std::ssize(drafts_[use.group].operands) < max_operands;
+    };
+    if (mask_operations_[id.number] && element_count(node.shape) >= long_mask)
+      return std::ranges::all_of(uses, is_reduced);
     return map && map->op == Op::select && as_splat(graph_, node.operands[1]) &&
            as_splat(graph_, node.operands[2]) && std::ranges::all_of(uses, attends);
   }
@@ -225,7 +253,7 @@ class Fuser {
       return false;
     const std::optional<Indices> place = invert(use.coordinates, root.shape, graph_[id].shape);
     if (!place) return false;
-    if (!graph_[id].is<node::Contract>()) return true;
+    if (!multiplies(graph_[id])) return true;
     if (draft.contraction) return false;
     draft.group.place = *place;
     return true;
@@ -311,7 +339,7 @@ class Fuser {
     draft.operands.erase(id);
     const bool again = !draft.group.members.empty() && draft.group.members.back() == id;
     if (!again) draft.group.members.push_back(id);
-    if (node.is<node::Reduce>() || node.is<node::Contract>()) {
+    if (node.is<node::Reduce>() || multiplies(node)) {
       if (!again) reduce(id, use);
       return;
     }
@@ -341,39 +369,26 @@ class Fuser {
   void reduce(NodeId id, Use use) {
     const Node& node = graph_[id];
     Draft& draft = drafts_[use.group];
-    const auto* contract = node.as<node::Contract>();
-    const bool is_inner = inner_nodes_.contains(id);
-    if (!is_inner) draft.group.reductions.push_back({id, use.coordinates});
-    if (is_inner && !contract) draft.group.statistics.push_back({id, Indices(node.rank())});
-    if (!is_inner && contract) draft.contraction = id;
-    const Shape& extents = contract ? contract->extents : node.as<node::Reduce>()->extents;
-    for (const Index& k : axes(extents, is_inner ? first_inner_axis : first_reduced_axis))
+    const bool is_statistic = norm_nodes_.contains(id);
+    if (is_statistic) {
+      draft.group.statistics.push_back({id, Indices(node.rank())});
+    } else {
+      draft.group.reductions.push_back({id, use.coordinates});
+    }
+    if (multiplies(node)) draft.contraction = id;
+    const Shape& extents = reduced_extents(node);
+    for (const Index& k : axes(extents, is_statistic ? first_norm_axis : first_reduced_axis))
       use.coordinates.push_back(k);
     use.within = id;
     use.count = static_cast<double>(element_count(node.shape)) * element_count(extents);
-    use.stored = contract != nullptr;
     for (size_t i = 0; i < node.operands.size(); ++i) {
+      const NodeId operand = node.operands[i];
       Use passed = through(*accesses_of(node)[i], use);
-      if (i == 0 && contract && contract->left_is != node::Contract::Left::stored)
-        take_inner(node, draft.group, passed);
-      need(node.operands[i], passed);
+      const bool is_norm = i == 0 && norms_.contains(operand);
+      passed.stored = multiplies(node) && i < node::Attention::modifiers && !is_norm;
+      if (is_norm) passed.count = static_cast<double>(element_count(graph_[operand].shape));
+      need(operand, passed);
     }
-  }
-
-  /// Claims the nodes that a contraction's left operand is computed by.
-  void take_inner(const Node& contraction, Group& group, Use& use) {
-    const auto& how = *contraction.as<node::Contract>();
-    NodeIds nodes;
-    if (how.left_is == node::Contract::Left::normalised) {
-      nodes = norm_nodes(graph_, users_, contraction.operands[0], how.extents);
-    } else if (const auto inner = find_inner(graph_, users_, left_operand(contraction))) {
-      group.inner = inner->contraction;
-      nodes = inner->nodes;
-    }
-    expect(!nodes.empty(), "an operand that is not stored can be computed");
-    inner_nodes_.insert(nodes.begin(), nodes.end());
-    use.stored = false;
-    use.count = static_cast<double>(element_count(graph_[contraction.operands[0]].shape));
   }
 
   /// A gather's coordinates, made to jump about along each axis that its indices vary with, so that
@@ -437,8 +452,10 @@ class Fuser {
 
   const Graph& graph_;
   const std::set<NodeId>& forced_;
+  const std::map<NodeId, NodeIds>& norms_;
   std::set<NodeId> must_store_;
-  std::set<NodeId> inner_nodes_;
+  std::set<NodeId> norm_nodes_;
+  std::vector<std::optional<int>> mask_operations_;
   std::vector<NodeIds> users_;
   std::vector<std::vector<Use>> uses_;
   std::vector<bool> follows_contraction_;
@@ -466,12 +483,14 @@ NodeId narrowed(const Graph& graph, const std::vector<NodeIds>& users, NodeId su
 
 }  // namespace
 
-std::vector<Group> fuse(const Graph& graph) {
+std::vector<Group> fuse(const Graph& graph, const Accepts& computes_norm) {
   std::set<NodeId> forced;
   for (const Port& port : graph.outputs) forced.insert(port.node);
   const std::vector<NodeIds> users = users_of(graph);
+  const auto norms =
+      computes_norm ? find_norms(graph, users, computes_norm) : std::map<NodeId, NodeIds>{};
   while (true) {
-    std::vector<Group> groups = Fuser(graph, forced).run();
+    std::vector<Group> groups = Fuser(graph, forced, norms).run();
     const size_t before = forced.size();
     for (const Group& group : groups) {
       const NodeIds& operands = graph[group.root].operands;

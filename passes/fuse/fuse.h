@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "passes/fuse/group.h"
+#include "passes/legalize/expand.h"
 
 namespace ingot {
 
@@ -11,6 +12,7 @@ namespace ingot {
 /// graph's order. Two kinds have no members: a loop, and a concatenation whose operands are stored
 /// as its slices. A scatter's updates are stored first if computing them would stop it from working
 /// in place.
-std::vector<Group> fuse(const Graph& graph);
+/// Contractions that `computes_norm` accepts take in the norm of their one row.
+std::vector<Group> fuse(const Graph& graph, const Accepts& computes_norm = {});
 
 }  // namespace ingot

@@ -26,17 +26,15 @@ struct Group {
   /// scatter; otherwise the root's.
   Shape domain;
   Indices place;  // the root's coordinates at a point
-  /// Either one contraction, at the point itself, or any number of reductions, operands first.
-  /// Each is needed at one place a row, and never under a guard.
+  /// Either one contraction or attention, at the point itself, or any number of reductions,
+  /// operands first. Each is needed at one place a row, and never under a guard.
   std::vector<Element> reductions;
   /// The axes that the reductions do not depend on. The others number the rows.
   std::vector<int> column_axes;
   NodeIds members;  // sorted; the root is one, unless the group copies it from where it is stored
   std::vector<Element> reads;
-  /// The contraction that the left operand of the group's own is computed from, if it is. Its
-  /// coordinates are over the domain, and then the extents of the group's contraction.
-  std::optional<Element> inner;
-  /// Or, if that operand is a normalised row, the reductions over it, operands first.
+  /// If the contraction's left operand is a norm that the group computes, the reductions over it,
+  /// operands first.
   std::vector<Element> statistics;
 
   /// Moves a stored tensor.

@@ -83,7 +83,7 @@ bool always_passes(const Graph& graph, const Node& check) {
          std::ranges::all_of(margins, [](const Index& margin) { return margin.low() >= 0; });
 }
 
-void refuse_failing_checks(const Graph& graph, const std::vector<Symbol>& symbols) {
+Graph refuse_failing_checks(const Graph& graph, const std::vector<Symbol>& symbols) {
   std::vector<bool> is_always_needed(graph.size());
   for (const Port& port : graph.outputs) is_always_needed[port.node.number] = true;
   for (int i = graph.size(); i-- > 0;) {
@@ -96,6 +96,7 @@ void refuse_failing_checks(const Graph& graph, const std::vector<Symbol>& symbol
     if (is_always_needed[id.number] && graph[id].is<node::Check>())
       refuse_if_failing(graph, graph[id], symbols);
   }
+  return graph;
 }
 
 NodeId branch_condition(const Graph& graph, const Node& node) {

@@ -2,26 +2,33 @@
 
 #include <algorithm>
 
+#include "ir/attention.h"
 #include "ir/error.h"
 #include "passes/graph/domain.h"
+#include "passes/graph/rewrite.h"
 
 namespace ingot {
 
 Contraction::Contraction(const Graph& graph, const Node& node)
     : domain(node.shape), accumulator(node.dtype) {
-  const auto& contract = *node.as<node::Contract>();
-  precision = contract.precision;
-  rows = {node.operands[0], contract.left};
-  columns = {node.operands[1], contract.right};
+  const auto* attention = node.as<node::Attention>();
+  const auto operand = [&](size_t i) { return Operand{node.operands[i], *accesses_of(node)[i]}; };
   const auto is_known = [&](NodeId id) {
     return graph[id].is<node::Constant>() || graph[id].is<node::Weights>();
   };
-  if (is_known(rows.node) && !is_known(columns.node)) std::swap(rows, columns);
-  domain.insert(domain.end(), contract.extents.begin(), contract.extents.end());
-  for (int i = 0; i < std::ssize(domain); ++i) {
+  precision = attention ? attention->precision : node.as<node::Contract>()->precision;
+  rows = operand(0);
+  columns = operand(attention ? node::Attention::values : 1);
+  if (!attention && is_known(rows.node) && !is_known(columns.node)) std::swap(rows, columns);
+  std::ranges::copy(reduced_extents(node), std::back_inserter(domain));
+  for (int i = 0; i < std::ssize(domain) - (attention ? 1 : 0); ++i) {
     if (domain[i] == 1) continue;
-    const bool in_rows = rows.access.uses({Variable::Kind::axis, i});
-    const bool in_columns = columns.access.uses({Variable::Kind::axis, i});
+    const Variable variable{Variable::Kind::axis, i};
+    const bool in_rows = attention ? has_own_logits(node, i) : rows.access.uses(variable);
+    // Queries share a tile only if they share their keys as well as their values.
+    const bool in_columns =
+        columns.access.uses(variable) ||
+        (attention && attention->accesses[node::Attention::keys].uses(variable));
     if (i >= node.rank()) {
       k.push_back(i);
     } else if (in_columns) {

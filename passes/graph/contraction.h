@@ -15,7 +15,9 @@ struct Contraction {
     Access access;
   };
 
-  /// The constant operand, if there is just one, gives the columns.
+  /// The constant operand, if there is just one, gives the columns. Of an attention this is the
+  /// product with the values: m is the queries and k the keys. Its `rows` are then the queries
+  /// rather than the softmax, and its domain ends in their features, which are in no list.
   Contraction(const Graph& graph, const Node& node);
 
   Operand rows;

@@ -26,9 +26,7 @@ bool is_known(const Access& access) {
 bool has_known_settings(const Node& node) {
   if (const auto* iota = node.as<node::Iota>()) return is_known(iota->value);
   if (const auto* scatter = node.as<node::Scatter>()) return is_known(scatter->access);
-  if (const auto* reduce = node.as<node::Reduce>(); reduce && !is_static(reduce->extents))
-    return false;
-  if (const auto* contract = node.as<node::Contract>(); contract && !is_static(contract->extents))
+  if ((node.is<node::Reduce>() || multiplies(node)) && !is_static(reduced_extents(node)))
     return false;
   return std::ranges::all_of(accesses_of(node), [](const Access* a) { return is_known(*a); });
 }

@@ -38,7 +38,11 @@ std::vector<Pointer> accesses_in(Kind& kind) {
   if (auto* gather = std::get_if<node::Gather>(&kind)) return {&gather->access};
   if (auto* contract = std::get_if<node::Contract>(&kind))
     return {&contract->left, &contract->right};
-  return {};
+  std::vector<Pointer> all;
+  if (auto* attention = std::get_if<node::Attention>(&kind)) {
+    for (auto& access : attention->accesses) all.push_back(&access);
+  }
+  return all;
 }
 
 }  // namespace
@@ -71,6 +75,22 @@ bool is_output(const Graph& graph, NodeId id) {
 const node::View* as_plain_view(const Node& node) {
   const auto* view = node.as<node::View>();
   return view && !view->keep && view->access.guards.empty() ? view : nullptr;
+}
+
+bool multiplies(const Node& node) {
+  return node.is<node::Contract>() || node.is<node::Attention>();
+}
+
+bool is_factor(const Node& node, NodeId operand) {
+  const size_t factors = std::min<size_t>(node.operands.size(), node::Attention::modifiers);
+  return multiplies(node) &&
+         std::ranges::count(std::span(node.operands).first(factors), operand) > 0;
+}
+
+const Shape& reduced_extents(const Node& node) {
+  if (const auto* reduce = node.as<node::Reduce>()) return reduce->extents;
+  const auto* attention = node.as<node::Attention>();
+  return attention ? attention->extents : node.as<node::Contract>()->extents;
 }
 
 std::vector<Access*> accesses_of(Node& node) { return accesses_in<Access*>(node.kind); }

@@ -26,6 +26,13 @@ bool is_output(const Graph& graph, NodeId id);
 /// The node as a view that only moves elements: it has no guards, and no buffer of its own.
 const node::View* as_plain_view(const Node& node);
 
+/// Whether it is a contraction or an attention, of which a kernel has at most one.
+bool multiplies(const Node& node);
+/// Whether such a node multiplies `operand`, which an attention's masks and biases it does not.
+bool is_factor(const Node& node, NodeId operand);
+/// The extents of such a node, or of a reduction.
+const Shape& reduced_extents(const Node& node);
+
 /// The accesses through which a node reads its first operands.
 std::vector<Access*> accesses_of(Node& node);
 std::vector<const Access*> accesses_of(const Node& node);

@@ -52,6 +52,7 @@ class Sensitivity {
   bool magnifies(NodeId id, size_t operand) const {
     const Node& node = graph_[id];
     if (node.is<node::Sort>() || node.is<node::Loop>()) return true;
+    if (node.is<node::Attention>()) return operand != node::Attention::values;
     if (const auto* reduce = node.as<node::Reduce>())
       return reduce->result != node::Reduce::Result::value;
     const auto* map = node.as<node::Map>();

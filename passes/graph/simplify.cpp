@@ -151,7 +151,8 @@ class Simplifier {
         }
         if (whole) {
           access = *whole;
-        } else if (!node.is<node::Contract>() || !map || map->op != Op::convert ||
+        } else if (!multiplies(node) || i >= node::Attention::modifiers || !map ||
+                   map->op != Op::convert ||
                    !narrow_fill(access, (*this)[operand.operands[0]].dtype, operand.dtype)) {
           break;
         }

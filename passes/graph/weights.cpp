@@ -295,10 +295,9 @@ class Packer {
 
 Graph pack_weights(const Graph& graph) { return rewrite(graph, Packer(graph)); }
 
-Graph unpack_weights(const Graph& graph, const Target& target) {
-  if (!target.is_gpu()) return graph;
+Graph unpack_weights(const Graph& graph) {
   return rewrite(graph, [&](Graph& result, Node node, NodeId) {
-    rewrite_body(node, [&](const Graph& body) { return unpack_weights(body, target); });
+    rewrite_body(node, unpack_weights);
     for (size_t i = 0; node.is<node::Contract>() && i < 2; ++i) {
       if (const auto* weights = result[node.operands[i]].as<node::Weights>())
         node.operands[i] = result.constant(weights->packed->unpack());

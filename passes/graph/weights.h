@@ -3,7 +3,6 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "ir/target.h"
 
 namespace ingot {
 
@@ -13,6 +12,6 @@ namespace ingot {
 Graph pack_weights(const Graph& graph);
 
 /// Gives a GPU's contractions plain constants, which its generators arrange in their own way.
-Graph unpack_weights(const Graph& graph, const Target& target);
+Graph unpack_weights(const Graph& graph);
 
 }  // namespace ingot

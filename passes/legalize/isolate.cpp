@@ -47,8 +47,7 @@ Graph isolate_outputs(const Graph& graph) {
   return result;
 }
 
-Graph isolate_windows(const Graph& graph, const Target& target) {
-  if (target.is_gpu()) return graph;
+Graph isolate_windows(const Graph& graph) {
   std::set<NodeId> fixed;  // tensors that lie where someone else says
   for (const Port& port : graph.outputs) fixed.insert(port.node);
   for (const NodeId id : graph.ids()) {
@@ -60,7 +59,7 @@ Graph isolate_windows(const Graph& graph, const Target& target) {
   std::map<NodeId, NodeId> copies;
   std::map<NodeId, NodeId> widened;
   return rewrite(graph, [&](Graph& result, Node node, NodeId old_id) {
-    rewrite_body(node, [&](const Graph& body) { return isolate_windows(body, target); });
+    rewrite_body(node, isolate_windows);
     for (size_t i = 0; node.is<node::Contract>() && i < 2; ++i) {
       if (has_half_rows(graph, old_id, i)) {
         NodeId& wide = widened[node.operands[i]];

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ir/graph.h"
-#include "ir/target.h"
 
 namespace ingot {
 
@@ -10,9 +9,9 @@ namespace ingot {
 /// marks what a loop carries as states of its body.
 Graph isolate_outputs(const Graph& graph);
 
-/// On a CPU, has each convolution read a tensor whose layout is ours to choose, so that padding
+/// Has each convolution read a tensor whose layout is ours to choose, so that padding
 /// can be a halo and channels can be contiguous. Halves that a product would widen one by one
 /// are widened first.
-Graph isolate_windows(const Graph& graph, const Target& target);
+Graph isolate_windows(const Graph& graph);
 
 }  // namespace ingot

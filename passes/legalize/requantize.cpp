@@ -64,11 +64,11 @@ struct Reciprocal {
   }
 };
 
-class Lightener {
+class RequantizeSimplifier {
  public:
-  Lightener(const Graph& original, const Target& target)
+  RequantizeSimplifier(const Graph& original, const CpuTraits& cpu)
       : original_(original),
-        target_(target),
+        cpu_(cpu),
         users_(users_of(original)),
         ranges_(find_ranges(original)) {}
 
@@ -189,7 +189,7 @@ class Lightener {
   }
 
   NodeId without_division(NodeId quotient, NodeId old_id, double most) {
-    if (!target_.cpu.fma || !is_map(original_[old_id], Op::divide) || !only_user(old_id, Op::round))
+    if (!cpu_.fma || !is_map(original_[old_id], Op::divide) || !only_user(old_id, Op::round))
       return quotient;
     const auto divisor = static_cast<float>(second_operand(old_id).value_or(0));
     // Nothing on the way may be subnormal, since a thread may flush those.
@@ -202,7 +202,7 @@ class Lightener {
   }
 
   const Graph& original_;
-  const Target& target_;
+  const CpuTraits& cpu_;
   std::vector<NodeIds> users_;
   std::vector<Range> ranges_;
   std::set<NodeId> absorbed_;  // additions that their operand's replacement has done
@@ -212,15 +212,15 @@ class Lightener {
 
 }  // namespace
 
-Graph lighten_requantization(const Graph& graph, const Target& target) {
+Graph simplify_requantization(const Graph& graph, const CpuTraits& cpu) {
   const auto rounds = [&](NodeId id) {
     return is_map(graph[id], Op::round) || is_map(graph[id], Op::requantize_double_rounding);
   };
-  if (target.is_gpu() || target.cpu.vector_bytes == 0 || target.cpu.pointer_bits != 64 ||
+  if (cpu.vector_bytes == 0 || cpu.pointer_bits != 64 ||
       std::ranges::none_of(graph.ids(), rounds)) {
     return graph;
   }
-  return rewrite(graph, Lightener(graph, target));
+  return rewrite(graph, RequantizeSimplifier(graph, cpu));
 }
 
 }  // namespace ingot

@@ -7,6 +7,6 @@
 
 namespace ingot {
 
-Graph lighten_requantization(const Graph& graph, const Target& target);
+Graph simplify_requantization(const Graph& graph, const CpuTraits& cpu);
 
 }  // namespace ingot

@@ -54,12 +54,11 @@ std::optional<Function> function_of(const Graph& graph, Node node,
 
 }  // namespace
 
-Graph tabulate_bytes(const Graph& graph, const Target& target) {
+Graph tabulate_bytes(const Graph& graph, const CpuTraits& cpu) {
   const auto has_bytes = [&](NodeId id) { return is_byte(graph[id].dtype); };
-  if (target.is_gpu() || target.cpu.microcontroller || std::ranges::none_of(graph.ids(), has_bytes))
-    return graph;
+  if (std::ranges::none_of(graph.ids(), has_bytes)) return graph;
   // Without an instruction for it, each lane is looked up by itself.
-  const double look_up_cost = target.cpu.looks_up_bytes ? 16 : 36;
+  const double look_up_cost = cpu.looks_up_bytes ? 16 : 36;
   std::map<NodeId, Function> known;  // by node of the new graph
   return rewrite(graph, [&](Graph& result, Node node, NodeId) {
     std::optional<Function> function = function_of(result, node, known);

@@ -7,6 +7,6 @@
 
 namespace ingot {
 
-Graph tabulate_bytes(const Graph& graph, const Target& target);
+Graph tabulate_bytes(const Graph& graph, const CpuTraits& cpu);
 
 }  // namespace ingot

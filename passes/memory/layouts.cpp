@@ -21,8 +21,8 @@ int carrier_of(const Indices& coordinates, int axis) {
 
 class Chooser {
  public:
-  Chooser(const Graph& graph, const Target& target)
-      : graph_(graph), target_(target), users_(users_of(graph)), layouts_(graph.size()) {}
+  Chooser(const Graph& graph, const LayoutRules& rules)
+      : graph_(graph), rules_(rules), users_(users_of(graph)), layouts_(graph.size()) {}
 
   std::vector<Layout> run(const std::vector<Group>& groups) {
     for (const NodeId id : graph_.ids()) {
@@ -38,14 +38,14 @@ class Chooser {
       const Node& root = graph_[group.root];
       if (root.is<node::Loop>() || root.is<node::Scatter>()) continue;
       Layout layout = Layout::dense(stored_dtype(group.root), root.shape, innermost_axis(group));
-      if (!target_.is_gpu()) {
+      if (rules_.halos) {
         join_channel_groups(group, layout);
         add_halo(group.root, layout);
       }
       layouts_[group.root.number] = std::move(layout);
       turn_constants(group);
     }
-    if (target_.is_gpu()) narrow_passing_tensors(groups);
+    if (rules_.stores_narrow_operands) narrow_passing_tensors(groups);
     return std::move(layouts_);
   }
 
@@ -53,7 +53,7 @@ class Chooser {
   int innermost_axis(const Group& group) const {
     const Node& root = graph_[group.root];
     if (root.is<node::Scan>() || root.is<node::Sort>()) return -1;
-    if (!group.reductions.empty() && graph_[group.reductions[0].node].is<node::Contract>()) {
+    if (!group.reductions.empty() && multiplies(graph_[group.reductions[0].node])) {
       const Contraction contraction(graph_, graph_[group.reductions[0].node]);
       return carrier_of(group.place, contraction.channel_axis());
     }
@@ -126,6 +126,9 @@ class Chooser {
   /// The axis that the first contraction to read a tensor would run along.
   int wanted_axis(NodeId id) const {
     for (const NodeId user : users_[id.number]) {
+      const auto* attention = graph_[user].as<node::Attention>();
+      if (attention && graph_[user].operands[0] == id)
+        return carrier_of(attention->accesses[0].coordinates, graph_[user].rank() + 1);
       if (!graph_[user].is<node::Contract>()) continue;
       const Contraction contraction(graph_, graph_[user]);
       const bool is_rows = contraction.rows.node == id;
@@ -138,8 +141,7 @@ class Chooser {
       if (!is_rows || contraction.k.empty()) continue;
       const auto extent = [&](int k) { return contraction.domain[k].high(); };
       const int longest = std::ranges::max(contraction.k, {}, extent);
-      // A CPU broadcasts these elements one by one, so a few of them are not worth a transpose.
-      if (!target_.is_gpu() && extent(longest) < 8) continue;
+      if (extent(longest) < rules_.least_transposed_depth) continue;
       return carrier_of(coordinates, longest);
     }
     return -1;
@@ -147,11 +149,12 @@ class Chooser {
 
   DType stored_dtype(NodeId id) const {
     const DType own = graph_[id].dtype;
-    if (!target_.is_gpu() || own != DType::f32) return own;
+    if (!rules_.stores_narrow_operands || own != DType::f32) return own;
     for (const NodeId user : users_[id.number]) {
-      const auto* contract = graph_[user].as<node::Contract>();
-      if (contract && contract->precision == Precision::f16) return DType::f16;
-      if (contract && contract->precision == Precision::bf16) return DType::bf16;
+      if (!is_factor(graph_[user], id)) continue;
+      const Precision precision = Contraction(graph_, graph_[user]).precision;
+      if (precision == Precision::f16) return DType::f16;
+      if (precision == Precision::bf16) return DType::bf16;
     }
     return own;
   }
@@ -222,7 +225,7 @@ class Chooser {
   }
 
   const Graph& graph_;
-  const Target& target_;
+  const LayoutRules& rules_;
   std::vector<NodeIds> users_;
   std::vector<Layout> layouts_;
   std::map<NodeId, int> wishes_;  // for an innermost axis
@@ -231,8 +234,8 @@ class Chooser {
 }  // namespace
 
 std::vector<Layout> choose_layouts(const Graph& graph, const std::vector<Group>& groups,
-                                   const Target& target) {
-  return Chooser(graph, target).run(groups);
+                                   const LayoutRules& rules) {
+  return Chooser(graph, rules).run(groups);
 }
 
 }  // namespace ingot

@@ -4,16 +4,22 @@
 #include <vector>
 
 #include "ir/layout.h"
-#include "ir/target.h"
 #include "passes/fuse/group.h"
 
 namespace ingot {
 
-/// A layout for every input, constant, loop result and root, by node:
-/// - the axis that its writer or its readers run along is innermost;
-/// - on a CPU, padding that a window reads is a halo;
-/// - on a GPU, what a contraction may round is stored rounded.
+struct LayoutRules {
+  /// Padding that a window reads is a halo, and a grouped convolution's channels lie together.
+  bool halos = false;
+  /// What a contraction may round is stored rounded.
+  bool stores_narrow_operands = false;
+  /// A tensor is not transposed for a contraction that sums fewer neighbours than this.
+  int64_t least_transposed_depth = 0;
+};
+
+/// A layout for every input, constant, loop result and root, by node. The axis that its writer or
+/// its readers run along is innermost.
 std::vector<Layout> choose_layouts(const Graph& graph, const std::vector<Group>& groups,
-                                   const Target& target);
+                                   const LayoutRules& rules);
 
 }  // namespace ingot

@@ -83,9 +83,8 @@ class ArenaPlanner {
   }
 
   /// A plan without steps.
-  Plan place(const Target& target) {
-    Plan plan{.arena_bytes =
-                  pack_arena(allocations_, buffer_alignment(target), target.cpu.microcontroller)};
+  Plan place(const PlanRules& rules) {
+    Plan plan{.arena_bytes = pack_arena(allocations_, rules.alignment, rules.saves_memory)};
     for (const auto& [id, number] : numbers_) {
       const Allocation& a = allocations_[number];
       (a.is_port ? plan.port_offsets.emplace_back() : buffers_[id].region.offset) = a.offset;
@@ -165,17 +164,13 @@ void add_dependencies(std::vector<DraftStep>& steps, const Variant& variant) {
 
 }  // namespace
 
-int64_t buffer_alignment(const Target& target) { return target.is_gpu() ? 256 : 64; }
-
 Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Variant& variant,
-                 int64_t& state_bytes, bool io_in_arena) {
-  const int64_t alignment = buffer_alignment(variant.target);
-  const bool is_small = variant.target.cpu.microcontroller;
+                 const PlanRules& rules, int64_t& state_bytes, bool io_in_arena) {
   ArenaPlanner arena(steps, buffers);
-  if (is_small && io_in_arena) arena.add_ports();
+  if (rules.saves_memory && io_in_arena) arena.add_ports();
   arena.find_lifetimes();
-  if (is_small) arena.allow_overlaps(variant);
-  Plan plan = arena.place(variant.target);
+  if (rules.saves_memory) arena.allow_overlaps(variant);
+  Plan plan = arena.place(rules);
   ArenaPlanner images(steps, buffers);
   images.find_lifetimes(Space::image);
   pool_images(images.lifetimes_by_buffer(), buffers, variant);
@@ -187,7 +182,7 @@ Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Vari
         region.index = static_cast<int>(variant.constants.size());
         variant.constants.push_back(*std::exchange(constant, std::nullopt));
       } else if (region.space == Space::state && region.offset < 0) {
-        region.offset = round_up(state_bytes, alignment);
+        region.offset = round_up(state_bytes, rules.alignment);
         state_bytes = region.offset + region.bytes;
       }
       regions.push_back(region);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "passes/memory/buffer.h"
+#include "passes/plan/options.h"
 
 namespace ingot {
 
@@ -18,12 +19,9 @@ struct DraftStep {
 
 /// Constants that the steps use are added to `variant`, which must hold their kernels. Buffers in
 /// the state space that have a negative offset are placed at `state_bytes`, which grows.
-/// On a microcontroller a result may overlap an operand that dies with it, and `io_in_arena` makes
-/// room for the caller's tensors.
+/// Where memory is saved, a result may overlap an operand that dies with it, and `io_in_arena`
+/// makes room for the caller's tensors.
 Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Variant& variant,
-                 int64_t& state_bytes, bool io_in_arena);
-
-/// Of every buffer in the arena and the state.
-int64_t buffer_alignment(const Target& target);
+                 const PlanRules& rules, int64_t& state_bytes, bool io_in_arena);
 
 }  // namespace ingot

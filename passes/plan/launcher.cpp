@@ -13,16 +13,16 @@ namespace ingot {
 
 void Launcher::begin_entry(const Graph& graph) {
   steps().clear();
-  if (!variant_.target.is_gpu()) tolerant_ = find_tolerant_contractions(graph);
+  tolerant_ = find_tolerant_contractions(graph);
 }
 
 Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignment,
                                    int64_t most_whole_bytes) const {
   const Target& target = variant_.target;
-  if (target.is_gpu() || options_.generic_only) return {};
+  if (!rules_.row_pipelines) return {};
   std::vector<int> feeders = find_feeders(assignment, buffers_);
   for (int& feeder : feeders) {
-    if (feeder >= 0 && target.cpu.microcontroller &&
+    if (feeder >= 0 && rules_.saves_memory &&
         assignment.tasks[feeder].destination.layout.byte_size() <= most_whole_bytes)
       feeder = -1;
   }
@@ -43,7 +43,7 @@ Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignm
     };
     cpu::RowPipeline stages =
         cpu::plan_row_pipeline(problems_of(chain.size()), std::bind_front(&Launcher::by_cost, this),
-                               target.cpu.microcontroller || options_.configuration_rank % 2 == 1);
+                               rules_.saves_memory || options_.all_row_pipelines);
     if (stages.empty()) continue;
     for (const cpu::Stage& stage : stages) {
       if (stage.slice->input) found.streamed.insert(stage.slice->input->placement.buffer);
@@ -55,15 +55,12 @@ Pipelines Launcher::find_pipelines(const Graph& graph, const Assignment& assignm
 
 void Launcher::add(const Graph& graph, const std::vector<Placement>& placements, const Task& task,
                    const Predicate& predicate) {
-  const auto draft_for = [&](const Target& target) {
-    return draft({target, graph, placements, task.group, task.destination, predicate}, task);
-  };
-  DraftLaunch alone = draft_for(variant_.target);
-  if (!variant_.target.gpu.mobile || options_.separate_launches) return append(std::move(alone));
+  const Problem problem{variant_.target,  graph,    placements, task.group,
+                        task.destination, predicate};
+  DraftLaunch alone = draft(problem, task, true);
+  if (!rules_.merges_launches) return append(std::move(alone));
 
-  Target without_shared = variant_.target;
-  without_shared.gpu.shared_bytes = 0;
-  DraftLaunch part = alone.kernel.shared_bytes == 0 ? alone : draft_for(without_shared);
+  DraftLaunch part = alone.kernel.shared_bytes == 0 ? alone : draft(problem, task, false);
   const bool may_merge = is_worth_merging(part, alone);
   if (!may_merge || !can_merge(waiting_, part, variant_.target.gpu)) launch_waiting();
   if (!may_merge) return append(std::move(alone));
@@ -71,9 +68,9 @@ void Launcher::add(const Graph& graph, const std::vector<Placement>& placements,
   waiting_.push_back(std::move(part));
 }
 
-DraftLaunch Launcher::draft(const Problem& problem, const Task& task) {
+DraftLaunch Launcher::draft(const Problem& problem, const Task& task, bool may_share_memory) {
   const bool is_halo = task.kind == Task::Kind::halo;
-  const Candidate chosen = is_halo ? halo_candidate() : as_tuned(problem);
+  const Candidate chosen = is_halo ? halo_candidate() : choose(problem, may_share_memory);
   KernelWriter writer(problem, buffers_);
   chosen.write(writer);
   Launch launch = is_halo ? Launch{.sources = {problem.root().source}} : describe_work(problem);
@@ -113,16 +110,18 @@ Candidates Launcher::candidates(const Problem& problem, const Problem& whole) co
 }
 
 Candidate Launcher::by_cost(const Problem& problem, const Problem& whole) const {
-  if (options_.generic_only) return generic_candidate(problem);
   const Candidates all = candidates(problem, whole);
   return all[options_.configuration_rank % all.size()];
 }
 
-// A launch that a run-time condition may skip could be neither checked nor timed.
-Candidate Launcher::as_tuned(const Problem& problem) const {
-  if (!options_.choose || options_.generic_only || !problem.predicate.flags.empty())
-    return by_cost(problem, problem);
-  const Candidates all = candidates(problem, problem);
+Candidate Launcher::choose(const Problem& problem, bool may_share_memory) const {
+  if (options_.generic_only) return generic_candidate(problem);
+  Candidates all = candidates(problem, problem);
+  if (!may_share_memory) std::erase_if(all, std::mem_fn(&Candidate::uses_shared_memory));
+  if (all.empty()) return generic_candidate(problem);
+  // A launch that a run-time condition may skip could be neither checked nor timed.
+  if (!options_.choose || !problem.predicate.flags.empty())
+    return all[options_.configuration_rank % all.size()];
   Choice choice{variant_.target.name, static_cast<int>(variant_.plans.size()),
                 static_cast<int>(steps_.size()), problem.root().source, fingerprint(problem)};
   for (const Candidate& candidate : all)

@@ -28,14 +28,15 @@ struct Pipelines {
 class Launcher {
  public:
   /// Buffers that the kernels ask for are added to `buffers`.
-  Launcher(Variant& variant, const PassOptions& options, std::vector<Buffer>& buffers)
-      : variant_(variant), options_(options), buffers_(buffers) {}
+  Launcher(Variant& variant, const PlanRules& rules, const PassOptions& options,
+           std::vector<Buffer>& buffers)
+      : variant_(variant), rules_(rules), options_(options), buffers_(buffers) {}
 
   /// Forgets the steps so far. The tasks that follow are of this graph, or of its loops' bodies.
   void begin_entry(const Graph& graph);
 
-  /// For a graph outside all loops. On a microcontroller, they pass on exactly the tensors of more
-  /// than `most_whole_bytes` that they can.
+  /// For a graph outside all loops. Where they save memory, they pass on exactly the tensors of
+  /// more than `most_whole_bytes` that they can.
   Pipelines find_pipelines(const Graph& graph, const Assignment& assignment,
                            int64_t most_whole_bytes) const;
 
@@ -50,13 +51,14 @@ class Launcher {
   /// `problem` is `whole`, or one row of it.
   Candidates candidates(const Problem& problem, const Problem& whole) const;
   Candidate by_cost(const Problem& problem, const Problem& whole) const;
-  Candidate as_tuned(const Problem& problem) const;
-  DraftLaunch draft(const Problem& problem, const Task& task);
+  Candidate choose(const Problem& problem, bool may_share_memory) const;
+  DraftLaunch draft(const Problem& problem, const Task& task, bool may_share_memory);
   void launch_waiting();
   void append(DraftLaunch launch);
   int add_kernel(Kernel kernel, const std::string& name);
 
   Variant& variant_;
+  const PlanRules& rules_;
   const PassOptions& options_;
   std::vector<Buffer>& buffers_;
   Predicate always_;

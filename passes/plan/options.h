@@ -12,6 +12,17 @@
 
 namespace ingot {
 
+/// How a family of targets has its memory and launches planned.
+struct PlanRules {
+  int64_t alignment;  // of every buffer in the arena and the state
+  bool row_pipelines = false;
+  /// Groups are ordered for a small arena, results overlap operands, and row pipelines save RAM
+  /// rather than time.
+  bool saves_memory = false;
+  bool images = false;           // tensors lie in images where they can
+  bool merges_launches = false;  // independent kernels share one
+};
+
 /// A launch for which the generators offer several configurations.
 struct Choice {
   std::string target;
@@ -39,6 +50,8 @@ struct PassOptions {
   /// round and round.
   bool generic_only = false;
   int configuration_rank = 0;
+  /// For tests: make every row pipeline that is possible, whether or not it pays.
+  bool all_row_pipelines = false;
   /// Is given the text of what each pass made.
   std::function<void(const std::string& name, const std::string& text)> dump;
 };

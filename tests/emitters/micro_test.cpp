@@ -156,6 +156,7 @@ std::set<std::string> check(uint64_t seed, const Target& target, const Guest& gu
   options.targets = {target};
   options.io_in_arena = seed % 2 == 0;
   options.configuration_rank = static_cast<int>(seed % 3 == 0 ? 0 : seed);
+  options.all_row_pipelines = seed % 4 == 1;
   const Program program = compile(network.model, options);
   const BundleFile bundle = make_bundle(program);
   const std::vector<Tensor> expected =

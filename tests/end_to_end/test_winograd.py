@@ -176,7 +176,7 @@ def test_continuous_readers_and_learned_layers_keep_the_method(tmp_path):
 
 def test_a_row_pipeline_respects_later_readers(tmp_path):
     readers = "a = MaxPool<kernel_shape=[2,2]>(c) \n y = Sqrt(a)"
-    bundle = compile_model(read_by(readers, (1, 16, 64, 256)), tmp_path, "--rank", 1)
+    bundle = compile_model(read_by(readers, (1, 16, 64, 256)), tmp_path, "--row-pipelines")
     names = [kernel["name"] for kernel in inspect(bundle)["variants"][0]["kernels"]]
     assert any("rows" in name for name in names)
     assert not uses_winograd(bundle)

@@ -123,19 +123,6 @@ TEST_CASE("on a GPU, products of one row compute its norm, unless something else
   CHECK(count(1, 20000, false) == 3);
 }
 
-TEST_CASE("tensor cores take a depthwise filter into the next convolution, in large images only") {
-  for (const int64_t side : {56, 224}) {
-    Sketch s;
-    s.options.precision = Precision::f16;
-    const ops::Value x = s.input({1, 32, side, side});
-    ops::Window window({3, 3});
-    window.pad_same(x.shape());
-    const ops::Value filtered = maximum(ops::convolve(x, s.weights({32, 1, 3, 3}), window, 32), 0);
-    CHECK(launches(s.lower(s.convolve(filtered, 16, 1), "ptx:sm_80")).size() ==
-          (side > 56 ? 1 : 2));
-  }
-}
-
 TEST_CASE("padding is a halo that is written beside its tensor") {
   Sketch s;
   const Variant variant = s.lower(s.convolve(s.convolve(s.input({1, 4, 5, 5}), 8, 1), 8, 3));

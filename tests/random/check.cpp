@@ -21,6 +21,7 @@ Program build(const Case& subject, int rank, const Setup& setup) {
   if (subject.precision != Precision::exact) options.precision = subject.precision;
   options.generic_only = rank == generic_rank;
   options.configuration_rank = std::max(rank, 0);
+  options.all_row_pipelines = rank % 2 == 1;  // so that a rank alone repeats a failure
   if (!setup.preferred.empty()) {
     options.choose = [&](const Choice& choice) {
       std::vector<std::string> names;

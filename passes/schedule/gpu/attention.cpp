@@ -2,36 +2,32 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
+#include "passes/graph/rewrite.h"
+#include "passes/schedule/gpu/launch_dims.h"
 #include "passes/schedule/gpu/warp.h"
 
 namespace ingot::gpu {
 
-Attention::Attention(const Problem& problem) {
-  const std::optional<Element>& inner = problem.group.inner;
-  if (!inner) bug("attention has no scores");
-  const Node& scores = problem.graph[inner->node];
-  const auto& how = *scores.as<node::Contract>();
-  Contraction mixing(problem.graph, *problem.contraction());
-  const int feature = static_cast<int>(mixing.domain.size());
-  mixing.domain.push_back(how.extents[0]);
-  Indices point = inner->coordinates;
-  point.push_back(axis(feature, how.extents[0]));
-  Contraction::Operand query{scores.operands[0], how.left.at(point)};
-  Contraction::Operand key{scores.operands[1], how.right.at(point)};
-  if (query.access.uses({Variable::Kind::axis, feature - 1})) std::swap(query, key);
+bool accepts_attention(const GpuTraits& gpu, const Graph& graph, const Node& node) {
+  constexpr int64_t most_features = 128;  // a thread holds its share of a query in registers
+  const Contraction mixing(graph, node);
+  return gpu.mma != GpuTraits::Support::none && gpu.shared_bytes >= 48 << 10 &&
+         max_threads(gpu.limits) >= warp_threads &&
+         (mixing.precision == Precision::f16 || mixing.precision == Precision::bf16) &&
+         std::max(mixing.domain.back().high(), mixing.size(mixing.n)) <= most_features;
+}
 
-  // Queries share a tile only if they share their keys as well as their values.
-  std::erase_if(mixing.m, [&](int a) {
-    const bool has_own_keys = key.access.uses({Variable::Kind::axis, a});
-    if (has_own_keys) mixing.batch.push_back(a);
-    return has_own_keys;
-  });
+Attention::Attention(const Problem& problem) {
+  const Node& node = *problem.attention();
+  const Contraction mixing(problem.graph, node);
+  const int feature = node.rank() + 1;
+  const Contraction::Operand key{node.operands[node::Attention::keys],
+                                 *accesses_of(node)[node::Attention::keys]};
   values = Product::of(problem, mixing, false);
 
   queries = values;
   queries.set_k(Dimension(mixing.domain, {feature}, 0));
-  queries.columns = queries.stored_side(problem, query, values.rows.outer);
+  queries.columns = queries.stored_side(problem, mixing.rows, values.rows.outer);
   keys = values;
   keys.columns = keys.stored_side(problem, key, queries.k);
 }

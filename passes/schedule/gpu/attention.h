@@ -1,5 +1,5 @@
-// Attention in one kernel: a tiled product of the softmax and the values, whose left operand never
-// leaves the registers. See passes/fuse/attention.h for the groups that it gets.
+// FlashAttention: a tiled product of the softmax and the values, whose left operand never
+// leaves the registers.
 #pragma once
 
 #include "passes/schedule/gpu/product.h"
@@ -25,6 +25,7 @@ struct Attention {
   int64_t scratch_bytes(const GpuTraits& gpu, const Tiling& tiling) const;
 };
 
+bool accepts_attention(const GpuTraits& gpu, const Graph& graph, const Node& attention);
 void write_attention(KernelWriter& writer, const Attention& attention, const Tiling& tiling);
 Candidates attention_candidates(const Problem& problem);
 

@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "passes/graph/rewrite.h"
 #include "passes/schedule/gpu/attention.h"
 #include "passes/schedule/gpu/exchange.h"
 #include "passes/schedule/gpu/multiplier.h"
 #include "passes/schedule/gpu/operand.h"
 #include "passes/schedule/gpu/results.h"
-#include "passes/schedule/gpu/softmax.h"
 #include "passes/schedule/gpu/warp.h"
+#include "passes/schedule/writer/attention.h"
 
 namespace ingot::gpu {
 namespace {
@@ -125,18 +126,18 @@ class BlockWriter {
 
   State take_step(const Index& step, State state, const Meanwhile& refill) {
     refill(0, 1);
-    for (int pair = 0; pair < own_keys_ / 4; ++pair) read_mask_ahead(logits_at(step, pair));
+    for (int pair = 0; pair < own_keys_ / 4; ++pair) read_mask_ahead(pair_at(step, pair));
     const Values products = score(keys_.tile(step).transposed());
     Values logits;
     for (int pair = 0; pair < own_keys_ / 4; ++pair) {
       const auto first = products.begin() + (int64_t{2} * pair);
-      w_.define(scores(), b_.join({first, first + 2}));
-      logits.push_back(w_.read(contraction().operands[0], logits_at(step, pair).access, 2));
+      const auto [point, guards] = pair_at(step, pair);
+      logits.push_back(logits_at(w_, b_.join({first, first + 2}), point, guards));
     }
     raise_tops(logits, state);
     Values words;
     for (size_t pair = 0; pair < logits.size(); ++pair) {
-      const Value powers = power_below(w_, logits[pair], state.tops[pair % 2]);
+      const Value powers = exp_below(w_, logits[pair], state.tops[pair % 2]);
       Value& total = state.totals[pair % 2];
       total = w_.apply(Op::add, {total, across(Op::add, powers)});
       words.push_back(b_.bitcast(w_.convert(powers, p_.dtype), DType::u32));
@@ -168,16 +169,12 @@ class BlockWriter {
     return multiply_fragments(w_, grid_, p_.dtype, left, right, sums, scratch_);
   }
 
-  const Node& contraction() const { return *w_.problem.contraction(); }
-  NodeId scores() const { return w_.problem.group.inner.value_or(Element{}).node; }
-
   struct Pair {
     Indices point;
-    Access access;
+    Indices guards;
   };
 
-  /// Beyond the last key, and the last query, the logits are minus infinity.
-  Pair logits_at(const Index& step, int pair) const {
+  Pair pair_at(const Index& step, int pair) const {
     Indices point(p_.domain.size());
     Indices checked;  // by the whole block
     Indices guards;
@@ -185,15 +182,13 @@ class BlockWriter {
     p_.rows.outer.place(block_[1] * t_.m() + row(pair % 2), point, guards);
     const Index key = unit_k_ * own_keys_ + int64_t{pair / 2} * 8 + lane_ % 4 * 2;
     p_.k.place((first_step_ + step) * t_.depth + key + Builder::lane(2), point, guards);
-    Access access = operand_at(p_.rows.operand, point, guards);
-    access.fill = Scalar::of(DType::f32, -INFINITY);
-    return {point, access};
+    return {point, guards};
   }
 
   /// So that the latency of a mask or a bias passes while the scores are computed.
   void read_mask_ahead(const Pair& pair) {
-    read_within_ahead(w_, pair.point, 2, pair.access.guards,
-                      [&](NodeId id) { return id != p_.columns.operand.node; });
+    read_within_ahead(w_, pair.point, 2, pair.guards,
+                      [&](NodeId id) { return !is_factor(*w_.problem.attention(), id); });
   }
 
   Value across(Op op, Value pair) {
@@ -217,7 +212,7 @@ class BlockWriter {
   void rescale(State& state, const Values& tops) {
     const auto scale = [&](Value& value, size_t which) {
       if (b_.as_literal(value)) return;  // still zero
-      value = w_.apply(Op::multiply, {value, power_below(w_, state.tops[which], tops[which])});
+      value = w_.apply(Op::multiply, {value, exp_below(w_, state.tops[which], tops[which])});
     };
     for (size_t i = 0; i < state.sums.size(); ++i) scale(state.sums[i], i / 2 % 2);
     for (size_t i = 0; i < state.totals.size(); ++i) scale(state.totals[i], i);

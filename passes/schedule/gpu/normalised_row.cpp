@@ -1,13 +1,41 @@
 #include "passes/schedule/gpu/normalised_row.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "passes/schedule/gpu/exchange.h"
+#include "passes/schedule/gpu/launch_dims.h"
 #include "passes/schedule/gpu/operand.h"
 #include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
+
+bool accepts_normalised_row(const GpuTraits& gpu, const Graph& graph, const Node& contraction) {
+  constexpr int64_t longest_row = 4096;
+  constexpr int64_t most_columns = 128;  // for each compute unit
+  const auto& how = *contraction.as<node::Contract>();
+  if (contraction.dtype != DType::f32 || how.extents.size() != 1 || !how.left.guards.empty())
+    return false;
+  const Contraction c(graph, contraction);
+  const int64_t length = c.size(c.k);
+  const int64_t threads = NormalisedRow::least_threads(length);
+  return c.rows.node == contraction.operands[0] && is_packable(graph, c.columns) && c.m.empty() &&
+         c.batch.empty() && c.k.size() == 1 && is_static(c.domain) &&
+         length == element_count(graph[c.rows.node].shape) && length > 0 && length <= longest_row &&
+         c.size(c.n) > 0 && c.size(c.n) <= most_columns * gpu.compute_units &&
+         threads <= max_threads(gpu.limits) &&
+         NormalisedRow::shared_bytes(length, threads) <= gpu.shared_bytes;
+}
+
+int64_t NormalisedRow::least_threads(int64_t length) {
+  return static_cast<int64_t>(
+      std::bit_ceil<uint64_t>(std::max<int64_t>(32, ceil_div(length, most_elements))));
+}
+
+int64_t NormalisedRow::shared_bytes(int64_t length, int64_t threads) {
+  return 256 + (4 * (length + threads));
+}
 
 NormalisedRow::NormalisedRow(KernelWriter& writer, Grid& grid, const Contraction& contraction)
     : w_(writer), grid_(grid), contraction_(contraction) {

@@ -12,6 +12,10 @@ class NormalisedRow {
   /// All of a thread's elements are written out, and stay in registers.
   static constexpr int64_t most_elements = 16;
 
+  static int64_t least_threads(int64_t length);
+  /// For the row, and for joining its statistics.
+  static int64_t shared_bytes(int64_t length, int64_t threads);
+
   NormalisedRow(KernelWriter& writer, Grid& grid, const Contraction& contraction);
 
   /// Such as the norm's scale and bias, which need not wait for earlier kernels.
@@ -35,5 +39,9 @@ class NormalisedRow {
   std::vector<Piece> pieces_;
   Value memory_;
 };
+
+/// Whether a contraction multiplies its left operand, one short row, by few enough constant columns
+/// for every block to compute that row's norm again.
+bool accepts_normalised_row(const GpuTraits& gpu, const Graph& graph, const Node& contraction);
 
 }  // namespace ingot::gpu

@@ -16,10 +16,7 @@ namespace {
 class Chooser {
  public:
   Chooser(const Problem& problem, const Product& product, const ProductCost& cost)
-      : gpu_(problem.target.gpu),
-        p_(product),
-        cost_(cost),
-        computes_rows_(problem.group.inner.has_value()) {}
+      : gpu_(problem.target.gpu), p_(product), cost_(cost) {}
 
   std::vector<Tiling> tilings() const {
     std::vector<Tiling> result;
@@ -87,21 +84,12 @@ class Chooser {
     }
   }
 
-  /// A depthwise filter in the rows pays only if each thread has four neighbouring positions, and a
-  /// step takes whole lines of the cache.
-  bool shares_windows(const Tiling& t) const {
-    const auto line = static_cast<int64_t>(std::bit_ceil<uint64_t>(p_.k.size()));
-    return cost_.pieces(t, p_.rows, t.m()) == 4 && t.units_k == 1 && t.units_n == 1 &&
-           t.depth == std::clamp<int64_t>(line, 16, 64);
-  }
-
   bool fits_registers(const Tiling& t) const {
     const int64_t whole_block = int64_t{t.threads(p_)} * (64 + t.sum_registers(p_));
     return cost_.registers(t) <= 244 && (!t.by_warpgroups || whole_block <= machine::registers);
   }
 
   void add_pipelines(Tiling t, std::vector<Tiling>& result) const {
-    if (computes_rows_ && !shares_windows(t)) return;
     const int64_t room = gpu_.shared_bytes - 512 -
                          (p_.mma ? mma_scratch_bytes(gpu_, t.threads(p_), t.unit_m, t.unit_n) : 0);
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {
@@ -124,7 +112,6 @@ class Chooser {
   const GpuTraits& gpu_;
   const Product& p_;
   const ProductCost& cost_;
-  bool computes_rows_;
 };
 
 }  // namespace

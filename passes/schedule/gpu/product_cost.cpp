@@ -62,20 +62,13 @@ constexpr double epilogue = 53;
 constexpr double stored_vector = 14;
 }  // namespace fit
 
-/// The products for each element of the rows, if they are computed in place.
-double inner_taps(const Problem& problem) {
-  const std::optional<Element>& inner = problem.group.inner;
-  return inner ? real(element_count(reduced_extents(problem.graph[inner->node]))) : 0;
-}
-
 }  // namespace
 
 ProductCost::ProductCost(const Problem& problem, const Product& product)
     : gpu_(problem.target.gpu),
       p_(product),
       operations_(fused_operations(problem)),
-      traffic_(real(describe_work(problem).bytes_moved)),
-      taps_(inner_taps(problem)) {}
+      traffic_(real(describe_work(problem).bytes_moved)) {}
 
 double ProductCost::cycles(const Tiling& t) const {
   const Fit& f = fit_for(t);
@@ -157,9 +150,7 @@ double ProductCost::move_instructions(const Tiling& t) const {
   const auto moves = [&](const Product::Side& side, int outer) {
     const double address = side.packed ? 2 : 5 + (2 * real(std::ssize(side.operand.access.guards)));
     return real(pieces(t, side, outer)) *
-           (address + (side.copied
-                           ? 1
-                           : (fit::gathered_element + (side.packed ? 0 : 3 * taps_)) * side.lanes));
+           (address + (side.copied ? 1 : fit::gathered_element * side.lanes));
   };
   return moves(p_.rows, t.m()) + (t.by_warpgroups ? fit::bulk_copy : moves(p_.columns, t.n()));
 }

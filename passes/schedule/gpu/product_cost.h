@@ -27,7 +27,6 @@ class ProductCost {
   const Product& p_;
   int operations_;
   double traffic_;  // in bytes
-  double taps_;
 };
 
 }  // namespace ingot::gpu

@@ -5,7 +5,7 @@
 
 #include "passes/schedule/gpu/exchange.h"
 #include "passes/schedule/gpu/operand.h"
-#include "passes/schedule/gpu/softmax.h"
+#include "passes/schedule/writer/attention.h"
 
 namespace ingot::gpu {
 
@@ -16,7 +16,7 @@ Results::Results(KernelWriter& writer, Grid& grid, const Product& product, const
       grid_(grid),
       p_(product),
       t_(tiling),
-      contract_(*writer.problem.contraction()->as<node::Contract>()),
+      attends_(writer.problem.attention() != nullptr),
       block_(std::move(block)),
       memory_(memory),
       lanes_(tiling.store_lanes(product)),
@@ -67,7 +67,7 @@ void Results::for_each_batch(const std::function<void(const std::vector<Output>&
 /// What the mask leaves out counts for nothing.
 Results::Part Results::load(Value sums, Value weights, Value mask) {
   Part part{b_.load({p_.accumulator, lanes_}, sums, alignment(), mask)};
-  if (!contract_.attends()) return part;
+  if (!attends_) return part;
   if (mask) mask = b_.extract(mask, 0);
   const Value both = b_.load({DType::f32, 2}, weights, 8, mask);
   const Value top = b_.extract(both, 0);
@@ -78,7 +78,12 @@ Results::Part Results::load(Value sums, Value weights, Value mask) {
 
 Results::Part Results::join(const std::vector<Part>& parts) {
   if (parts.size() == 1) return parts[0];
-  if (contract_.attends()) return join_softmax(w_, parts);
+  if (attends_) {
+    std::vector<PartialSoftmax> softmaxes;
+    for (const Part& part : parts) softmaxes.push_back({part[0], part[1], part[2]});
+    const auto [sums, running_max, denominator] = join_softmax(w_, softmaxes);
+    return {sums, running_max, denominator};
+  }
   Value total = parts[0][0];
   for (const Part& part : std::span(parts).subspan(1))
     total = b_.compute(Op::add, {total, part[0]});
@@ -103,7 +108,7 @@ void Results::store_all(const std::function<Part(const Output&)>& sum_of) {
     for (const Output& out : outputs) {
       gpu::read_ahead(w_, out.point, lanes_, out.guards, false);
       const Part whole = sum_of(out);
-      sums.push_back(contract_.attends() ? normalise(w_, whole, contract_.left_is) : whole[0]);
+      sums.push_back(attends_ ? normalise(w_, {whole[0], whole[1], whole[2]}) : whole[0]);
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       w_.define(w_.problem.group.reductions[0].node, sums[i]);
@@ -124,8 +129,7 @@ void Results::finish_in_last_block() {
   const auto tiles = std::span(blocks).first(3);
   const Index tile = flatten(std::span(block_).first(3), tiles);
   const int64_t sums_bytes = int64_t{t_.m()} * t_.n() * 4;
-  Split split(w_, grid_, element_count(tiles), t_.splits,
-              sums_bytes + (contract_.attends() ? t_.m() * 8 : 0));
+  Split split(w_, grid_, element_count(tiles), t_.splits, sums_bytes + (attends_ ? t_.m() * 8 : 0));
   const auto sums_at = [&](const Output& out, const Index& part) {
     const Index element = p_.stores_along_rows ? out.n * t_.m() + out.m : out.m * t_.n() + out.n;
     return b_.advance(split.part(tile, part), element * 4);
@@ -141,7 +145,7 @@ void Results::finish_in_last_block() {
     for (const Output& out : outputs) {
       const Part own = block_sum(out);
       b_.store(sums_at(out, block_[3]), own[0], alignment(), w_.holds(out.guards, lanes_));
-      if (!contract_.attends()) continue;
+      if (!attends_) continue;
       b_.store(weights_at(out, block_[3]), b_.join({own[1], own[2]}), 8,
                holds(out.in_tile, -out.n));
     }

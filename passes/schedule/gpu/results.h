@@ -45,7 +45,7 @@ class Results {
   Grid& grid_;
   const Product& p_;
   const Tiling& t_;
-  const node::Contract& contract_;
+  bool attends_;
   Indices block_;
   Value memory_;
   int lanes_;

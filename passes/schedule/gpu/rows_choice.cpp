@@ -90,8 +90,7 @@ class Chooser {
       for (s.slices = 1; s.slices < 2 * pieces && s.slices <= 1024; s.slices *= 2) {
         for (const int threads : {32, 64, 128, 256, 512, 1024}) {
           s.teams = threads / s.slices;
-          const int64_t least =
-              std::max<int64_t>(32, ceil_div(normalised_, NormalisedRow::most_elements));
+          const int64_t least = NormalisedRow::least_threads(normalised_);
           const bool is_wasteful = threads >= 2 * least && s.teams >= 2 * s.work(r_);
           if (s.teams > 0 && threads >= least && !is_wasteful &&
               threads <= max_threads(gpu_.limits) && shared_bytes(s) <= gpu_.shared_bytes) {
@@ -113,6 +112,14 @@ class Chooser {
     return fit::launch + (s.threads() * fit::large_block) + (tally.code * fit::first_fetch) +
            overlap({occupancy.blocks * (fit::block + overlap({memory, issue})),
                     occupancy.waves * latency});
+  }
+
+  int64_t shared_bytes(const Sharing& s) const {
+    const bool in_warp = gpu_.shuffles && (r_.along ? s.slices : s.threads()) <= gpu_.warp_size;
+    const int64_t row = normalised_ > 0 ? NormalisedRow::shared_bytes(normalised_, s.threads()) : 0;
+    if (s.slices == 1 || in_warp) return row;
+    // Room for a value and its position.
+    return row + 256 + (int64_t{16} * s.threads() * (r_.along ? 1 : s.lanes));
   }
 
  private:
@@ -160,14 +167,6 @@ class Chooser {
   }
 
   int64_t blocks(const Sharing& s) const { return ceil_div(s.work(r_), s.teams) * s.splits; }
-
-  int64_t shared_bytes(const Sharing& s) const {
-    const bool in_warp = gpu_.shuffles && (r_.along ? s.slices : s.threads()) <= gpu_.warp_size;
-    const int64_t row = normalised_ > 0 ? 256 + (4 * (normalised_ + s.threads())) : 0;
-    if (s.slices == 1 || in_warp) return row;
-    // Room for a value and its position.
-    return row + 256 + (int64_t{16} * s.threads() * (r_.along ? 1 : s.lanes));
-  }
 
   /// For one thread's load, counting what else the memory must move with it.
   double bytes_touched(const Sharing& s) const {
@@ -267,7 +266,8 @@ Candidates row_candidates(const Problem& problem) {
         {fmt::format("{}_{}x{}_lanes{}_repeat{}_split{}", rows->along ? "along" : "across", s.teams,
                      s.slices, s.lanes, s.repeat, s.splits),
          chooser.cycles(s) / machine::cycles_per_nanosecond,
-         [rows, s](KernelWriter& writer) { write_rows(writer, *rows, s); }});
+         [rows, s](KernelWriter& writer) { write_rows(writer, *rows, s); },
+         chooser.shared_bytes(s) > 0});
   }
   return result;
 }

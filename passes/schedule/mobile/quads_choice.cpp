@@ -171,7 +171,8 @@ Candidates quad_candidates(const Problem& problem) {
   for (const QuadTile& t : chooser.tiles()) {
     result.push_back({fmt::format("quads_{}x{}_slices{}", t.positions, t.quads, t.slices),
                       chooser.nanoseconds(t),
-                      [quads, t](KernelWriter& writer) { write_quads(writer, *quads, t); }});
+                      [quads, t](KernelWriter& writer) { write_quads(writer, *quads, t); },
+                      t.slices > 1});
   }
   return result;
 }

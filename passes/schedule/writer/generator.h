@@ -14,6 +14,7 @@ struct Candidate {
   std::string name;  // the generator and its settings, as part of a C identifier
   double cost;       // estimated nanoseconds
   std::function<void(KernelWriter&)> write;
+  bool uses_shared_memory = false;  // a mobile GPU's generators say so
 };
 using Candidates = std::vector<Candidate>;
 

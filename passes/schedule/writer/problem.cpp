@@ -25,6 +25,12 @@ const Node* Problem::contraction() const {
   return first.is<node::Contract>() ? &first : nullptr;
 }
 
+const Node* Problem::attention() const {
+  if (group.reductions.empty()) return nullptr;
+  const Node& first = graph[group.reductions[0].node];
+  return first.is<node::Attention>() ? &first : nullptr;
+}
+
 std::vector<int> Problem::row_axes() const {
   std::vector<int> rows;
   for (int i = 0; i < std::ssize(group.domain); ++i) {

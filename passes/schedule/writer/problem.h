@@ -38,6 +38,8 @@ struct Problem {
   bool is_serial() const;
   /// The group's contraction, if it has one.
   const Node* contraction() const;
+  /// Or its attention.
+  const Node* attention() const;
   /// The domain's axes that number the rows.
   std::vector<int> row_axes() const;
 

@@ -118,11 +118,6 @@ Values loop_nest(Builder& b, const Shape& extents, Values initial, int64_t unrol
                     });
 }
 
-const Shape& reduced_extents(const Node& node) {
-  const auto* reduce = node.as<node::Reduce>();
-  return reduce ? reduce->extents : node.as<node::Contract>()->extents;
-}
-
 Reduction::Reduction(KernelWriter& writer, const Element& element)
     : w_(writer),
       element_(element),

@@ -9,6 +9,7 @@
 #include <functional>
 #include <vector>
 
+#include "passes/graph/rewrite.h"
 #include "passes/schedule/writer/writer.h"
 
 namespace ingot {
@@ -94,9 +95,6 @@ class Reduction {
   Op op_ = Op::add;
   node::Reduce::Result result_ = node::Reduce::Result::value;
 };
-
-/// The extents of a reduce or contract node.
-const Shape& reduced_extents(const Node& node);
 
 /// `sum` + `left` × `right`, in one dtype.
 Value multiply_add(KernelWriter& writer, Value left, Value right, Value sum);

@@ -3,9 +3,23 @@
 #include <algorithm>
 #include <set>
 
+#include "passes/graph/contraction.h"
 #include "passes/schedule/writer/reduction.h"
 
 namespace ingot {
+namespace {
+
+int64_t flops_of(const Graph& graph, const Node& node) {
+  const int64_t results = element_count(node.shape);
+  const auto* attention = node.as<node::Attention>();
+  if (!attention)
+    return (multiplies(node) ? 2 : 1) * results * element_count(reduced_extents(node));
+  const Contraction mixing(graph, node);
+  const int64_t queries = results / mixing.size(mixing.n);
+  return 2 * attention->key_count().high() * (results + (queries * attention->features().high()));
+}
+
+}  // namespace
 
 Launch describe_work(const Problem& problem) {
   const Graph& graph = problem.graph;
@@ -18,12 +32,9 @@ Launch describe_work(const Problem& problem) {
     if (!source.empty() && std::ranges::count(launch.sources, source) == 0)
       launch.sources.push_back(source);
   }
-  std::vector<Element> reductions = group.reductions;
-  if (group.inner) reductions.push_back(*group.inner);
-  for (const Element& reduction : reductions) {
-    const Node& node = graph[reduction.node];
-    const int64_t steps = element_count(node.shape) * element_count(reduced_extents(node));
-    launch.flops += node.is<node::Contract>() ? 2 * steps : steps;
+  for (const auto* reductions : {&group.reductions, &group.statistics}) {
+    for (const Element& reduction : *reductions)
+      launch.flops += flops_of(graph, graph[reduction.node]);
   }
   launch.bytes_moved = element_count(group.domain) * bytes(problem.destination.layout.dtype);
   std::set<NodeId> counted;

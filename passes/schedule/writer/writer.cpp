@@ -6,7 +6,6 @@
 #include "ir/error.h"
 #include "passes/graph/fold.h"
 #include "passes/schedule/math/apply.h"
-#include "passes/schedule/writer/reduction.h"
 
 namespace ingot {
 namespace {
@@ -183,7 +182,6 @@ Value KernelWriter::compute(const Request& request) {
   }
   if (const auto* gathering = node.as<node::Gather>()) return gather(request, gathering->access);
   if (const auto* concat = node.as<node::Concat>()) return concatenate(request, concat->axis);
-  if (problem.group.inner && id == problem.group.inner->node) return contract(request);
   const auto* map = node.as<node::Map>();
   expect(map != nullptr, "a generator defines each reduction before it is read");
   Values operands;
@@ -191,24 +189,6 @@ Value KernelWriter::compute(const Request& request) {
     operands.push_back(widened({operand, coordinates, lanes, speculative}));
   }
   return ingot::apply(b, problem.target, map->op, std::move(operands), node.dtype);
-}
-
-Value KernelWriter::contract(const Request& request) {
-  constexpr int64_t unroll = 9;
-  const Node& node = problem.graph[request.node];
-  const auto& how = *node.as<node::Contract>();
-  const auto step = [&](const Indices& reduced, const Values& sum) {
-    Indices point = request.coordinates;
-    point.insert(point.end(), reduced.begin(), reduced.end());
-    const auto factor = [&](int i, const Access& access) {
-      return convert(
-          through(node.operands[i], access.at(point), request.lanes, request.speculative, true),
-          node.dtype);
-    };
-    const Value left = factor(0, how.left);
-    return Values{multiply_add(*this, left, factor(1, how.right), sum[0])};
-  };
-  return loop_nest(b, how.extents, {b.literal({node.dtype, 0}, request.lanes)}, unroll, step)[0];
 }
 
 Value KernelWriter::gather(const Request& request, const Access& access) {

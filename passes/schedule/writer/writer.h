@@ -80,7 +80,6 @@ class KernelWriter {
   Value element(const Request& request);
   Value widened(const Request& request);
   Value compute(const Request& request);
-  Value contract(const Request& request);
   Value gather(const Request& request, const Access& access);
   Value concatenate(const Request& request, int axis);
   Value decode(const Request& request, const WeightFormat& format);

@@ -1,0 +1,90 @@
+#include "ir/attention.h"
+
+#include <algorithm>
+
+namespace ingot {
+namespace {
+
+using Operand = node::Attention::Operand;
+
+/// A reduction along the last axis, broadcast back along it.
+NodeId along_keys(Graph& graph, Op op, NodeId x) {
+  const Shape shape = graph[x].shape;
+  const Shape rows(shape.begin(), shape.end() - 1);
+  return graph.view(graph.reduce(x, rows, {op, {axes(shape)}, {shape.back()}}), shape,
+                    {axes(rows)});
+}
+
+NodeId softmax(Graph& graph, NodeId logits) {
+  const NodeId shifted = graph.map(Op::subtract, {logits, along_keys(graph, Op::max, logits)});
+  const NodeId exponentials = graph.map(Op::exp, {shifted});
+  const Shape shape = graph[logits].shape;
+  const Shape rows(shape.begin(), shape.end() - 1);
+  const NodeId sum = graph.reduce(exponentials, rows, {Op::add, {axes(shape)}, {shape.back()}});
+  const NodeId scale = graph.map(Op::divide, {graph.splat(Scalar::of(DType::f32, 1), rows), sum});
+  return graph.map(Op::multiply, {exponentials, graph.view(scale, shape, {axes(rows)})});
+}
+
+}  // namespace
+
+bool has_own_logits(const Node& attention, int axis) {
+  const std::vector<Access>& accesses = attention.as<node::Attention>()->accesses;
+  for (size_t i = 0; i < accesses.size(); ++i) {
+    if (i != Operand::values && accesses[i].uses({Variable::Kind::axis, axis})) return true;
+  }
+  return false;
+}
+
+NodeId add_logits(Graph& graph, const Graph& score_mod, const NodeIds& operands) {
+  const Shape shape = graph[operands[0]].shape;
+  NodeIds added;
+  for (const NodeId id : score_mod.ids()) {
+    Node node = score_mod[id];
+    if (const auto* input = node.as<node::Input>()) {
+      added.push_back(operands[input->port]);
+    } else if (const auto* constant = node.as<node::Constant>()) {
+      added.push_back(graph.splat(constant->value.at(0), shape));
+    } else {
+      for (NodeId& operand : node.operands) operand = added[operand.number];
+      node.shape = shape;
+      added.push_back(graph.add(std::move(node)));
+    }
+  }
+  return added[score_mod.outputs[0].node.number];
+}
+
+NodeId add_expanded(Graph& graph, const Node& attention) {
+  const auto& how = *attention.as<node::Attention>();
+  const int rank = attention.rank();
+
+  // The logits leave out the axes that they do not vary along, and end in the keys.
+  Shape shape;
+  Indices place;            // of a logit, over the axes of the attention
+  Indices point(rank + 2);  // the way back
+  for (int i = 0; i <= rank; ++i) {
+    if (i < rank && !has_own_logits(attention, i)) continue;
+    shape.push_back(i < rank ? attention.shape[i] : how.key_count());
+    place.push_back(axis(i, shape.back()));
+    point[i] = axis(static_cast<int>(shape.size()) - 1, shape.back());
+  }
+  point.back() = axis(static_cast<int>(shape.size()), how.features());
+  const auto access = [&](size_t i) { return how.accesses[i].at(point); };
+  const NodeIds& operands = attention.operands;
+
+  NodeIds terms{graph.contract(
+      operands[Operand::queries], operands[Operand::keys], DType::f32, shape,
+      {access(Operand::queries), access(Operand::keys), {how.features()}, how.precision})};
+  for (size_t i = Operand::modifiers; i < how.key_range(); ++i)
+    terms.push_back(graph.view(operands[i], shape, access(i)));
+  NodeId weights = softmax(graph, add_logits(graph, *how.score_mod, terms));
+  if (how.zeroes_nan) {
+    weights = graph.map(Op::select, {graph.map(Op::equal, {weights, weights}), weights,
+                                     graph.splat({DType::f32, 0}, shape)});
+  }
+  return graph.contract(weights, operands[Operand::values], DType::f32, attention.shape,
+                        {{place}, how.accesses[Operand::values], {how.key_count()}, how.precision});
+}
+
+size_t node::Attention::key_range() const { return modifiers + score_mod->inputs.size() - 1; }
+
+}  // namespace ingot

@@ -1,0 +1,19 @@
+// What an `Attention` node means, in terms of the other nodes.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+/// Whether the logits vary along an axis of the node. The other axes are the values' features.
+bool has_own_logits(const Node& attention, int axis);
+
+/// Adds the nodes of a `score_mod`, for tensors of one shape: the scores, and then its modifiers.
+NodeId add_logits(Graph& graph, const Graph& score_mod, const NodeIds& operands);
+
+/// Adds two contractions and a softmax that compute an attention whose operands are in `graph`.
+NodeId add_expanded(Graph& graph, const Node& attention);
+
+}  // namespace ingot

@@ -1,0 +1,86 @@
+#include "passes/families.h"
+
+#include "passes/graph/weights.h"
+#include "passes/legalize/clamp_windows.h"
+#include "passes/legalize/isolate.h"
+#include "passes/legalize/levels.h"
+#include "passes/legalize/requantize.h"
+#include "passes/legalize/tabulate.h"
+#include "passes/schedule/gpu/attention.h"
+#include "passes/schedule/gpu/normalised_row.h"
+
+namespace ingot {
+namespace {
+
+constexpr LayoutRules cpu_layouts{.halos = true, .least_transposed_depth = 8};
+constexpr LayoutRules gpu_layouts{.stores_narrow_operands = true};
+
+bool accepts_nothing(const Graph&, const Node&) { return false; }
+
+/// A pass with its other arguments given.
+template <class Function, class... Arguments>
+auto with(Function pass, Arguments... arguments) {
+  return [=](const Graph& graph) { return pass(graph, arguments...); };
+}
+
+Family cpu_family(const Target& target, const Accepts& attention) {
+  return {.passes = {{"expand", with(expand_unaccepted, attention)},
+                     {"tabulate", with(tabulate_bytes, target.cpu)},
+                     {"requantize", with(simplify_requantization, target.cpu)},
+                     {"isolate_outputs", isolate_outputs},
+                     {"isolate_windows", isolate_windows}},
+          .layouts = cpu_layouts,
+          .plan = {.alignment = 64, .row_pipelines = true}};
+}
+
+Family microcontroller_family() {
+  return {.passes = {{"expand", with(expand_unaccepted, accepts_nothing)},
+                     {"isolate_outputs", isolate_outputs},
+                     {"isolate_windows", isolate_windows}},
+          .layouts = cpu_layouts,
+          .plan = {.alignment = 64, .row_pipelines = true, .saves_memory = true}};
+}
+
+Family gpu_family(const Target& target, const Accepts& attention) {
+  return {.passes = {{"expand", with(expand_unaccepted, attention)},
+                     {"unpack_weights", unpack_weights},
+                     {"isolate_outputs", isolate_outputs}},
+          .computes_norm = std::bind_front(gpu::accepts_normalised_row, target.gpu),
+          .layouts = gpu_layouts,
+          .plan = {.alignment = 256, .images = target.gpu.image_side > 0}};
+}
+
+Family mobile_gpu_family(const Target& target) {
+  return {.passes = {{"expand", with(expand_unaccepted, accepts_nothing)},
+                     {"unpack_weights", unpack_weights},
+                     {"clamp_windows", clamp_windows},
+                     {"levels", order_by_level},
+                     {"isolate_outputs", isolate_outputs}},
+          .layouts = gpu_layouts,
+          .plan = {.alignment = 256, .images = target.gpu.image_side > 0, .merges_launches = true}};
+}
+
+Family for_all_generators(const Target& target, bool fuses_attention) {
+  const auto if_fused = [&](Accepts accepts) {
+    return fuses_attention ? accepts : accepts_nothing;
+  };
+  if (target.gpu.mobile) return mobile_gpu_family(target);
+  if (target.is_gpu())
+    return gpu_family(target, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
+  if (target.cpu.microcontroller) return microcontroller_family();
+  return cpu_family(target, accepts_nothing);
+}
+
+}  // namespace
+
+Family family_of(const Target& target, const PassOptions& options) {
+  Family family = for_all_generators(target, !options.generic_only);
+  if (options.generic_only) {
+    family.computes_norm = nullptr;
+    family.plan.row_pipelines = family.plan.images = false;
+  }
+  if (options.separate_launches) family.plan.merges_launches = false;
+  return family;
+}
+
+}  // namespace ingot

@@ -1,0 +1,16 @@
+// Writes out, as simpler nodes, what no generator of a target takes whole.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace ingot {
+
+/// Whether some generator takes a node of a graph.
+using Accepts = std::function<bool(const Graph&, const Node&)>;
+
+/// Expands each `Attention` that is not accepted, and simplifies the result if there was one.
+Graph expand_unaccepted(const Graph& graph, const Accepts& accepts);
+
+}  // namespace ingot
