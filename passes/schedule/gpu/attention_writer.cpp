@@ -45,20 +45,21 @@ class BlockWriter {
         row_(writer, grid, 4, 1) {}
 
   void write() {
-    Flow flow(w_, grid_, p_, t_, block_[3], keys_, values_);
+    SoftwarePipeline pipeline(w_, grid_, p_, t_, block_[3], keys_, values_);
     Results results(w_, grid_, p_, t_, block_, memory_);
     results.read_ahead(true);
     grid_.when_ready(results.wanted(), [&] {
       const bool copied = queries_.side().copied;
       if (copied) queries_.copy(0);
       const Values fetched = copied ? Values{} : queries_.fetch(0);
-      flow.start_operands([&] {
+      pipeline.start_operands([&] {
         results.read_ahead(false);
         if (!copied) queries_.put(0, fetched);
       });
       const Value least = b_.literal(Scalar::of(DType::f32, -INFINITY));
       const State nothing{zeros(t_.unit_n / 2), {least, least}, zeros(2)};
-      spill(t_.summation(p_).is_blocked() ? run_in_blocks(flow, nothing) : run(flow, nothing));
+      spill(t_.summation(p_).is_blocked() ? run_in_blocks(pipeline, nothing)
+                                          : run(pipeline, nothing));
       results.finish();
     });
   }
@@ -94,23 +95,25 @@ class BlockWriter {
 
   Index row(int64_t which) const { return unit_m_ * fragment + lane_ / 4 + which * 8; }
 
-  State run(Flow& flow, const State& nothing) {
-    const auto step = [&](const Index& number, const Values& carried, const Meanwhile& refill) {
+  State run(SoftwarePipeline& pipeline, const State& nothing) {
+    const auto step = [&](const Index& number, const Values& carried,
+                          const InterleavedCopies& refill) {
       return take_step(number, State::of(carried), refill).all();
     };
-    return State::of(flow.run(nothing.all(), step));
+    return State::of(pipeline.run(nothing.all(), step));
   }
 
   /// The partials are the state of the current block of keys, and the totals that of those before.
-  State run_in_blocks(Flow& flow, const State& nothing) {
-    const auto step = [&](const Index& number, const Values& carried, const Meanwhile& refill) {
+  State run_in_blocks(SoftwarePipeline& pipeline, const State& nothing) {
+    const auto step = [&](const Index& number, const Values& carried,
+                          const InterleavedCopies& refill) {
       CompensatedSums states = CompensatedSums::of(carried);
       states.partials = take_step(number, State::of(states.partials), refill).all();
       return b_.branch(
           t_.summation(p_).ends_block(b_, number, t_.additions(p_)),
           [&] { return carry(states).all(); }, [&] { return states.all(); });
     };
-    const Values last = flow.run(CompensatedSums{nothing.all(), nothing.all()}.all(), step);
+    const Values last = pipeline.run(CompensatedSums{nothing.all(), nothing.all()}.all(), step);
     return State::of(carry(CompensatedSums::of(last)).totals);
   }
 
@@ -124,7 +127,7 @@ class BlockWriter {
             State{sums.totals, current.tops, totals.totals}.all()};
   }
 
-  State take_step(const Index& step, State state, const Meanwhile& refill) {
+  State take_step(const Index& step, State state, const InterleavedCopies& refill) {
     refill(0, 1);
     for (int pair = 0; pair < own_keys_ / 4; ++pair) read_mask_ahead(pair_at(step, pair));
     const Values products = score(keys_.tile(step).transposed());

@@ -51,16 +51,16 @@ Values Multiplier::zeros() const {
 }
 
 Values Multiplier::multiply(Values sums, const SharedTile& rows, const SharedTile& columns,
-                            const Meanwhile& meanwhile) const {
+                            const InterleavedCopies& copies) const {
   if (tiling_.by_warpgroups && w_.problem.target.gpu.mma == GpuTraits::Support::native)
-    return multiply_by_warpgroup(std::move(sums), rows, columns, meanwhile);
-  if (product_.mma) return multiply_by_warp(std::move(sums), rows, columns, meanwhile);
-  meanwhile(0, 1);
+    return multiply_by_warpgroup(std::move(sums), rows, columns, copies);
+  if (product_.mma) return multiply_by_warp(std::move(sums), rows, columns, copies);
+  copies(0, 1);
   return multiply_by_thread(std::move(sums), rows, columns);
 }
 
 Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
-                                    const Meanwhile& meanwhile) const {
+                                    const InterleavedCopies& copies) const {
   const int depth = product_.unit_depth();
   const int count = tiling_.depth / (depth * tiling_.units_k);
   const auto load = [&](const Index& slice) {
@@ -81,7 +81,7 @@ Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const S
                               scratch_);
   };
   if (w_.problem.target.gpu.mma == GpuTraits::Support::expanded) {
-    for (int part = 0; part < count; ++part) meanwhile(part, count);
+    for (int part = 0; part < count; ++part) copies(part, count);
     return b_.loop(0, count, std::move(sums), [&](const Index& slice, const Values& partial) {
       return add(load(slice), partial);
     });
@@ -91,7 +91,7 @@ Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const S
   for (int slice = 0; slice < count; ++slice) {
     const std::pair<Values, Values> current = next;
     if (slice + 1 < count) next = load(slice + 1);
-    meanwhile(slice, count);
+    copies(slice, count);
     sums = add(current, sums);
   }
   return sums;
@@ -99,12 +99,12 @@ Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const S
 
 Values Multiplier::multiply_by_warpgroup(Values sums, const SharedTile& rows,
                                          const SharedTile& columns,
-                                         const Meanwhile& meanwhile) const {
+                                         const InterleavedCopies& copies) const {
   const std::vector types(sums.size(), b_.type(sums[0]));
   for (int k = 0; k < tiling_.depth; k += 16)
     sums.insert(sums.end(), {rows.at(b_, unit_m_ / 4 * 64, k), columns.at(b_, 0, k)});
   const Values pending = b_.emit(instruction::WarpgroupMma{product_.dtype}, sums, types);
-  meanwhile(0, 1);
+  copies(0, 1);
   return b_.emit(instruction::AwaitWarpgroup{}, pending, types);
 }
 

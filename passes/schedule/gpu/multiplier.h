@@ -2,7 +2,7 @@
 // at a time, by `mma` a warp at a time, or by fused multiply-adds a thread at a time.
 #pragma once
 
-#include "passes/schedule/gpu/flow.h"
+#include "passes/schedule/gpu/software_pipeline.h"
 
 namespace ingot::gpu {
 
@@ -17,15 +17,15 @@ class Multiplier {
   Values zeros() const;
   /// Adds one step's product.
   Values multiply(Values sums, const SharedTile& rows, const SharedTile& columns,
-                  const Meanwhile& meanwhile) const;
+                  const InterleavedCopies& copies) const;
   /// Leaves the sums in shared memory, as [unit along k][m][n].
   void spill(const Values& sums, Value memory) const;
 
  private:
   Values multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
-                          const Meanwhile& meanwhile) const;
+                          const InterleavedCopies& copies) const;
   Values multiply_by_warpgroup(Values sums, const SharedTile& rows, const SharedTile& columns,
-                               const Meanwhile& meanwhile) const;
+                               const InterleavedCopies& copies) const;
 
   Values multiply_by_thread(Values sums, const SharedTile& rows, const SharedTile& columns) const;
   /// A thread's `count` rows or columns at each of four k.

@@ -109,7 +109,7 @@ Side Product::stored_side(const Problem& problem, const Contraction::Operand& op
   const Placement& placement = problem.placements[operand.node.number];
   Side side{.operand = operand, .outer = std::move(outer)};
   side.stored = placement ? placement.layout.dtype : problem.graph[operand.node].dtype;
-  // `ldmatrix` transposes halves only.
+  // `ldmatrix` transposes 16-bit elements only.
   const bool can_transpose = !mma || bytes(dtype) == 2;
   side.k_major = !can_transpose || k.is_contiguous(at) || !side.outer.is_contiguous(at);
   const int most = side.k_major ? k_lanes : side.outer.whole_lanes(chunk_bytes / bytes(dtype));

@@ -5,17 +5,18 @@
 namespace ingot::gpu {
 namespace {
 
-Values sum_steps(KernelWriter& writer, Flow& flow, const Summation& summation, int64_t each,
-                 const Values& zeros, const Flow::Step& multiply) {
-  if (!summation.is_blocked()) return flow.run(zeros, multiply);
-  const auto step = [&](const Index& number, const Values& carried, const Meanwhile& meanwhile) {
+Values sum_steps(KernelWriter& writer, SoftwarePipeline& pipeline, const Summation& summation,
+                 int64_t each, const Values& zeros, const SoftwarePipeline::Step& multiply) {
+  if (!summation.is_blocked()) return pipeline.run(zeros, multiply);
+  const auto step = [&](const Index& number, const Values& carried,
+                        const InterleavedCopies& copies) {
     CompensatedSums sums = CompensatedSums::of(carried);
-    sums.partials = multiply(number, sums.partials, meanwhile);
+    sums.partials = multiply(number, sums.partials, copies);
     return writer.b.branch(
         summation.ends_block(writer.b, number, each), [&] { return sums.carried(writer).all(); },
         [&] { return sums.all(); });
   };
-  const Values last = flow.run(CompensatedSums{zeros, zeros}.all(), step);
+  const Values last = pipeline.run(CompensatedSums{zeros, zeros}.all(), step);
   return CompensatedSums::of(last).carried(writer).totals;
 }
 
@@ -32,25 +33,26 @@ void write_product(KernelWriter& writer, const Product& product, const Tiling& t
                  memory);
     Staging columns(writer, grid, product, product.columns, tiling.columns_ring(product),
                     {block[0], block[2], first_step}, b.advance(memory, left.bytes()));
-    Flow flow(writer, grid, product, tiling, block[3], rows, columns);
+    SoftwarePipeline pipeline(writer, grid, product, tiling, block[3], rows, columns);
     const Multiplier multiplier(writer, grid, product, tiling);
     Results results(writer, grid, product, tiling, block, memory);
-    const auto multiply = [&](const Index& step, const Values& sums, const Meanwhile& meanwhile) {
-      return multiplier.multiply(sums, rows.tile(step), columns.tile(step), meanwhile);
+    const auto multiply = [&](const Index& step, const Values& sums,
+                              const InterleavedCopies& copies) {
+      return multiplier.multiply(sums, rows.tile(step), columns.tile(step), copies);
     };
 
-    flow.start_weights(-block[1]);
+    pipeline.start_weights(-block[1]);
     results.read_ahead(true);
     grid.when_ready(
         results.wanted(),
         [&] {
-          flow.start_operands([&] { results.read_ahead(false); });
-          const Values sums = sum_steps(writer, flow, tiling.summation(product),
+          pipeline.start_operands([&] { results.read_ahead(false); });
+          const Values sums = sum_steps(writer, pipeline, tiling.summation(product),
                                         tiling.additions(product), multiplier.zeros(), multiply);
           multiplier.spill(sums, memory);
           results.finish();
         },
-        [&] { flow.abandon(); });
+        [&] { pipeline.abandon(); });
   });
 }
 

@@ -8,16 +8,17 @@
 
 namespace ingot::gpu {
 
-/// Work to be spread among a step's multiplications, as `parts` calls.
-using Meanwhile = std::function<void(int part, int parts)>;
+/// Starts the copies of a later step, in `parts` calls spread among a step's multiplications.
+using InterleavedCopies = std::function<void(int part, int parts)>;
 
-class Flow {
+class SoftwarePipeline {
  public:
-  using Step = std::function<Values(const Index& step, const Values& carried, const Meanwhile&)>;
+  using Step =
+      std::function<Values(const Index& step, const Values& carried, const InterleavedCopies&)>;
 
   /// The block takes part `split` of k. Only the second operand may be packed weights.
-  Flow(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
-       const Index& split, Staging& first, Staging& second);
+  SoftwarePipeline(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
+                   const Index& split, Staging& first, Staging& second);
 
   /// Needs nothing from earlier kernels. The rest of the weights are brought into the cache by the
   /// blocks for which `prefetches` is not negative.

@@ -1,4 +1,4 @@
-#include "passes/schedule/gpu/flow.h"
+#include "passes/schedule/gpu/software_pipeline.h"
 
 #include <algorithm>
 
@@ -9,8 +9,9 @@ bool is_copied(const Staging* operand) { return operand->side().copied; }
 
 }  // namespace
 
-Flow::Flow(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
-           const Index& split, Staging& first, Staging& second)
+SoftwarePipeline::SoftwarePipeline(KernelWriter& writer, Grid& grid, const Product& product,
+                                   const Tiling& tiling, const Index& split, Staging& first,
+                                   Staging& second)
     : w_(writer),
       b_(writer.b),
       grid_(grid),
@@ -19,11 +20,11 @@ Flow::Flow(KernelWriter& writer, Grid& grid, const Product& product, const Tilin
       split_(split),
       operands_{&first, &second} {}
 
-void Flow::commit() {
+void SoftwarePipeline::commit() {
   if (w_.problem.target.gpu.async_copy) b_.emit(instruction::AsyncCommit{});
 }
 
-void Flow::await_copies(int pending) {
+void SoftwarePipeline::await_copies(int pending) {
   if (w_.problem.target.gpu.async_copy) {
     b_.emit(instruction::AsyncWait{pending});
     if (t_.by_warpgroups) b_.emit(instruction::AsyncFence{});
@@ -31,7 +32,7 @@ void Flow::await_copies(int pending) {
   grid_.barrier();
 }
 
-void Flow::start_weights(const Index& prefetches) {
+void SoftwarePipeline::start_weights(const Index& prefetches) {
   Staging& weights = *operands_[1];
   if (!weights.side().packed) return;
   if (is_copied(&weights)) {
@@ -46,7 +47,7 @@ void Flow::start_weights(const Index& prefetches) {
   }
 }
 
-void Flow::start_operands(const std::function<void()>& while_waiting) {
+void SoftwarePipeline::start_operands(const std::function<void()>& while_waiting) {
   std::vector waiting(operands_.begin(), operands_.end());
   std::erase_if(waiting, [](Staging* operand) { return operand->side().packed; });
   b_.loop(0, t_.ahead, [&](const Index& step) {
@@ -62,7 +63,7 @@ void Flow::start_operands(const std::function<void()>& while_waiting) {
   for (size_t i = 0; i < waiting.size(); ++i) waiting[i]->put(0, fetched[i]);
 }
 
-Values Flow::run(Values initial, const Step& step) {
+Values SoftwarePipeline::run(Values initial, const Step& step) {
   const int64_t steps = t_.steps(p_);
   const Index trips = t_.splits > 1 && p_.k.used().is_constant()
                           ? steps
@@ -79,8 +80,8 @@ Values Flow::run(Values initial, const Step& step) {
   return last;
 }
 
-Values Flow::take_step(const Index& number, Value has_next, bool refills, const Values& carried,
-                       const Step& step) {
+Values SoftwarePipeline::take_step(const Index& number, Value has_next, bool refills,
+                                   const Values& carried, const Step& step) {
   // After this barrier, nobody reads the slot of the step before.
   await_copies(t_.ahead - 1);
   operands_[1]->await(number);
@@ -102,7 +103,7 @@ Values Flow::take_step(const Index& number, Value has_next, bool refills, const 
   return result;
 }
 
-Values Flow::fetch_if(Value condition, Staging& operand, const Index& step) {
+Values SoftwarePipeline::fetch_if(Value condition, Staging& operand, const Index& step) {
   if (is_copied(&operand)) return {};
   Values fetched;
   return b_.branch(
@@ -114,7 +115,7 @@ Values Flow::fetch_if(Value condition, Staging& operand, const Index& step) {
       });
 }
 
-void Flow::abandon() {
+void SoftwarePipeline::abandon() {
   if (!w_.problem.target.gpu.async_copy) return;
   b_.emit(instruction::AsyncWait{0});
   if (!t_.by_warpgroups) return;
