@@ -25,7 +25,7 @@ Index length(Sketch& sketch, int64_t high, Lengths& calls) {
   return sketch.add_symbol(1, high);
 }
 
-/// From the caller, from a kernel that stores halves, or from one that stores them transposed.
+/// From the caller, from a kernel that stores f16, or from one that stores them transposed.
 Value heads(Sketch& sketch, const Shape& shape) {
   switch (sketch.dice.between(0, 3)) {
     case 0: return sketch.input(shape);
@@ -44,8 +44,9 @@ Value attention(Sketch& sketch, Lengths& calls) {
   const Index queries = dice.one_in(3) ? 1 : length(sketch, dice.between(2, 100), calls);
   const Index keys =
       length(sketch, dice.between(2, dice.among({40, 300, queries == 1 ? 1500 : 300})), calls);
-  const int64_t features = dice.one_in(3) ? dice.extent(128) : dice.among({32, 64, 80});
-  const int64_t columns = dice.one_in(3) ? dice.extent(128) : features;
+  const int64_t features =
+      dice.one_in(3) ? dice.extent(256) : dice.among({32, 64, 64, 80, 128, 192, 256});
+  const int64_t columns = dice.one_in(3) ? dice.extent(256) : features;
   const Value query = heads(sketch, {batch, count, queries, features});
   // Sharp queries make a few keys decide each result; blunt ones let every key count a little.
   const double scale = dice.among({1, 3, 3}) / std::sqrt(features);
@@ -66,6 +67,45 @@ Value attention(Sketch& sketch, Lengths& calls) {
   if (hides_all) weights = select(is_nan(weights), 0, weights);
   const Value mixed = attend(weights, heads(sketch, {batch, shared, keys, columns}));
   return dice.one_in(2) ? transpose(mixed, {0, 2, 1, 3}) : mixed;
+}
+
+/// Which keys each query sees, as [batch or 1, 1, queries or 1, keys].
+Value visible_keys(Sketch& sketch, int64_t batch, const Index& queries, const Index& keys) {
+  Dice& dice = sketch.dice;
+  const Shape shape{1, 1, queries, keys};
+  const Value key = iota(sketch.graph(), DType::i32, shape, axis(3, keys));
+  const Value own = iota(sketch.graph(), DType::i32, shape, axis(2, queries) + keys - queries);
+  const auto padding = [&] {
+    return less(arange(sketch.graph(), DType::i32, keys),
+                sketch.integer_input(DType::i32, {batch, 1, 1, 1}, 0, keys.high()));
+  };
+  const auto window = [&] {
+    return less(own - key, static_cast<double>(dice.between(1, keys.high() / 2)));
+  };
+  switch (dice.between(0, 4)) {
+    case 0: return padding();
+    case 1: return less_equal(key, own) & window();
+    case 2: return less_equal(key, own) & padding();
+    default: return less_equal(key, own);
+  }
+}
+
+/// Long enough that a causal, window or padding mask hides whole tiles, and perhaps whole rows.
+Value masked_attention(Sketch& sketch, Lengths& calls) {
+  Dice& dice = sketch.dice;
+  const int64_t batch = dice.between(1, 2);
+  const int64_t count = dice.between(1, 2);
+  const bool decodes = dice.one_in(3);
+  const Index keys = length(sketch, dice.between(256, decodes ? 3000 : 420), calls);
+  const Index queries = decodes ? 1 : dice.one_in(2) ? keys : Index(dice.between(2, 150));
+  const int64_t features = decodes ? dice.among({32, 64, 128}) : dice.among({8, 16, 24});
+  const Value query = heads(sketch, {batch, count, queries, features});
+  Value scores =
+      attention_scores(query, heads(sketch, {batch, 1, keys, features}), 2 / std::sqrt(features));
+  const Value is_visible = visible_keys(sketch, batch, queries, keys);
+  scores = select(is_visible, scores, dice.among<double>({-INFINITY, -INFINITY, -1e30}));
+  const Value weights = softmax(scores, {-1});
+  return attend(select(is_nan(weights), 0, weights), heads(sketch, {batch, 1, keys, features}));
 }
 
 Value dense_layer(Sketch& sketch, Lengths& calls) {
@@ -124,15 +164,18 @@ Value separable_convolution(Sketch& sketch, Lengths& /*calls*/) {
 }  // namespace
 
 Case block_case(const Recipe& recipe) {
-  constexpr std::array blocks{attention, dense_layer,           attention,    convolution,
+  constexpr std::array blocks{attention, dense_layer,           masked_attention, convolution,
                               attention, separable_convolution, decoder_layer};
+  const auto block = blocks[recipe.seed % blocks.size()];
   Dice dice(recipe.seed);
-  const bool in_halves = !recipe.bf16 && dice.one_in(3);
-  const Precision precision = recipe.bf16 ? Precision::bf16 : Precision::f16;
-  Sketch sketch(dice.next(), in_halves ? DType::f16 : DType::f32,
-                in_halves ? Precision::exact : precision);
+  const bool in_f16 = !recipe.bf16 && dice.one_in(3);
+  const uint64_t seed = dice.next();
+  Precision precision = recipe.bf16 ? Precision::bf16 : Precision::f16;
+  if ((block == attention || block == masked_attention) && !recipe.bf16 && !recipe.half)
+    precision = dice.among({Precision::exact, Precision::exact, Precision::tf32, Precision::f16});
+  Sketch sketch(seed, in_f16 ? DType::f16 : DType::f32, in_f16 ? Precision::exact : precision);
   Lengths calls(3);
-  sketch.output({blocks[recipe.seed % blocks.size()](sketch, calls)});
+  sketch.output({block(sketch, calls)});
   return sketch.finish(fmt::format("seed {}", recipe.seed), calls);
 }
 
