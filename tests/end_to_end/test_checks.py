@@ -276,14 +276,17 @@ def test_made_up_inputs_are_not_held_to_the_checks(tmp_path):
     assert "'it'" in refusal("bench", bundle, *input_options(tmp_path, {"i": ints(0, 1, 0)}))
 
 
-def test_take_in_a_json_graph_clamps(tmp_path):
+def test_take_in_a_json_graph_clamps_to_the_length(backend, tmp_path):
     graph = {
         "ingot": 1,
-        "inputs": {"x": {"dtype": "f32", "shape": [4]}, "i": {"dtype": "i64", "shape": [2]}},
+        "dims": {"n": [1, 100_000]},
+        "inputs": {"x": {"dtype": "f32", "shape": ["n"]}, "i": {"dtype": "i64", "shape": [2]}},
         "outputs": {"y": {"op": "take", "args": ["x", "i"], "axis": 0}},
     }
     (tmp_path / "model.json").write_text(json.dumps(graph))
-    ingot("compile", tmp_path / "model.json", "-o", tmp_path / "bundle")
+    ingot(
+        "compile", tmp_path / "model.json", "--target", TARGETS[backend], "-o", tmp_path / "bundle"
+    )
     outputs = run_bundle(tmp_path / "bundle", {"x": random(4), "i": ints(99, -99)})
     assert_close(outputs, [random(4)[[3, 0]]])
 

@@ -181,14 +181,6 @@ def test_names_and_paths_are_only_text(backend, tmp_path):
     assert_close(run_bundle(bundle, inputs), [-array for array in inputs.values()])
 
 
-def test_indices_are_clamped_to_a_length_that_varies(tmp_path, backend):
-    model = make_model("(float[n,3] x, int64[4] i) => (float[4,3] y) { y = Gather(x, i) }")
-    bundle = compile_model(model, tmp_path, "--target", TARGETS[backend], "--dim", "n=1..100000")
-    x = random(5, 3)
-    outputs = run_bundle(bundle, {"x": x, "i": np.array([1, 5, 99999, -1])})
-    np.testing.assert_array_equal(outputs[0], x[[1, 4, 4, 4]])
-
-
 def test_halves_are_rounded_before_they_are_compared(tmp_path):
     graph = """(float[3] x) => (bool[3] same, float16[3] whole) {
         half = Cast<to=10>(x)

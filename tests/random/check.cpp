@@ -52,11 +52,13 @@ void assemble(const Variant& variant) {
 
 void run(const Case& subject, const Program& program, Reference& reference, const Setup& setup) {
   // An odd number of threads, so that tiles do not divide evenly among them.
-  Session session(
-      make_bundle(program),
-      {.backend = setup.target.backend, .device = setup.device, .threads = 3, .poison = true});
+  const SessionOptions options{
+      .backend = setup.target.backend, .device = setup.device, .threads = 3, .poison = true};
+  // The last session outlives the making of the next, since opening a GPU takes longer than a
+  // graph.
+  setup.session = std::make_unique<Session>(make_bundle(program), options);
   for (size_t call = 0; call < subject.calls.size(); ++call) {
-    reference.compare(call, session.run(subject.calls[call].inputs));
+    reference.compare(call, setup.session->run(subject.calls[call].inputs));
   }
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "aot/run/session.h"
 #include "ir/target.h"
 #include "tests/random/case.h"
 
@@ -18,8 +19,9 @@ struct Setup {
   Target target;
   std::string device;
   Action action = Action::run;
-  std::string preferred;  // the start of the names of the configurations to rank
-  bool dump = false;      // prints what each pass made
+  std::string preferred;                     // the start of the names of the configurations to rank
+  mutable std::shared_ptr<Session> session;  // the last one
+  bool dump = false;                         // prints what each pass made
 };
 
 /// Stands for the generic generator in a list of configuration ranks.
