@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/attention.h"
 #include "ir/builder.h"
 #include "passes/graph/domain.h"
 
@@ -63,7 +64,10 @@ std::optional<int> pixel_axis(const Graph& graph, const Group& group, const Layo
   const bool is_ordered =
       root.is<node::Scatter>() || root.is<node::Scan>() || root.is<node::Sort>();
   if ((is_ordered && group.computes(group.root)) || !group.column_axes.empty()) return std::nullopt;
+  const Node& first = group.reductions.empty() ? root : graph[group.reductions[0].node];
+  const bool attends = !group.reductions.empty() && first.is<node::Attention>();
   for (int a = 0; a < std::ssize(group.domain); ++a) {
+    if (attends && has_own_logits(first, a)) continue;  // a pixel's channels share one softmax
     if (fills_pixels(group, image, a)) return a;
   }
   return std::nullopt;

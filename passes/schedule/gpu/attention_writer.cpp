@@ -45,7 +45,7 @@ class BlockWriter {
         row_(writer, grid, 4, 1) {}
 
   void write() {
-    SoftwarePipeline pipeline(w_, grid_, p_, t_, block_[3], keys_, values_);
+    SoftwarePipeline pipeline(w_, grid_, p_, t_, steps_in_split(p_, t_, block_[3]), keys_, values_);
     Results results(w_, grid_, p_, t_, block_, memory_);
     results.read_ahead(true);
     grid_.when_ready(results.wanted(), [&] {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/graph/contraction.h"
 #include "passes/schedule/gpu/launch_dims.h"
 
 namespace ingot::gpu {
@@ -20,10 +21,10 @@ bool is_step(const Graph& graph, const Node& node) {
 /// Whether the group works to less than f32's precision anyway, and has no step at which a last
 /// bit could decide the result.
 bool may_be_loose(const Problem& problem) {
-  const Node* contraction = problem.contraction();
+  const Node* product = problem.attention() ? problem.attention() : problem.contraction();
   const bool is_rounded =
       problem.destination.layout.dtype != problem.root().dtype ||
-      (contraction != nullptr && contraction->as<node::Contract>()->precision != Precision::exact);
+      (product != nullptr && Contraction(problem.graph, *product).precision != Precision::exact);
   return is_rounded && std::ranges::none_of(problem.group.members, [&](NodeId member) {
            return is_step(problem.graph, problem.graph[member]);
          });

@@ -6,16 +6,6 @@
 #include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
-namespace {
-
-/// A thread's i-th row or column. Neighbouring threads read neighbouring chunks of shared memory,
-/// which for a k-major tile are neighbouring lines.
-Index position_of(int i, int count, const Index& unit, int units, bool k_major) {
-  const int run = k_major ? 1 : std::min(count, 4);
-  return (unit + int64_t{i / run} * units) * run + i % run;
-}
-
-}  // namespace
 
 void spill_fragments(Builder& b, const Tiling& tiling, const Index& lane, const Indices& unit,
                      const Values& sums, Value memory) {
@@ -112,36 +102,19 @@ Values Multiplier::multiply_by_thread(Values sums, const SharedTile& rows,
                                       const SharedTile& columns) const {
   const auto body = [&](const Indices& at, Values partial) {
     const Index k = (at[0] * tiling_.units_k + unit_k_) * 4;
-    const Values left = vectors(rows, tiling_.unit_m, unit_m_, tiling_.units_m, k);
-    const Values right = vectors(columns, tiling_.unit_n, unit_n_, tiling_.units_n, k);
-    for (int step = 0; step < 4; ++step) {
-      for (int i = 0; i < tiling_.unit_m; ++i) {
-        partial[i] = multiply_add(w_, b_.extract(left[step], i), right[step], partial[i]);
-      }
-    }
-    return partial;
+    const Values left = load_lines(b_, product_.dtype, rows, own_rows(), k);
+    const Values right = load_lines(b_, product_.dtype, columns, own_columns(), k);
+    return multiply_lines(w_, left, right, std::move(partial));
   };
   return loop_nest(b_, {tiling_.depth / (4 * tiling_.units_k)}, std::move(sums), 4, body);
 }
 
-Values Multiplier::vectors(const SharedTile& tile, int count, const Index& unit, int units,
-                           const Index& k) const {
-  const auto load = [&](int i, int step, int lanes) {
-    const Index outer = position_of(i, count, unit, units, tile.ring.k_major);
-    return b_.load({product_.dtype, lanes}, tile.at(b_, outer, k + step), 4 * lanes);
-  };
-  Values lines;
-  for (int i = 0; tile.ring.k_major && i < count; ++i) lines.push_back(load(i, 0, 4));
-  const int run = tile.ring.k_major ? 1 : std::min(count, 4);
-  Values result;
-  for (int step = 0; step < 4; ++step) {
-    Values parts;
-    for (int i = 0; i < count; i += run) {
-      parts.push_back(tile.ring.k_major ? b_.extract(lines[i], step) : load(i, step, run));
-    }
-    result.push_back(b_.join(parts));
-  }
-  return result;
+ThreadLines Multiplier::own_rows() const {
+  return {tiling_.unit_m, unit_m_, tiling_.units_m, product_.rows.k_major};
+}
+
+ThreadLines Multiplier::own_columns() const {
+  return {tiling_.unit_n, unit_n_, tiling_.units_n, product_.columns.k_major};
 }
 
 void Multiplier::spill(const Values& sums, Value memory) const {
@@ -149,16 +122,9 @@ void Multiplier::spill(const Values& sums, Value memory) const {
     return spill_fragments(b_, tiling_, grid_.thread() % warp_threads, {unit_k_, unit_m_, unit_n_},
                            sums, memory);
   }
-  const bool k_major = product_.columns.k_major;
-  const int run = k_major ? 1 : std::min(tiling_.unit_n, 4);
-  for (int i = 0; i < tiling_.unit_m; ++i) {
-    const Index m = position_of(i, tiling_.unit_m, unit_m_, tiling_.units_m, product_.rows.k_major);
-    for (int j = 0; j < tiling_.unit_n; j += run) {
-      const Index n = position_of(j, tiling_.unit_n, unit_n_, tiling_.units_n, k_major);
-      b_.store(b_.advance(memory, tiling_.sum_offset(unit_k_, m, n)), b_.extract(sums[i], j, run),
-               4 * run);
-    }
-  }
+  ThreadLines rows = own_rows();
+  rows.first = unit_k_ * tiling_.m();
+  store_lines(b_, memory, tiling_.sums_pitch(), rows, own_columns(), sums);
 }
 
 }  // namespace ingot::gpu

@@ -2,6 +2,7 @@
 // at a time, by `mma` a warp at a time, or by fused multiply-adds a thread at a time.
 #pragma once
 
+#include "passes/schedule/gpu/register_tile.h"
 #include "passes/schedule/gpu/software_pipeline.h"
 
 namespace ingot::gpu {
@@ -28,9 +29,8 @@ class Multiplier {
                                const InterleavedCopies& copies) const;
 
   Values multiply_by_thread(Values sums, const SharedTile& rows, const SharedTile& columns) const;
-  /// A thread's `count` rows or columns at each of four k.
-  Values vectors(const SharedTile& tile, int count, const Index& unit, int units,
-                 const Index& k) const;
+  ThreadLines own_rows() const;
+  ThreadLines own_columns() const;
 
   KernelWriter& w_;
   Builder& b_;

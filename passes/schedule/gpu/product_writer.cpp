@@ -33,7 +33,8 @@ void write_product(KernelWriter& writer, const Product& product, const Tiling& t
                  memory);
     Staging columns(writer, grid, product, product.columns, tiling.columns_ring(product),
                     {block[0], block[2], first_step}, b.advance(memory, left.bytes()));
-    SoftwarePipeline pipeline(writer, grid, product, tiling, block[3], rows, columns);
+    SoftwarePipeline pipeline(writer, grid, product, tiling,
+                              steps_in_split(product, tiling, block[3]), rows, columns);
     const Multiplier multiplier(writer, grid, product, tiling);
     Results results(writer, grid, product, tiling, block, memory);
     const auto multiply = [&](const Index& step, const Values& sums,

@@ -9,15 +9,21 @@ bool is_copied(const Staging* operand) { return operand->side().copied; }
 
 }  // namespace
 
+Index steps_in_split(const Product& product, const Tiling& tiling, const Index& split) {
+  const int64_t steps = tiling.steps(product);
+  if (tiling.splits > 1 && product.k.used().is_constant()) return steps;
+  return min(ceil_div(product.k.used(), tiling.depth) - split * steps, steps);
+}
+
 SoftwarePipeline::SoftwarePipeline(KernelWriter& writer, Grid& grid, const Product& product,
-                                   const Tiling& tiling, const Index& split, Staging& first,
+                                   const Tiling& tiling, const Index& trips, Staging& first,
                                    Staging& second)
     : w_(writer),
       b_(writer.b),
       grid_(grid),
       p_(product),
       t_(tiling),
-      split_(split),
+      trips_(trips),
       operands_{&first, &second} {}
 
 void SoftwarePipeline::commit() {
@@ -64,18 +70,14 @@ void SoftwarePipeline::start_operands(const std::function<void()>& while_waiting
 }
 
 Values SoftwarePipeline::run(Values initial, const Step& step) {
-  const int64_t steps = t_.steps(p_);
-  const Index trips = t_.splits > 1 && p_.k.used().is_constant()
-                          ? steps
-                          : min(ceil_div(p_.k.used(), t_.depth) - split_ * steps, steps);
   const auto loop = [&](const Index& begin, const Index& end, Values first, bool refills) {
     return b_.loop(begin, end, std::move(first), [&](const Index& number, const Values& carried) {
-      return take_step(number, b_.holds(Indices{trips - 2 - number}), refills, carried, step);
+      return take_step(number, b_.holds(Indices{trips_ - 2 - number}), refills, carried, step);
     });
   };
   // Two loops, since a branch around the copies would keep them apart from the arithmetic.
-  const Index refilled = std::ranges::any_of(operands_, is_copied) ? max(trips - t_.ahead, 0) : 0;
-  Values last = loop(refilled, trips, loop(0, refilled, std::move(initial), true), false);
+  const Index refilled = std::ranges::any_of(operands_, is_copied) ? max(trips_ - t_.ahead, 0) : 0;
+  Values last = loop(refilled, trips_, loop(0, refilled, std::move(initial), true), false);
   await_copies(0);
   return last;
 }

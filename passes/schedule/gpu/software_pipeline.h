@@ -11,14 +11,17 @@ namespace ingot::gpu {
 /// Starts the copies of a later step, in `parts` calls spread among a step's multiplications.
 using InterleavedCopies = std::function<void(int part, int parts)>;
 
+/// The steps of a block that takes part `split` of k.
+Index steps_in_split(const Product& product, const Tiling& tiling, const Index& split);
+
 class SoftwarePipeline {
  public:
   using Step =
       std::function<Values(const Index& step, const Values& carried, const InterleavedCopies&)>;
 
-  /// The block takes part `split` of k. Only the second operand may be packed weights.
+  /// The block takes `trips` steps. Only the second operand may be packed weights.
   SoftwarePipeline(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
-                   const Index& split, Staging& first, Staging& second);
+                   const Index& trips, Staging& first, Staging& second);
 
   /// Needs nothing from earlier kernels. The rest of the weights are brought into the cache by the
   /// blocks for which `prefetches` is not negative.
@@ -42,7 +45,7 @@ class SoftwarePipeline {
   Grid& grid_;
   const Product& p_;
   const Tiling& t_;
-  Index split_;
+  Index trips_;
   std::array<Staging*, 2> operands_;
 };
 
