@@ -127,7 +127,7 @@ std::string describe(const Store& i) { return fmt::format("store.align{}", i.ali
 std::string describe(const ReadImage&) { return "read_image"; }
 std::string describe(const WriteImage&) { return "write_image"; }
 std::string describe(const Prefetch& i) { return fmt::format("prefetch.l{}", i.cache_level); }
-std::string describe(const Dot& i) { return i.mixed ? "dot.mixed" : "dot"; }
+std::string describe(const Dot& i) { return fmt::format("dot.{}", i.row.name); }
 std::string describe(const WidenBytes& i) { return i.odd ? "widen.odd" : "widen.even"; }
 std::string describe(const LookUp&) { return "look_up"; }
 std::string describe(const MultiplyHigh&) { return "multiply_high"; }

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "ir/matrix_instruction.h"
 #include "ir/scalar.h"
 
 namespace ingot {
@@ -100,13 +101,10 @@ struct Prefetch {
   int cache_level;  // 1 or 2
 };
 
-/// (i32 sums, i32 a, i32 b): adds products to the sums, in the shape of `CpuTraits::dot`. `a` and
-/// `b` are words of packed signed elements, and each sum takes an equal run of them. Sums of f32
-/// take pairs of bf16.
+/// (sums, A, B): one of the target's matrix instructions that is not elementwise. A and B hold the
+/// row's elements, packed into i32 words. Gives the new sums.
 struct Dot {
-  /// Signed bytes of `a` by unsigned ones of `b`. Any x86 has this for sums of i16, which take two
-  /// products each that must not overflow.
-  bool mixed = false;
+  MatrixInstruction row;
 };
 
 /// (pointer, 16 lanes of u8): for each lane, that one of the 256 bytes at the pointer.

@@ -17,41 +17,44 @@ Target extend(Target base, std::string_view name, std::string_view tune,
   return base;
 }
 
+/// Adds an instruction that is faster than those that the target has so far.
+void prefer(Target& target, MatrixOpcode opcode) {
+  target.cpu.matrix_opcodes.insert(target.cpu.matrix_opcodes.begin(), opcode);
+}
+
 std::vector<Target> x86_targets() {
   const Target base{.cpu = {.triple = "x86_64-unknown-none-elf",
                             .vector_bytes = 16,
                             .vector_registers = 16,
                             .rounds = true,
-                            .dot = {.bits = 16, .depth = 2, .lanes = 4},
+                            .matrix_opcodes = {MatrixOpcode::pmaddwd, MatrixOpcode::pmaddubsw},
                             .l2_bytes = 256 << 10}};
   const Target v2 =
       extend(base, "x86-64-v2", "generic", {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"});
 
   Target v3 = extend(v2, "x86-64-v3", "generic", {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"});
   v3.cpu.vector_bytes = 32;
-  v3.cpu.dot.lanes = 8;
   v3.cpu.fma = v3.cpu.converts_half = true;
   v3.cpu.l2_bytes = 512 << 10;
 
   Target v4 = extend(v3, "x86-64-v4", "skylake-avx512",
                      {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"});
   v4.cpu.vector_bytes = 64;
-  v4.cpu.dot.lanes = 16;
   v4.cpu.vector_registers = 32;
   v4.cpu.l2_bytes = 1 << 20;
 
   Target alder_lake = extend(v3, "alderlake", "alderlake", {"avxvnni"});
-  alder_lake.cpu.mixed_dot = true;
+  prefer(alder_lake, MatrixOpcode::vpdpbusd);
   alder_lake.cpu.l1_bytes = 48 << 10;
   alder_lake.cpu.l2_bytes = 1 << 20;
 
   Target cascade_lake = extend(v4, "cascadelake", "cascadelake", {"avx512vnni"});
-  cascade_lake.cpu.mixed_dot = true;
+  prefer(cascade_lake, MatrixOpcode::vpdpbusd);
   Target ice_lake = extend(cascade_lake, "icelake", "icelake-server", {"avx512vbmi"});
   ice_lake.cpu.looks_up_bytes = true;
   ice_lake.cpu.l1_bytes = 48 << 10;
   Target zen4 = extend(ice_lake, "znver4", "znver4", {"avx512bf16"});
-  zen4.cpu.bf16_dot = true;
+  prefer(zen4, MatrixOpcode::vdpbf16ps);
   zen4.cpu.l1_bytes = 32 << 10;
   Target sapphire_rapids = extend(ice_lake, "sapphirerapids", "sapphirerapids", {"avx512bf16"});
   sapphire_rapids.cpu.l2_bytes = 2 << 20;
@@ -69,7 +72,7 @@ std::vector<Target> aarch64_targets() {
                             .looks_up_bytes = true}};
   const Target armv8 = extend(base, "aarch64", "generic", {"neon"});
   Target a55 = extend(armv8, "cortex-a55", "cortex-a55", {"dotprod"});
-  a55.cpu.dot = {.bits = 8, .depth = 4, .lanes = 4};
+  prefer(a55, MatrixOpcode::sdot);
   a55.cpu.l2_bytes = 128 << 10;
   return {armv8, a55};
 }
@@ -86,9 +89,6 @@ Target arm(std::string_view architecture, std::string_view name,
     return std::ranges::count(features, feature) > 0;
   };
   const bool has_floats = has("fp16");
-  const DotShape dot = has("mve")   ? DotShape{8, 16, 1}
-                       : has("dsp") ? DotShape{16, 2, 1}
-                                    : DotShape{};
   const Target base{.cpu = {.triple = fmt::format("{}-unknown-none-eabi", architecture),
                             .pointer_bits = 32,
                             .vector_bytes = vector_registers > 0 ? 16 : 0,
@@ -96,11 +96,11 @@ Target arm(std::string_view architecture, std::string_view name,
                             .fma = has_floats,
                             .converts_half = has_floats,
                             .multiplies_high = vector_registers > 0,
-                            .dot = dot,
                             .microcontroller = architecture.starts_with("thumb"),
                             .l1_bytes = 16 << 10,
                             .l2_bytes = 128 << 10}};
   Target target = extend(base, name, "generic", features);
+  if (has("dsp")) prefer(target, has("mve") ? MatrixOpcode::vmladava : MatrixOpcode::smlad);
   // Firmware may make unaligned accesses trap, and in Device memory they always do.
   if (target.cpu.microcontroller) target.cpu.features.emplace_back("strict-align");
   return target;
@@ -185,6 +185,18 @@ std::vector<Target> mobile_targets() {
 }
 
 }  // namespace
+
+std::vector<MatrixInstruction> CpuTraits::matrix_instructions(DType sums) const {
+  std::vector<MatrixInstruction> rows;
+  for (const MatrixOpcode opcode : matrix_opcodes) {
+    const MatrixInstruction row = matrix_instruction(opcode, vector_bytes);
+    if (row.sums == sums) rows.push_back(row);
+  }
+  const bool fuses = fma && is_float(sums);
+  rows.push_back(matrix_instruction(fuses ? MatrixOpcode::fma : MatrixOpcode::multiply_add,
+                                    vector_bytes, sums));
+  return rows;
+}
 
 std::vector<Target> known_targets() {
   std::vector<Target> targets;

@@ -7,16 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/matrix_instruction.h"
+
 namespace ingot {
 
 enum class Backend : uint8_t { cpu, cuda, opencl };
-
-/// An instruction that adds `depth` products of signed integers to each of `lanes` i32 sums.
-struct DotShape {
-  int bits = 0;  // of an element; 0 without such an instruction
-  int depth = 0;
-  int lanes = 0;
-};
 
 struct CpuTraits {
   std::string triple;                 // LLVM's, such as "x86_64-unknown-none-elf"
@@ -26,17 +21,18 @@ struct CpuTraits {
   int vector_bytes = 0;  // 0 without a vector unit
   int vector_registers = 0;
   bool fma = false;
-  bool converts_half = false;    // between f16 and f32, in hardware
-  bool rounds = false;           // floor, ceil, round and trunc, in hardware
-  bool multiplies_high = false;  // it has `instruction::MultiplyHigh`
-  DotShape dot;
-  bool mixed_dot = false;       // it also has the mixed form of `instruction::Dot`
-  bool bf16_dot = false;        // and its form for bf16, at twice the speed of f32
-  bool looks_up_bytes = false;  // it has `instruction::LookUp`
+  bool converts_half = false;                // between f16 and f32, in hardware
+  bool rounds = false;                       // floor, ceil, round and trunc, in hardware
+  bool multiplies_high = false;              // it has `instruction::MultiplyHigh`
+  bool looks_up_bytes = false;               // it has `instruction::LookUp`
+  std::vector<MatrixOpcode> matrix_opcodes;  // beyond elementwise arithmetic; the fastest first
   /// One thread runs the steps in order, and bytes of RAM and of code count as much as time does.
   bool microcontroller = false;
   int64_t l1_bytes = 32 << 10;
   int64_t l2_bytes = 512 << 10;
+
+  /// The rows with sums of that type, the fastest first. The last is the elementwise one.
+  std::vector<MatrixInstruction> matrix_instructions(DType sums) const;
 };
 
 struct LaunchLimits {

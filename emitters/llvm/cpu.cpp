@@ -195,8 +195,7 @@ class CpuLowering final : public Lowering {
   }
 
   Results special(const Instruction& instruction, const Results& operands) override {
-    if (const auto* how = instruction.as<in::Dot>())
-      return {how->mixed ? mixed_dot(operands) : dot(operands[0], operands[1], operands[2])};
+    if (const auto* product = instruction.as<in::Dot>()) return {dot(product->row, operands)};
     if (instruction.is<in::LookUp>()) return {look_up(operands[0], operands[1])};
     if (instruction.is<in::MultiplyHigh>()) return {multiply_high(operands)};
     if (const auto* widen = instruction.as<in::WidenBytes>())
@@ -217,32 +216,50 @@ class CpuLowering final : public Lowering {
     return {};
   }
 
-  bool masks_are_vectors_;
-  llvm::Value* dot(llvm::Value* sums, llvm::Value* a, llvm::Value* b) {
-    const DotShape& shape = cpu_.dot;
-    expect(lane_count(sums->getType()) == shape.lanes, "a dot product has the target's shape");
-    const llvm::Triple& triple = module().getTargetTriple();
-    if (triple.isThumb() && shape.bits == 16)
-      return ir_.CreateIntrinsic(intrinsic::arm_smlad, {a, b, sums});
-
-    const bool is_float = sums->getType()->isFPOrFPVectorTy();
-    llvm::Type* elements = with_lanes(is_float ? ir_.getBFloatTy() : ir_.getIntNTy(shape.bits),
-                                      shape.lanes * shape.depth);
-    a = ir_.CreateBitCast(a, elements);
-    b = ir_.CreateBitCast(b, elements);
-    if (is_float) return ir_.CreateIntrinsic(intrinsic::x86_avx512bf16_dpbf16ps_512, {sums, a, b});
-    if (triple.isAArch64()) {
-      return ir_.CreateIntrinsic(intrinsic::aarch64_neon_sdot, {sums->getType(), elements},
-                                 {sums, a, b});
+  llvm::Value* dot(const MatrixInstruction& row, const Results& operands) {
+    const auto as = [&](llvm::Value* words, DType dtype) {
+      llvm::Type* element = dtype == DType::bf16 ? ir_.getBFloatTy() : ir_.getIntNTy(bits(dtype));
+      return ir_.CreateBitCast(
+          words, with_lanes(element, lane_count(words->getType()) * 4 / bytes(dtype)));
+    };
+    const auto by_width = [&](intrinsic::ID xmm, intrinsic::ID ymm, intrinsic::ID zmm) {
+      return cpu_.vector_bytes == 16 ? xmm : cpu_.vector_bytes == 32 ? ymm : zmm;
+    };
+    llvm::Value* sums = operands[0];
+    llvm::Value* a = as(operands[1], row.a);
+    llvm::Value* b = as(operands[2], row.b);
+    expect(lane_count(sums->getType()) == row.m * row.n, "a dot product has its row's shape");
+    using namespace intrinsic;
+    switch (row.opcode) {
+      case MatrixOpcode::pmaddwd: {
+        const ID id = by_width(x86_sse2_pmadd_wd, x86_avx2_pmadd_wd, x86_avx512_pmaddw_d_512);
+        return accumulate(sums, ir_.CreateIntrinsic(id, {b, a}));
+      }
+      case MatrixOpcode::pmaddubsw: {
+        const ID id =
+            by_width(x86_ssse3_pmadd_ub_sw_128, x86_avx2_pmadd_ub_sw, x86_avx512_pmaddubs_w_512);
+        return accumulate(sums, ir_.CreateIntrinsic(id, {a, b}));
+      }
+      case MatrixOpcode::vpdpbusd: {
+        const ID id =
+            by_width(x86_avx512_vpdpbusd_128, x86_avx512_vpdpbusd_256, x86_avx512_vpdpbusd_512);
+        return ir_.CreateIntrinsic(id, {sums, a, b});
+      }
+      case MatrixOpcode::vdpbf16ps:
+        return ir_.CreateIntrinsic(x86_avx512bf16_dpbf16ps_512, {sums, b, a});
+      case MatrixOpcode::sdot:
+        return ir_.CreateIntrinsic(aarch64_neon_sdot, {sums->getType(), a->getType()},
+                                   {sums, b, a});
+      case MatrixOpcode::smlad:
+        return ir_.CreateIntrinsic(arm_smlad, {operands[2], operands[1], sums});
+      case MatrixOpcode::vmladava: {
+        llvm::Value* no = ir_.getInt32(0);  // not unsigned, not subtracting, not exchanging
+        return ir_.CreateIntrinsic(arm_mve_vmldava, {a->getType()}, {no, no, no, sums, b, a});
+      }
+      case MatrixOpcode::fma:
+      case MatrixOpcode::multiply_add: break;
     }
-    if (triple.isThumb()) {
-      llvm::Value* no = ir_.getInt32(0);  // not unsigned, not subtracting, not exchanging
-      return ir_.CreateIntrinsic(intrinsic::arm_mve_vmldava, {elements}, {no, no, no, sums, a, b});
-    }
-    const intrinsic::ID multiply = shape.lanes == 4   ? intrinsic::x86_sse2_pmadd_wd
-                                   : shape.lanes == 8 ? intrinsic::x86_avx2_pmadd_wd
-                                                      : intrinsic::x86_avx512_pmaddw_d_512;
-    return accumulate(sums, ir_.CreateIntrinsic(multiply, {a, b}));
+    bug("kernel {} has {} as a dot product", kernel_.name, row.name);
   }
 
   /// LLVM would regroup a chain of these additions into a tree, and run out of registers. It cannot
@@ -254,23 +271,6 @@ class CpuLowering final : public Lowering {
     llvm::CallInst* result = ir_.CreateCall(hide, ir_.CreateAdd(sums, products));
     result->setDoesNotAccessMemory();
     return result;
-  }
-
-  llvm::Value* mixed_dot(const Results& operands) {
-    const int lanes = lane_count(operands[1]->getType());
-    const auto as_bytes = [&](llvm::Value* words) {
-      return ir_.CreateBitCast(words, with_lanes(ir_.getInt8Ty(), 4 * lanes));
-    };
-    if (operands[0]->getType()->isIntOrIntVectorTy(16)) {
-      const intrinsic::ID multiply = lanes == 4   ? intrinsic::x86_ssse3_pmadd_ub_sw_128
-                                     : lanes == 8 ? intrinsic::x86_avx2_pmadd_ub_sw
-                                                  : intrinsic::x86_avx512_pmaddubs_w_512;
-      return accumulate(operands[0], ir_.CreateIntrinsic(
-                                         multiply, {as_bytes(operands[2]), as_bytes(operands[1])}));
-    }
-    return ir_.CreateIntrinsic(
-        lanes == 8 ? intrinsic::x86_avx512_vpdpbusd_256 : intrinsic::x86_avx512_vpdpbusd_512,
-        {operands[0], as_bytes(operands[2]), as_bytes(operands[1])});
   }
 
   llvm::Value* look_up(llvm::Value* table, llvm::Value* positions) {
@@ -317,6 +317,7 @@ class CpuLowering final : public Lowering {
     return ir_.CreateIntrinsic(multiply, {operands[0]->getType()}, operands);
   }
 
+  bool masks_are_vectors_;
   const CpuTraits& cpu_;
   std::map<llvm::Type*, llvm::GlobalVariable*> zeros_;
   std::map<llvm::Type*, llvm::AllocaInst*> sinks_;

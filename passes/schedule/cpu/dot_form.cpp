@@ -32,24 +32,23 @@ Tensor column_sums(const Tensor& packed, int64_t steps, const DotForm& form, int
 }  // namespace
 
 std::optional<DotForm> DotForm::of(const Problem& problem, const Contraction& c) {
-  const CpuTraits& cpu = problem.target.cpu;
-  if (cpu.dot.lanes <= 1 || c.k.empty() || !is_static(extents_of(c.domain, c.k)) ||
-      !is_packable(problem.graph, c.columns)) {
+  if (c.k.empty() || !is_static(extents_of(c.domain, c.k)) ||
+      !is_packable(problem.graph, c.columns))
     return {};
-  }
-  if (c.precision == Precision::bf16 && c.accumulator == DType::f32 && cpu.bf16_dot)
-    return DotForm{DType::bf16, DType::bf16, 0, cpu.dot.lanes};
-  if (c.accumulator != DType::i32) return {};
   const DType data = problem.graph[c.rows.node].dtype;
   const DType weights = problem.graph[c.columns.node].dtype;
-  if ((data == DType::i8 || data == DType::u8) && weights == DType::i8 &&
-      (cpu.mixed_dot || cpu.dot.bits == 8)) {
-    const DType wanted = cpu.mixed_dot ? DType::u8 : DType::i8;
-    const int offset = data == wanted ? 0 : cpu.mixed_dot ? half_range : -half_range;
-    return DotForm{wanted, DType::i8, offset, cpu.dot.lanes};
+  for (const MatrixInstruction& row : problem.target.cpu.matrix_instructions(c.accumulator)) {
+    if (row.is_elementwise() || row.n == 1 || row.sums == DType::i16) continue;
+    const bool flips =
+        bits(row.a) == 8 && data != row.a && (data == DType::i8 || data == DType::u8);
+    const int offset = !flips ? 0 : row.a == DType::u8 ? half_range : -half_range;
+    if (is_float(row.a)
+            ? c.precision == Precision::bf16
+            : (flips || data == row.a || (is_signed(row.a) && fits(data, bits(row.a)))) &&
+                  fits(weights, bits(row.b)))
+      return DotForm{row.a, row.b, offset, row.n, row};
   }
-  if (cpu.dot.bits != 16 || !fits(data, 16) || !fits(weights, 16)) return {};
-  return DotForm{DType::i16, DType::i16, 0, cpu.dot.lanes};
+  return {};
 }
 
 Value DotForm::to_data(KernelWriter& writer, Value elements) const {
@@ -60,7 +59,7 @@ Value DotForm::to_data(KernelWriter& writer, Value elements) const {
 }
 
 Value DotForm::multiply_add(Builder& b, Value sums, Value weight_words, Value data_words) const {
-  return b.emit(instruction::Dot{is_mixed()}, {sums, weight_words, data_words}, {b.type(sums)})[0];
+  return b.emit(instruction::Dot{row}, {sums, data_words, weight_words}, {b.type(sums)})[0];
 }
 
 DotWeights::DotWeights(KernelWriter& writer, const DotForm& form,

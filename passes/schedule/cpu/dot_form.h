@@ -16,13 +16,13 @@ struct DotForm {
   DType weights;  // likewise, of the column operand
   int offset;     // what is added to the data to give it that type: 0, 128 or -128
   int lanes;
+  MatrixInstruction row;
 
   /// The narrowest form that takes the operands, if the columns are constant and any does.
   static std::optional<DotForm> of(const Problem& problem, const Contraction& contraction);
 
   /// The elements of a word.
   int depth() const { return word_bytes / bytes(data); }
-  bool is_mixed() const { return data == DType::u8; }
   /// The vector operations that one product takes.
   int operations() const { return data == DType::i16 ? 2 : 1; }
   DType sums() const { return is_float(data) ? DType::f32 : DType::i32; }

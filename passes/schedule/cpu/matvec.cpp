@@ -200,13 +200,15 @@ std::optional<Matvec> analyse(const Problem& problem, DType panel_dtype) {
 }
 
 bool suits_digits(const CpuTraits& cpu, const Matvec& p) {
+  const MatrixInstruction product = cpu.matrix_instructions(DType::i32).front();
   constexpr int64_t longest_block = 1 << 20;  // whose sums of 4 bits times 8 fit in an i32
-  return p.format.bits < 8 && cpu.dot.lanes == p.lanes && p.block() <= longest_block;
+  return p.format.bits < 8 && !product.is_elementwise() && product.n == p.lanes &&
+         p.block() <= longest_block;
 }
 
 /// The operations for one weight of one vector, with more where the sums outgrow the registers.
 double operations(const CpuTraits& cpu, const Matvec& p) {
-  const bool has_byte_dot = cpu.mixed_dot || cpu.dot.bits == 8;
+  const bool has_byte_dot = cpu.matrix_instructions(DType::i32).front().b == DType::i8;
   const double decoding = p.by_digits ? 0.5 : p.format.is_quantized() ? 2 : 1;
   const double product = !p.by_digits ? 1 : has_byte_dot ? 0.75 : 1.5;
   const double loads = (p.by_digits ? 0.75 : 1) / p.vectors();

@@ -132,11 +132,14 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
   const CpuTraits& cpu = w.problem.target.cpu;
   const auto lanes = [&](Value value) { return Lanes{&b, &w.problem.target, value}; };
   const int fields = p.format.rows_per_element();
-  // Without a dot product of bytes, those of four lines are summed in halves, which they just fit.
+  // Without i32 sums of bytes, those of four lines are summed in i16, which they just fit.
   constexpr int lines_at_once = 4;
-  const bool in_halves = !cpu.mixed_dot && cpu.dot.bits != 8;
-  const auto dot = [&](bool mixed, Value sum, Value left, Value right) {
-    return b.emit(instruction::Dot{mixed}, {sum, left, right}, {b.type(sum)})[0];
+  const MatrixInstruction wide = cpu.matrix_instructions(DType::i32).front();
+  const MatrixInstruction of_bytes =
+      wide.b == DType::i8 ? wide : cpu.matrix_instructions(DType::i16).front();
+  const bool in_i16 = of_bytes.sums == DType::i16;
+  const auto dot = [&](const MatrixInstruction& row, Value sum, Value left, Value right) {
+    return b.emit(instruction::Dot{row}, {sum, left, right}, {b.type(sum)})[0];
   };
   const auto take_line = [&](const Index& line, Values& sums) {
     const Values words = lines(line);
@@ -148,7 +151,7 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
         for (const Value word : words) {
           const int mask = 0x01010101 * ((1 << p.format.bits) - 1);
           const Lanes steps = (lanes(word) >> (turn * p.format.bits)) & mask;
-          *sum = dot(cpu.dot.bits != 8, *sum, b.broadcast(x, p.lanes), steps.signed_bits().value);
+          *sum = dot(of_bytes, *sum, steps.signed_bits().value, b.broadcast(x, p.lanes));
           ++sum;
         }
       }
@@ -156,11 +159,11 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
     }
   };
   const auto take = [&](const Index& first, int count, Values sums) {
-    Values halves(sums.size(), b.literal({DType::i16, 0}, 2 * p.lanes));
-    for (int i = 0; i < count; ++i) take_line(first + i, in_halves ? halves : sums);
+    Values narrow(sums.size(), b.literal({DType::i16, 0}, 2 * p.lanes));
+    for (int i = 0; i < count; ++i) take_line(first + i, in_i16 ? narrow : sums);
     const Value ones = b.literal({DType::i32, 0x00010001}, p.lanes);
-    for (size_t i = 0; in_halves && i < sums.size(); ++i)
-      sums[i] = dot(false, sums[i], b.bitcast(halves[i], DType::i32), ones);
+    for (size_t i = 0; in_i16 && i < sums.size(); ++i)
+      sums[i] = dot(wide, sums[i], ones, b.bitcast(narrow[i], DType::i32));
     return sums;
   };
   const Values zeros(rows.size() * digits * vectors, b.literal({DType::i32, 0}, p.lanes));

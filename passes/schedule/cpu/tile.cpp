@@ -55,9 +55,10 @@ Values multiply_tile(KernelWriter& writer, const TileShape& shape, DType accumul
       const Value spread =
           b.broadcast(writer.convert(operands.row(r, k), accumulator), shape.lanes);
       for (const Value column : columns) {
-        *sum = operands.are_words
-                   ? b.emit(instruction::Dot{}, {*sum, column, spread}, {b.type(*sum)})[0]
-                   : multiply_add(writer, spread, column, *sum);
+        *sum = operands.are_words ? b.emit(instruction::Dot{matrix_instruction(
+                                               MatrixOpcode::pmaddwd, 4 * shape.lanes)},
+                                           {*sum, spread, column}, {b.type(*sum)})[0]
+                                  : multiply_add(writer, spread, column, *sum);
         ++sum;
       }
     }

@@ -16,7 +16,7 @@ void add_depthwise(const Problem& problem, Candidates& candidates);
 inline Candidates candidates(const Problem& problem) {
   Candidates all;
   const CpuTraits& cpu = problem.target.cpu;
-  if (!cpu.microcontroller || cpu.dot.lanes != 1 || !problem.contraction()) return all;
+  if (!cpu.microcontroller || cpu.matrix_opcodes.empty() || !problem.contraction()) return all;
   add_product(problem, all);
   add_depthwise(problem, all);
   return all;

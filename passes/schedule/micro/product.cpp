@@ -17,6 +17,7 @@ namespace {
 
 struct Product {
   Contraction contraction;
+  MatrixInstruction instruction;
   bool helium;
   DType weight_dtype;
   std::vector<int> batch;  // the contraction's own, and its column axes but the last
@@ -27,7 +28,7 @@ struct Product {
   int rows = 1;       // of the register tile
   int columns = 1;
 
-  int step_depth() const { return helium ? 16 : 4; }
+  int step_depth() const { return std::max(instruction.k, 4); }
   int64_t steps() const { return ceil_div(contraction.size(outer) * pitch, step_depth()); }
   int64_t panels() const { return ceil_div(contraction.domain[n].constant(), columns); }
 
@@ -210,7 +211,7 @@ class ProductWriter {
         if (row == 0) weights[column] = load_weights(panel, step, column);
         Value& sum = sums[(row * p_.columns) + column];
         for (size_t i = 0; i < elements.size(); ++i)
-          sum = b_.emit(instruction::Dot{}, {sum, weights[column][i], elements[i]},
+          sum = b_.emit(instruction::Dot{p_.instruction}, {sum, elements[i], weights[column][i]},
                         {{DType::i32}})[0];
       }
     }
@@ -293,26 +294,31 @@ double instructions(const Product& p) {
   return (panel + uneven) * static_cast<double>(p.panels() * ceil_div(p.length().high(), p.rows));
 }
 
-bool suits(const Problem& problem, const Contraction& c) {
-  const auto fits = [&](const Contraction::Operand& operand) {
+bool suits(const Problem& problem, const Contraction& c, const MatrixInstruction& instruction) {
+  const auto fits = [&](const Contraction::Operand& operand, DType wanted) {
     const DType dtype = problem.graph[operand.node].dtype;
     return is_integer(dtype) && !is_storage_only(dtype) &&
-           bits(dtype) + (is_signed(dtype) ? 0 : 1) <= problem.target.cpu.dot.bits;
+           bits(dtype) + (is_signed(dtype) ? 0 : 1) <= bits(wanted);
   };
   Shape fixed = c.domain;
   if (!c.m.empty()) fixed[c.m[0]] = 1;
   return c.accumulator == DType::i32 && !c.n.empty() && !c.k.empty() && is_static(fixed) &&
-         element_count(c.domain) > 0 && is_packable(problem.graph, c.columns) && fits(c.rows) &&
-         fits(c.columns);
+         element_count(c.domain) > 0 && is_packable(problem.graph, c.columns) &&
+         fits(c.rows, instruction.a) && fits(c.columns, instruction.b);
 }
 
 }  // namespace
 
 void add_product(const Problem& problem, Candidates& candidates) {
   const Contraction c(problem.graph, *problem.contraction());
-  if (!suits(problem, c)) return;
+  const MatrixInstruction instruction = problem.target.cpu.matrix_instructions(DType::i32).front();
+  if (!suits(problem, c, instruction)) return;
   const bool has_byte_weights = problem.graph[c.columns.node].dtype == DType::i8;
-  Product p{c, word_lanes(problem.target) > 1, has_byte_weights ? DType::i8 : DType::i16, c.batch,
+  Product p{c,
+            instruction,
+            word_lanes(problem.target) > 1,
+            has_byte_weights ? DType::i8 : DType::i16,
+            c.batch,
             c.n.back()};
   p.batch.insert(p.batch.end(), c.n.begin(), c.n.end() - 1);
   choose_runs(problem, p);
