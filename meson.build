@@ -5,6 +5,8 @@ project('ingot', 'c',
   default_options: ['c_std=c99', 'cpp_std=c++20', 'warning_level=2', 'optimization=2', 'debug=false',
     'libdir=lib', 'pkgconfig.relocatable=true'])
 
+root_include = include_directories('.')
+
 if not get_option('compiler')
   subdir('loader')
   subdir('rules')
@@ -13,7 +15,6 @@ endif
 
 add_languages('cpp', native: false)
 add_project_arguments('-Wno-missing-field-initializers', '-ffp-contract=off', language: 'cpp')
-root_include = include_directories('.')
 precompiled = meson.project_source_root() / 'ir/precompiled/libraries.h'
 if get_option('b_pch') and meson.get_compiler('cpp').get_id() == 'clang'
   add_project_arguments('-fpch-instantiate-templates', language: 'cpp')
@@ -42,7 +43,7 @@ ingot = executable('ingot',
   'aot/cli/model_files.cpp',
   'aot/cli/signals.cpp',
   'aot/cli/tune_command.cpp',
-  'aot/tune/tune.cpp',
+  'aot/tools/tune/tune.cpp',
   cpp_args: '-DINGOT_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [explain_dep, tool_dep, verify_dep],
   install: true)

@@ -1,14 +1,14 @@
-subdir('bundle')
-subdir('run')
-subdir('probe')
-subdir('explain')
-subdir('report')
+subdir('io')
 subdir('import')
-subdir('tune')
+subdir('bundle')
+subdir('compile')
+subdir('session')
+subdir('tools/inspect')
+subdir('tools/export')
+subdir('tools/run')
+subdir('tools/verify')
+subdir('tools/tune')
+subdir('tools/probe')
+subdir('tools/report')
+subdir('tools/explain')
 subdir('cli')
-
-compile_dep = declare_dependency(
-  link_with: static_library('ingot_compile', 'compile.cpp', 'profile.cpp',
-    dependencies: [passes_dep, emitters_dep, bundle_dep, dependency('nlohmann_json')]),
-  dependencies: [passes_dep, emitters_dep, bundle_dep])
-subdir('verify')

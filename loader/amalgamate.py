@@ -40,19 +40,13 @@ END_THUMB = """
 #endif
 """
 
-OMITTED_BY = {
+OMITTED_BY = {  # a file, or a folder
     "threads.c": "INGOT_NO_THREADS",
     "cgroup.c": "INGOT_NO_THREADS",
-    "cuda.c": "INGOT_NO_CUDA",
-    "cuda_device.c": "INGOT_NO_CUDA",
-    "cuda_graph.c": "INGOT_NO_CUDA",
-    "opencl.c": "INGOT_NO_OPENCL",
-    "opencl_device.c": "INGOT_NO_OPENCL",
-    "opencl_images.c": "INGOT_NO_OPENCL",
-    "opencl_limits.c": "INGOT_NO_OPENCL",
-    "opencl_program.c": "INGOT_NO_OPENCL",
+    "cuda": "INGOT_NO_CUDA",
+    "opencl": "INGOT_NO_OPENCL",
 }
-ADDED_BY = {"zstd.c": "INGOT_WITH_ZSTD", "ed25519.c": "INGOT_WITH_ED25519"}
+ADDED_BY = {"platform/zstd.c": "INGOT_WITH_ZSTD", "platform/ed25519.c": "INGOT_WITH_ED25519"}
 
 
 def expand(path: Path, seen: set[Path]) -> str:
@@ -60,9 +54,7 @@ def expand(path: Path, seen: set[Path]) -> str:
     seen.add(path)
 
     def include(match: re.Match[str]) -> str:
-        header = FOLDER / match[1]
-        if not header.exists():
-            header = FOLDER / "include" / match[1]
+        header = (FOLDER.parent if "/" in match[1] else FOLDER / "include") / match[1]
         return "" if header in seen else expand(header, seen)
 
     text = re.sub(r'^#include "(.+)"\n', include, path.read_text("utf-8"), flags=re.MULTILINE)
@@ -82,7 +74,7 @@ def main() -> None:
     text += BEGIN_THUMB + "".join(expand(path, seen) for path in arguments.core) + END_THUMB
     text += "\n#ifndef INGOT_CORE_ONLY\n"
     for path in arguments.host:
-        macro = OMITTED_BY.get(path.name)
+        macro = OMITTED_BY.get(path.name) or OMITTED_BY.get(path.parent.name)
         part = expand(path, seen)
         text += f"\n#ifndef {macro}\n{part}#endif\n" if macro else part
     text += "#endif\n#endif\n"

@@ -1,16 +1,34 @@
 cc = meson.get_compiler('c')
 loader_include = include_directories('include')
 
-loader_core_sources = files('support.c', 'validate.c', 'bundle.c', 'processor.c', 'model.c',
-  'shapes.c', 'run.c')
-loader_host_sources = files('posix.c', 'host.c', 'cpu.c', 'threads.c', 'cgroup.c', 'cuda.c',
-  'cuda_device.c', 'cuda_graph.c', 'opencl.c', 'opencl_device.c', 'opencl_images.c',
-  'opencl_limits.c', 'opencl_program.c', 'shards.c')
+loader_core_sources = files('core/support.c', 'core/validate.c', 'core/bundle.c', 'core/processor.c',
+  'core/model.c', 'core/shapes.c', 'core/run.c')
+# Each of these calls only the core, those before it, and the others of its own back end.
+loader_host_sources = files(
+  'platform/posix.c',
+  'platform/library.c',
+  'platform/cgroup.c',
+  'backends/backend.c',
+  'backends/cpu/threads.c',
+  'backends/cpu/cpu.c',
+  'backends/cuda/cuda.c',
+  'backends/cuda/cuda_device.c',
+  'backends/cuda/cuda_graph.c',
+  'backends/opencl/opencl.c',
+  'backends/opencl/opencl_device.c',
+  'backends/opencl/opencl_images.c',
+  'backends/opencl/opencl_limits.c',
+  'backends/opencl/opencl_program.c',
+  'host/context.c',
+  'host/variants.c',
+  'host/shards.c',
+  'host/load.c',
+)
 
 # A program links with the library behind a callback only if it names that callback.
 loader_callback_sources = []
 loader_callback_deps = []
-foreach source, library : {'zstd.c': 'libzstd', 'ed25519.c': 'libsodium'}
+foreach source, library : {'platform/zstd.c': 'libzstd', 'platform/ed25519.c': 'libsodium'}
   found = dependency(library, static: true, required: get_option('compiler'))
   if found.found()
     loader_callback_sources += source
@@ -20,7 +38,7 @@ endforeach
 
 loader_system_deps = [dependency('threads'), cc.find_library('dl', required: false)]
 loader = static_library('ingot', loader_core_sources, loader_host_sources, loader_callback_sources,
-  include_directories: loader_include,
+  include_directories: [loader_include, root_include],
   dependencies: [loader_system_deps, loader_callback_deps],
   install: true)
 loader_dep = declare_dependency(link_with: loader, include_directories: loader_include,

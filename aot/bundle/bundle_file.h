@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "aot/bundle/files.h"
+#include "aot/io/files.h"
 #include "ingot.h"
 #include "ingot_format.h"
 

@@ -1,20 +1,14 @@
-// The numbers that the format and the loader use for the compiler's own types.
+// The numbers that the format and the loader use for back ends and processors.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "ingot.h"
-#include "ir/dtype.h"
 #include "ir/target.h"
 
 namespace ingot {
-
-/// These are ONNX's numbers too.
-ingot_dtype dtype_code(DType dtype);
-std::optional<DType> dtype_of_code(int64_t code);
 
 ingot_backend backend_code(Backend backend);
 /// "cpu", "cuda" or "opencl".

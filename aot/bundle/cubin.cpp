@@ -11,7 +11,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "aot/bundle/files.h"
+#include "aot/io/files.h"
 #include "ir/error.h"
 #include "ir/program.h"
 

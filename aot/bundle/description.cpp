@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "aot/bundle/codes.h"
+#include "aot/io/dtype_codes.h"
 #include "ir/error.h"
 #include "ir/index.h"
 

@@ -9,6 +9,7 @@
 
 #include "aot/bundle/codes.h"
 #include "aot/bundle/image_reads.h"
+#include "aot/io/dtype_codes.h"
 #include "ingot_format.h"
 #include "ir/error.h"
 

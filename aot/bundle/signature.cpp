@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "aot/bundle/outputs.h"
+#include "aot/io/outputs.h"
 #include "ir/error.h"
 
 namespace ingot {

@@ -6,7 +6,7 @@
 
 #include "aot/bundle/writer.h"
 #include "aot/cli/model_files.h"
-#include "aot/run/progress.h"
+#include "aot/io/progress.h"
 #include "emitters/host.h"
 #include "ir/error.h"
 

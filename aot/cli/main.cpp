@@ -10,9 +10,9 @@
 #include "aot/cli/signals.h"
 #include "aot/cli/tool.h"
 #include "aot/cli/tune_command.h"
-#include "aot/explain/explain.h"
 #include "aot/import/onnx/importer.h"
-#include "aot/verify/verify.h"
+#include "aot/tools/explain/explain.h"
+#include "aot/tools/verify/verify.h"
 #include "emitters/disassemble.h"
 
 namespace ingot {

@@ -6,9 +6,10 @@
 #include <filesystem>
 #include <memory>
 
-#include "aot/bundle/files.h"
-#include "aot/run/tensor_file.h"
-#include "aot/tune/tune.h"
+#include "aot/compile/target_profile.h"
+#include "aot/io/files.h"
+#include "aot/io/tensor_file.h"
+#include "aot/tools/tune/tune.h"
 #include "ir/error.h"
 
 namespace ingot {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "aot/bundle/budget.h"
-#include "aot/compile.h"
+#include "aot/compile/compile.h"
 #include "aot/import/import.h"
 
 namespace ingot {

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "aot/profile.h"
+#include "aot/compile/target_profile.h"
 
 namespace ingot {
 

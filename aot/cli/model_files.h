@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <vector>
 
-#include "aot/bundle/outputs.h"
 #include "aot/cli/model_arguments.h"
+#include "aot/io/outputs.h"
 
 namespace ingot {
 

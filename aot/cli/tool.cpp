@@ -9,15 +9,15 @@
 #include <memory>
 #include <system_error>
 
-#include "aot/bundle/diff.h"
-#include "aot/bundle/embed.h"
-#include "aot/bundle/inspect.h"
-#include "aot/bundle/object.h"
-#include "aot/bundle/outputs.h"
-#include "aot/probe/probe.h"
-#include "aot/report/report.h"
-#include "aot/run/run.h"
-#include "aot/tune/measure.h"
+#include "aot/io/outputs.h"
+#include "aot/tools/export/embed.h"
+#include "aot/tools/export/object.h"
+#include "aot/tools/inspect/diff.h"
+#include "aot/tools/inspect/inspect.h"
+#include "aot/tools/probe/probe.h"
+#include "aot/tools/report/report.h"
+#include "aot/tools/run/run.h"
+#include "aot/tools/tune/measure.h"
 #include "ir/error.h"
 
 namespace ingot {

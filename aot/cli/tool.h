@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "aot/report/disassembler.h"
+#include "aot/tools/report/disassembler.h"
 
 namespace CLI {
 class App;

@@ -5,8 +5,8 @@
 
 #include "aot/bundle/writer.h"
 #include "aot/cli/model_files.h"
-#include "aot/run/progress.h"
-#include "aot/tune/trials.h"
+#include "aot/io/progress.h"
+#include "aot/tools/tune/trials.h"
 
 namespace ingot {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "aot/cli/model_arguments.h"
-#include "aot/tune/tune.h"
+#include "aot/tools/tune/tune.h"
 
 namespace ingot {
 

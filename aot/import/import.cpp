@@ -7,7 +7,7 @@
 
 #include "aot/import/json/importer.h"
 #include "aot/import/onnx/importer.h"
-#include "aot/import/source.h"
+#include "aot/import/source/source.h"
 #include "aot/import/state.h"
 #include "aot/import/tflite/importer.h"
 #include "ir/error.h"

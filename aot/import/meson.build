@@ -1,9 +1,10 @@
 import_sources = files(
-  'entries.cpp',
-  'files.cpp',
   'import.cpp',
-  'inputs.cpp',
   'state.cpp',
+
+  'source/entries.cpp',
+  'source/files.cpp',
+  'source/inputs.cpp',
 
   'ops/attention.cpp',
   'ops/cast.cpp',
@@ -50,6 +51,6 @@ subdir('tflite')
 
 import_library = static_library('ingot_import', import_sources,
   cpp_pch: precompiled,
-  dependencies: [tensor_file_dep, dependency('libxxhash', static: true), dependency('nlohmann_json'),
+  dependencies: [io_dep, dependency('libxxhash', static: true), dependency('nlohmann_json'),
     dependency('flatbuffers', static: true)])
-import_dep = declare_dependency(link_with: import_library, dependencies: tensor_file_dep)
+import_dep = declare_dependency(link_with: import_library, dependencies: io_dep)

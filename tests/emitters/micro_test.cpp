@@ -10,8 +10,8 @@
 #include <set>
 
 #include "aot/bundle/writer.h"
-#include "aot/compile.h"
-#include "aot/run/compare.h"
+#include "aot/compile/compile.h"
+#include "aot/session/compare.h"
 #include "ir/error.h"
 #include "ir/evaluate.h"
 #include "tests/emitters/qemu.h"

@@ -37,7 +37,7 @@ constexpr auto emulators = std::to_array<Emulator>({
 std::string build(const Folder& folder, const Emulator& emulator, const Target& target,
                   const std::vector<std::string>& sources) {
   std::string compile = fmt::format(
-      "clang-22 --target={0} {1} -O1 -ffreestanding -c -I'{2}/loader/include' "
+      "clang-22 --target={0} {1} -O1 -ffreestanding -c -I'{2}' -I'{2}/loader/include' "
       "'{2}/tests/emitters/guest.c'",
       target.cpu.triple, emulator.compiler_flags, INGOT_SOURCE_ROOT);
   for (const std::string& source : sources)
@@ -90,7 +90,7 @@ Guest build_guest(const Target& target, const std::vector<std::string>& sources)
 Guest build_bundle_guest(const Target& target) {
   std::vector<std::string> sources{"tests/emitters/guest_bundle.c"};
   for (const char* name : {"bundle", "model", "run", "shapes", "support", "validate"}) {
-    sources.push_back(fmt::format("loader/{}.c", name));
+    sources.push_back(fmt::format("loader/core/{}.c", name));
   }
   return build_guest(target, sources);
 }

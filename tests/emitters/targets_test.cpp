@@ -7,11 +7,12 @@
 #include <sstream>
 
 #include "aot/bundle/writer.h"
-#include "aot/compile.h"
+#include "aot/compile/compile.h"
+#include "aot/compile/target_profile.h"
 #include "aot/import/import.h"
-#include "aot/run/compare.h"
-#include "aot/run/tensor_file.h"
-#include "aot/verify/runner.h"
+#include "aot/io/tensor_file.h"
+#include "aot/session/compare.h"
+#include "aot/tools/verify/runner.h"
 #include "emitters/host.h"
 #include "ir/error.h"
 #include "ir/evaluate.h"

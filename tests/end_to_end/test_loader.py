@@ -1,12 +1,14 @@
 """The loader as C programs meet it: its size, its one-file form, and under sanitizers."""
 
 import os
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import onnx
 import pytest
+from test_includes import rank
 
 from tool import (
     BUILD,
@@ -127,6 +129,20 @@ def test_signatures_agree_with_openssl(bundle, tmp_path):
     (tmp_path / "signature").write_bytes(bundle.read_bytes()[-68:-4])
     verify = "openssl pkeyutl -verify -pubin -inkey ours.pem -rawin -in content -sigfile signature"
     output_of(*verify.split(), cwd=tmp_path)
+
+
+def test_the_loader_calls_only_downwards():
+    """A declaration in a shared header could hide a call that the order of includes forbids."""
+    listing = output_of("nm", "-A", "-g", "-P", BUILD / "loader/libingot.a")
+    sources = {
+        str(path.relative_to(ROOT / "loader")).replace("/", "_"): str(path.parent.relative_to(ROOT))
+        for path in (ROOT / "loader").rglob("*.c")
+    }
+    symbols = re.findall(r"\[(\S+)\.o\]: (ingot_\w+) (\w)", listing)
+    homes = {name: sources[file] for file, name, kind in symbols if kind != "U"}
+    calls = {(sources[file], homes[name], name) for file, name, kind in symbols if kind == "U"}
+    assert len(calls) > 30
+    assert [(a, name) for a, b, name in calls if a != b and rank(b) >= rank(a)] == []
 
 
 def sanitized(source, sanitizers, folder):

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loader/core.h"
+#include "loader/core/core.h"
 
 static volatile size_t sink;
 

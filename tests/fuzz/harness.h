@@ -5,7 +5,7 @@
 #include <random>
 #include <string_view>
 
-#include "aot/import/source.h"
+#include "aot/import/source/source.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t capacity);
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "aot/bundle/inspect.h"
+#include "aot/tools/inspect/inspect.h"
 #include "ir/error.h"
 #include "tests/loader/sample.h"
 

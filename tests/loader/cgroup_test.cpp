@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "loader/host.h"
+#include "loader/platform/platform.h"
 #include "tests/loader/sample.h"
 
 namespace ingot::sample {

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstring>
 
-#include "aot/bundle/inspect.h"
+#include "aot/tools/inspect/inspect.h"
 #include "emitters/emit.h"
 #include "ir/builder.h"
 #include "tests/loader/sample.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loader/cuda_driver.h"
+#include "loader/backends/cuda/cuda_driver.h"
 #include "tests/loader/mock_cuda.h"
 
 mock_cuda mock_cuda_state = {.level = 90};

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "loader/opencl_driver.h"
+#include "loader/backends/opencl/opencl_driver.h"
 
 mock_opencl mock_opencl_state;
 

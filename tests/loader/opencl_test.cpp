@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "loader/opencl_driver.h"
+#include "loader/backends/opencl/opencl_driver.h"
 #include "tests/loader/mock_opencl.h"
 #include "tests/loader/sample.h"
 

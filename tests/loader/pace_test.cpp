@@ -1,4 +1,4 @@
-#include "loader/pace.h"
+#include "loader/backends/cpu/pace.h"
 
 #include <doctest/doctest.h>
 

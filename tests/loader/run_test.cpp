@@ -1,8 +1,8 @@
-#include "aot/run/run.h"
+#include "aot/tools/run/run.h"
 
 #include <doctest/doctest.h>
 
-#include "aot/run/tensor_file.h"
+#include "aot/io/tensor_file.h"
 #include "tests/loader/sample.h"
 
 namespace ingot::sample {

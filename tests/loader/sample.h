@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "aot/bundle/writer.h"
-#include "aot/run/session.h"
+#include "aot/session/session.h"
 #include "tests/loader/mock_cuda.h"
 
 namespace ingot::sample {

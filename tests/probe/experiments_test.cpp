@@ -7,9 +7,9 @@
 #include <list>
 #include <unordered_map>
 
-#include "aot/probe/caches.h"
-#include "aot/probe/gpu.h"
-#include "aot/probe/plot.h"
+#include "aot/tools/probe/caches.h"
+#include "aot/tools/probe/gpu.h"
+#include "aot/tools/probe/plot.h"
 #include "ir/error.h"
 
 namespace ingot::probe {

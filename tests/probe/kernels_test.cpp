@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "aot/bundle/files.h"
-#include "aot/probe/caches.h"
-#include "aot/probe/driver.h"
-#include "aot/probe/gpu.h"
+#include "aot/io/files.h"
+#include "aot/tools/probe/caches.h"
+#include "aot/tools/probe/driver.h"
+#include "aot/tools/probe/gpu.h"
 #include "tests/skip.h"
 
 namespace ingot::probe {

@@ -1,4 +1,4 @@
-#include "aot/probe/steps.h"
+#include "aot/tools/probe/steps.h"
 
 #include <doctest/doctest.h>
 

@@ -7,8 +7,8 @@
 #include <set>
 
 #include "aot/bundle/writer.h"
-#include "aot/compile.h"
-#include "aot/run/session.h"
+#include "aot/compile/compile.h"
+#include "aot/session/session.h"
 #include "ir/error.h"
 #include "tests/random/reference.h"
 

@@ -4,7 +4,8 @@
 #include <cstdio>
 #include <sstream>
 
-#include "aot/compile.h"
+#include "aot/compile/compile.h"
+#include "aot/compile/target_profile.h"
 #include "ir/error.h"
 #include "tests/random/check.h"
 

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "aot/import/entries.h"
 #include "aot/import/json/operators.h"
 #include "aot/import/json/tensors.h"
-#include "aot/import/model_limits.h"
+#include "aot/import/source/entries.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::json {
 namespace {

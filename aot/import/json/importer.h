@@ -2,7 +2,7 @@
 // given with its line and column.
 #pragma once
 
-#include "aot/import/source.h"
+#include "aot/import/source/source.h"
 
 namespace ingot::json {
 

@@ -1,5 +1,4 @@
 import_sources += files(
-  'document.cpp',
   'importer.cpp',
   'operators.cpp',
   'scope.cpp',

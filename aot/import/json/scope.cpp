@@ -5,9 +5,9 @@
 #include <charconv>
 #include <limits>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::json {
 namespace {

@@ -6,8 +6,8 @@
 #include <map>
 #include <string>
 
-#include "aot/import/json/document.h"
 #include "aot/import/ops/value.h"
+#include "aot/io/json.h"
 
 namespace ingot::json {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "aot/import/model_limits.h"
-#include "aot/run/tensor_file.h"
+#include "aot/import/source/model_limits.h"
+#include "aot/io/tensor_file.h"
 #include "ir/elements.h"
 
 namespace ingot::json {

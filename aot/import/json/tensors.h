@@ -4,7 +4,7 @@
 #include <map>
 
 #include "aot/import/json/scope.h"
-#include "aot/import/source.h"
+#include "aot/import/source/source.h"
 
 namespace ingot::json {
 

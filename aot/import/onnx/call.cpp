@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "aot/import/model_limits.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
 namespace {

@@ -1,10 +1,10 @@
 // If, Loop and Scan. What is known when compiling is folded; the rest becomes Loop nodes.
 #include <array>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "aot/import/source.h"
+#include "aot/import/source/source.h"
 
 namespace ingot::onnx {
 

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <numeric>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/reduction.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
 namespace {

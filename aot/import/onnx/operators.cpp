@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/importer.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <cstring>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/importer.h"
-#include "aot/run/wire.h"
+#include "aot/import/source/model_limits.h"
+#include "aot/io/wire.h"
 
 namespace ingot::onnx {
 namespace {

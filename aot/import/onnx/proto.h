@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "aot/import/source.h"
+#include "aot/import/source/source.h"
 
 namespace ingot::onnx {
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/layers.h"
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/attention.h"
@@ -13,6 +12,7 @@
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
 #include "aot/import/ops/sample.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
 namespace {

@@ -4,9 +4,9 @@
 #include <iterator>
 #include <set>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/limits.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
 namespace {

@@ -1,9 +1,9 @@
 // Sequences and optionals, which exist only while compiling: their lengths must be known then.
 #include <array>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/movement.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
 namespace {

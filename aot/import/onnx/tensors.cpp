@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <charconv>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/onnx/proto.h"
-#include "aot/run/tensor_proto.h"
-#include "aot/run/wire.h"
+#include "aot/import/source/model_limits.h"
+#include "aot/io/tensor_proto.h"
+#include "aot/io/wire.h"
 
 namespace ingot::onnx {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "aot/import/model_limits.h"
+#include "aot/import/source/model_limits.h"
 #include "ir/error.h"
 
 namespace ingot::ops {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "aot/import/model_limits.h"
+#include "aot/import/source/model_limits.h"
 #include "ir/elements.h"
 
 namespace ingot::tflite {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "aot/import/entries.h"
+#include "aot/import/source/entries.h"
 #include "aot/import/tflite/translator.h"
 
 namespace ingot::tflite {

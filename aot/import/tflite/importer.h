@@ -2,7 +2,7 @@
 // reference kernels, bit for bit. Weights stay where they lie in the mapped file.
 #pragma once
 
-#include "aot/import/source.h"
+#include "aot/import/source/source.h"
 
 namespace ingot::tflite {
 

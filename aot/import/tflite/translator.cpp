@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "aot/import/model_limits.h"
 #include "aot/import/ops/limits.h"
+#include "aot/import/source/model_limits.h"
 
 namespace ingot::tflite {
 namespace {

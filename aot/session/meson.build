@@ -1,0 +1,6 @@
+session_library = static_library('ingot_session',
+  'compare.cpp',
+  'session.cpp',
+  cpp_pch: precompiled,
+  dependencies: [bundle_dep])
+session_dep = declare_dependency(link_with: session_library, dependencies: bundle_dep)

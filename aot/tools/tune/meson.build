@@ -1,0 +1,5 @@
+# The half that ingot-run has too.
+measure_dep = declare_dependency(
+  link_with: static_library('ingot_measure', 'measure.cpp', 'table.cpp', 'trials.cpp',
+    dependencies: [run_dep, dependency('nlohmann_json')]),
+  dependencies: run_dep)

@@ -1,0 +1,28 @@
+#include "aot/tools/tune/trials.h"
+
+#include <nlohmann/json.hpp>
+
+#include "ir/error.h"
+
+namespace ingot {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, entry, step, key, about, candidate, ratio_expected)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, target, variant, tolerance, trials)
+
+std::string to_metadata(const std::vector<Round>& rounds) {
+  return nlohmann::json(rounds).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::vector<Round> read_rounds(const BundleFile& file) {
+  ingot_metadata_info info;
+  const ingot_bundle* bundle = &file.bundle();
+  if (ingot_describe_metadata(bundle, ingot_find_metadata(bundle, rounds_key), &info))
+    fail("{}: this bundle has no candidates; `ingot tune` writes one that has", file.name());
+  try {
+    return nlohmann::json::parse(info.value);
+  } catch (const nlohmann::json::exception&) {
+    fail("{}: damaged bundle: bad list of candidates", file.name());
+  }
+}
+
+}  // namespace ingot

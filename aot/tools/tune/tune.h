@@ -1,0 +1,27 @@
+// The half of tuning that needs the compiler: making candidates, and following a table.
+#pragma once
+
+#include "aot/compile/compile.h"
+#include "aot/tools/tune/measure.h"
+#include "aot/tools/tune/table.h"
+
+namespace ingot {
+
+/// Makes the compiler take a table's winners, and the cost model's choice for all else.
+void follow_table(TuningTable table, CompileOptions& options);
+
+struct CandidateLimits {
+  int each = 12;    // of a problem's candidates, the best so many by the cost model
+  int rounds = 12;  // for each target in one bundle
+};
+
+/// A program for `measure_candidates`, with the candidates that `known` lacks.
+Program compile_candidates(const Model& model, const CompileOptions& options,
+                           const TuningTable& known, const CandidateLimits& limits);
+
+/// Compiles and measures candidates until none or no time is left. Then checks the table's choices
+/// together, and reports on standard output what they gain.
+void tune_here(const Model& model, const CompileOptions& options, const MeasureOptions& measuring,
+               CandidateLimits limits);
+
+}  // namespace ingot
