@@ -1,9 +1,11 @@
 #include "ir/target.h"
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 
 #include "ir/error.h"
+#include "ir/gpu_costs.h"
 
 namespace ingot {
 namespace {
@@ -220,6 +222,131 @@ Target find_target(std::string_view name) {
     choices += ", " + target.name;
   }
   fail("unknown target '{}'\n  the targets are {}", name, choices);
+}
+
+namespace {
+
+constexpr PartInfo parts[] = {
+    {"kernel", Part::kernel},
+    {"steady_state", Part::kernel, true},
+    {"device_memory", Part::steady_state},
+    {"latency", Part::steady_state},
+    {"blocks", Part::steady_state},
+    {"pipes", Part::blocks, true},
+    {"global_memory", Part::pipes},
+    {"shared_memory", Part::pipes},
+    {"multipliers", Part::pipes},
+    {"issue", Part::pipes},
+};
+
+constexpr CostInfo table[] = {
+    {Cost::launch, "launch", Part::kernel, 750, "a kernel"},
+    {Cost::tile_setup, "tile_setup", Part::kernel, 950, "a GEMM by mma or multiply-adds"},
+    {Cost::row_setup, "row_setup", Part::kernel, 100, "a kernel of rows"},
+    {Cost::row_thread, "row_thread", Part::kernel, 0.3,
+     "a thread of a block of rows, which starts and ends as one"},
+    {Cost::fetched_instruction, "fetched_instruction", Part::kernel, 0.7,
+     "an instruction's first fetch"},
+    {Cost::row_fetched_instruction, "row_fetched_instruction", Part::kernel, 0.9,
+     "the same in a kernel of rows"},
+    {Cost::weight_byte, "weight_byte", Part::kernel, 1.0 / 3500,
+     "a byte of weights that is not prefetched"},
+    {Cost::wgmma_weight_byte, "wgmma_weight_byte", Part::kernel, 1.0 / 12400,
+     "the same with wgmma"},
+    {Cost::exposed_instruction, "exposed_instruction", Part::kernel, 1,
+     "an instruction of an epilogue that has a compute unit to itself"},
+    {Cost::wgmma_exposed_instruction, "wgmma_exposed_instruction", Part::kernel, 2.5,
+     "the same with wgmma"},
+    {Cost::late_start, "late_start", Part::kernel, 2200,
+     "blocks too large to start beside another kernel's"},
+    {Cost::wgmma_tensor_byte, "wgmma_tensor_byte", Part::device_memory, 1.0 / 2280,
+     "a byte of any tensor of a GEMM by wgmma"},
+    {Cost::first_load, "first_load", Part::latency, 100, "a GEMM's wait for its first operands"},
+    {Cost::wgmma_first_load, "wgmma_first_load", Part::latency, 420, "the same with wgmma"},
+    {Cost::load, "load", Part::latency, 580, "a wait for global memory"},
+    {Cost::wgmma_load, "wgmma_load", Part::latency, 350, "the same with wgmma"},
+    {Cost::row_load, "row_load", Part::latency, 430, "the same in a kernel of rows"},
+    {Cost::epilogue_load, "epilogue_load", Part::latency, 200, "a batch of an epilogue's loads"},
+    {Cost::wgmma_epilogue_load, "wgmma_epilogue_load", Part::latency, 116, "the same with wgmma"},
+    {Cost::barrier, "barrier", Part::latency, 25, "a step along k"},
+    {Cost::wgmma_barrier, "wgmma_barrier", Part::latency, 170, "the same with wgmma"},
+    {Cost::softmax_step, "softmax_step", Part::latency, 250,
+     "a step of attention: a barrier, two products and shuffles"},
+    {Cost::shuffle, "shuffle", Part::latency, 20, "a round of shuffles"},
+    {Cost::shared_exchange, "shared_exchange", Part::latency, 150,
+     "a reduction through shared memory"},
+    {Cost::split_k, "split_k", Part::latency, 2350, "split-K's store, atomic add and load"},
+    {Cost::wgmma_split_k, "wgmma_split_k", Part::latency, 2800, "the same with wgmma"},
+    {Cost::row_split_k, "row_split_k", Part::latency, 2000, "the same in a kernel of rows"},
+    {Cost::dependent_instruction, "dependent_instruction", Part::latency, 1.45,
+     "an instruction of one thread"},
+    {Cost::wgmma_dependent_instruction, "wgmma_dependent_instruction", Part::latency, 0.91,
+     "the same with wgmma"},
+    {Cost::row_dependent_instruction, "row_dependent_instruction", Part::latency, 1.2,
+     "the same in a kernel of rows"},
+    {Cost::row_block, "row_block", Part::blocks, 90, "a block of rows"},
+    {Cost::epilogue_instruction, "epilogue_instruction", Part::blocks, 0.25,
+     "a warp's instruction in a GEMM's epilogue"},
+    {Cost::wgmma_epilogue_instruction, "wgmma_epilogue_instruction", Part::blocks, 1 / 7.9,
+     "the same with wgmma"},
+    {Cost::sum_byte, "sum_byte", Part::blocks, 1.0 / 125,
+     "a byte of sums, into or out of shared memory"},
+    {Cost::wgmma_sum_byte, "wgmma_sum_byte", Part::blocks, 1.0 / 119, "the same with wgmma"},
+    {Cost::result_byte, "result_byte", Part::blocks, 1.0 / 24,
+     "a byte of sums that an epilogue finishes"},
+    {Cost::wgmma_result_byte, "wgmma_result_byte", Part::blocks, 1.0 / 176, "the same with wgmma"},
+    {Cost::partial_sum_byte, "partial_sum_byte", Part::blocks, 1.0 / 22,
+     "a byte of split-K's partial sums, stored or loaded"},
+    {Cost::operand_byte, "operand_byte", Part::global_memory, 1.0 / 30,
+     "a byte that a block loads"},
+    {Cost::wgmma_operand_byte, "wgmma_operand_byte", Part::global_memory, 1.0 / 228,
+     "the same with wgmma"},
+    {Cost::row_byte, "row_byte", Part::global_memory, 1.0 / 25, "the same in a kernel of rows"},
+    {Cost::window_byte, "window_byte", Part::global_memory, 1.0 / 40,
+     "a byte of a window, which neighbours have brought into the cache"},
+    {Cost::shared_byte, "shared_byte", Part::shared_memory, 1.0 / 125,
+     "a byte of operands, into or out of shared memory"},
+    {Cost::wgmma_shared_byte, "wgmma_shared_byte", Part::shared_memory, 1.0 / 119,
+     "the same with wgmma"},
+    {Cost::mma_byte, "mma_byte", Part::multipliers, 1.0 / 5000,
+     "a product on tensor cores, for each byte of an operand"},
+    {Cost::wgmma_byte, "wgmma_byte", Part::multipliers, 1.0 / 7200, "the same with wgmma"},
+    {Cost::fma, "fma", Part::multipliers, 1.0 / 235, "a multiply-add"},
+    {Cost::instruction, "instruction", Part::issue, 0.25, "a warp's instruction"},
+    {Cost::wgmma_instruction, "wgmma_instruction", Part::issue, 1 / 7.9, "the same with wgmma"},
+    {Cost::row_instruction, "row_instruction", Part::issue, 1 / 3.7,
+     "the same in a kernel of rows"},
+};
+
+constexpr bool is_in_order() {
+  for (size_t i = 0; i < std::size(table); ++i) {
+    if (table[i].cost != static_cast<Cost>(i)) return false;
+  }
+  return true;
+}
+static_assert(is_in_order());
+
+}  // namespace
+
+std::span<const PartInfo> gpu_parts() { return parts; }
+std::span<const CostInfo> gpu_costs() { return table; }
+
+std::vector<double> built_in_gpu_costs() {
+  std::vector<double> costs;
+  for (const CostInfo& info : table) costs.push_back(info.cycles);
+  return costs;
+}
+
+double gpu_cycles(std::span<const double> costs, std::span<const double> terms) {
+  std::array<double, std::size(parts)> totals{};
+  const auto add = [&](Part part, double cycles) {
+    const auto i = static_cast<size_t>(part);
+    totals[i] += parts[i].overlaps ? cycles * cycles : cycles;
+  };
+  for (size_t i = 0; i < std::size(table); ++i) add(table[i].part, costs[i] * terms[i]);
+  for (size_t i = totals.size() - 1; i > 0; --i)
+    add(parts[i].parent, parts[i].overlaps ? std::sqrt(totals[i]) : totals[i]);
+  return totals[0];
 }
 
 }  // namespace ingot

@@ -42,6 +42,9 @@ struct LaunchLimits {
   std::array<int64_t, 3> global{0, 0, 0};  // on grid × block along each axis; 0 for none
 };
 
+/// A number for each `Cost` of ir/gpu_costs.h.
+std::vector<double> built_in_gpu_costs();
+
 struct GpuTraits {
   /// `expanded` runs a schedule made for the instruction on a device without it.
   enum class Support : uint8_t { none, native, expanded };
@@ -63,6 +66,7 @@ struct GpuTraits {
   bool mobile = false;
   int tile_registers = 64;  // the floats that a thread of such a tile may hold
   int64_t image_side = 0;   // the most pixels along a side of an image; 0 keeps all in buffers
+  std::vector<double> costs = built_in_gpu_costs();  // which guide every choice, unless `mobile`
 
   /// As PTX names it, such as "sm_90a".
   std::string architecture() const { return "sm_" + std::to_string(sm) + (warpgroups ? "a" : ""); }

@@ -124,8 +124,10 @@ Candidate Launcher::choose(const Problem& problem, bool may_share_memory) const 
     return all[options_.configuration_rank % all.size()];
   Choice choice{variant_.target.name, static_cast<int>(variant_.plans.size()),
                 static_cast<int>(steps_.size()), problem.root().source, fingerprint(problem)};
-  for (const Candidate& candidate : all)
+  for (const Candidate& candidate : all) {
     choice.candidates.emplace_back(candidate.name, candidate.cost);
+    choice.terms.push_back(candidate.terms);
+  }
   const auto named = std::ranges::find(all, options_.choose(choice), &Candidate::name);
   return named == all.end() ? all[options_.configuration_rank % all.size()] : *named;
 }

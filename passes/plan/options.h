@@ -31,6 +31,7 @@ struct Choice {
   std::string source;   // one of the model's nodes that it computes
   std::string problem;  // the same text for launches that do the same work on like layouts
   std::vector<std::pair<std::string, double>> candidates;  // with their costs, cheapest first
+  std::vector<std::vector<double>> terms{};                // of each, as in a `Candidate`
 };
 
 struct PassOptions {

@@ -21,6 +21,35 @@ Occupancy::Occupancy(const GpuTraits& gpu, int64_t count, int64_t threads, int64
   starts_late = gpu.dependent_launch && shared_bytes > even_share(gpu, busiest);
 }
 
+Estimate::Estimate(const GpuTraits& gpu, const Occupancy& occupancy)
+    : costs_(gpu.costs), occupancy_(occupancy), terms_(costs_.size()) {
+  add(Cost::launch);
+}
+
+void Estimate::add(Cost cost, double count) {
+  const auto i = static_cast<size_t>(cost);
+  const Part part = gpu_costs()[i].part;
+  if (part == Part::latency) count *= occupancy_.waves;
+  if (part >= Part::blocks) count *= occupancy_.blocks;
+  terms_[i] += count;
+}
+
+Estimate Estimate::mean(std::span<const Estimate> estimates) {
+  Estimate result = estimates[0];
+  for (size_t i = 0; i < result.terms_.size(); ++i) {
+    for (const Estimate& other : estimates.subspan(1)) result.terms_[i] += other.terms_[i];
+    result.terms_[i] /= real(std::ssize(estimates));
+  }
+  return result;
+}
+
+Candidate Estimate::candidate(std::string name, std::function<void(KernelWriter&)> write) const {
+  return {.name = std::move(name),
+          .cost = gpu_cycles(costs_, terms_) / gpu_cycles_per_nanosecond,
+          .write = std::move(write),
+          .terms = terms_};
+}
+
 int fused_operations(const Problem& problem) {
   int total = 0;
   for (const NodeId member : problem.group.members) {

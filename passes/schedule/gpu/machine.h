@@ -1,18 +1,21 @@
-// What the cost models of the GPU generators share. They count the cycles of the busiest compute
-// unit, and their constants are fitted to timings of single kernels within whole networks.
+// What the GPU generators share to estimate a candidate's time. The model is in ir/gpu_costs.h.
 #pragma once
 
 #include <cstdint>
 #include <initializer_list>
 
+#include "ir/gpu_costs.h"
 #include "passes/schedule/writer/generator.h"
 
 namespace ingot::gpu {
 
 namespace machine {
-inline constexpr double cycles_per_nanosecond = 1.75;
+inline constexpr double cycles_per_nanosecond = gpu_cycles_per_nanosecond;
+// Of one compute unit.
 inline constexpr int64_t registers = 65536;
 inline constexpr int64_t threads = 2048;
+/// A thread can name 255 registers. Ours are only estimated, so a margin keeps it from spilling.
+inline constexpr int64_t thread_registers = 255 - 11;
 }  // namespace machine
 
 /// How a grid spreads over the compute units.
@@ -24,6 +27,25 @@ struct Occupancy {
   double waves;   // how many times that unit is filled
   /// The blocks take more than half of a unit, so they cannot start beside another kernel's.
   bool starts_late;
+};
+
+/// The terms of one candidate, starting with its launch.
+class Estimate {
+ public:
+  Estimate(const GpuTraits& gpu, const Occupancy& occupancy);
+
+  /// `count` is for the kernel where the cost's part is `kernel` or `device_memory`, for one thread
+  /// where it is `latency`, and otherwise for one block.
+  void add(Cost cost, double count = 1);
+  /// For a kernel that is judged at several run-time lengths. There is at least one.
+  static Estimate mean(std::span<const Estimate> estimates);
+
+  Candidate candidate(std::string name, std::function<void(KernelWriter&)> write) const;
+
+ private:
+  std::span<const double> costs_;
+  Occupancy occupancy_;
+  std::vector<double> terms_;
 };
 
 /// Roughly, the instructions that the group's fused operations take for one element.

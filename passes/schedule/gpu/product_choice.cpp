@@ -86,7 +86,8 @@ class Chooser {
 
   bool fits_registers(const Tiling& t) const {
     const int64_t whole_block = int64_t{t.threads(p_)} * (64 + t.sum_registers(p_));
-    return cost_.registers(t) <= 244 && (!t.by_warpgroups || whole_block <= machine::registers);
+    return cost_.registers(t) <= machine::thread_registers &&
+           (!t.by_warpgroups || whole_block <= machine::registers);
   }
 
   void add_pipelines(Tiling t, std::vector<Tiling>& result) const {
@@ -125,11 +126,10 @@ Candidates product_candidates(const Problem& problem) {
   Candidates result;
   for (const Tiling& t : chooser.tilings()) {
     const char* plain = product->mma ? "mma" : "fma";
-    result.push_back(
-        {fmt::format("{}_{}x{}x{}_by_{}x{}x{}_ahead{}_split{}", t.by_warpgroups ? "wgmma" : plain,
-                     t.m(), t.n(), t.depth, t.units_m, t.units_n, t.units_k, t.ahead, t.splits),
-         cost.cycles(t) / machine::cycles_per_nanosecond,
-         [product, t](KernelWriter& writer) { write_product(writer, *product, t); }});
+    result.push_back(cost.estimate(t).candidate(
+        fmt::format("{}_{}x{}x{}_by_{}x{}x{}_ahead{}_split{}", t.by_warpgroups ? "wgmma" : plain,
+                    t.m(), t.n(), t.depth, t.units_m, t.units_n, t.units_k, t.ahead, t.splits),
+        [product, t](KernelWriter& writer) { write_product(writer, *product, t); }));
   }
   return result;
 }

@@ -1,9 +1,7 @@
 #include "passes/schedule/gpu/product_cost.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "passes/schedule/gpu/machine.h"
 #include "passes/schedule/gpu/warp.h"
 #include "passes/schedule/writer/reduction.h"
 #include "passes/schedule/writer/work.h"
@@ -11,56 +9,19 @@
 namespace ingot::gpu {
 namespace {
 
-/// Latencies are in cycles, and rates are for one compute unit in one cycle.
-struct Fit {
-  double launch = 1700;
-  double first_load = 100;
-  double later_load = 580;
-  double epilogue_load = 200;
-  double barrier = 25;
-  double split = 2350;  // a store, an atomic and a load, one after another
-  double operand_bytes = 30;
-  double result_bytes = 24;
-  double shared_bytes = 125;
-  double cold_bytes = 3500;        // of weights, for the whole device
-  double device_bytes = INFINITY;  // of all tensors, likewise
-  double mma_bytes = 5000;         // products, times the size of an operand
-  double instructions = 4;
-  double dependent_instruction = 1.45;
-  double idle_instruction = 1;  // of an epilogue that has a compute unit to itself
-};
-
-constexpr Fit warp_fit;
-constexpr Fit warpgroup_fit{.launch = 750,
-                            .first_load = 420,
-                            .later_load = 350,
-                            .epilogue_load = 116,
-                            .barrier = 170,
-                            .split = 2800,
-                            .operand_bytes = 228,
-                            .result_bytes = 176,
-                            .shared_bytes = 119,
-                            .cold_bytes = 12400,
-                            .device_bytes = 2280,
-                            .mma_bytes = 7200,
-                            .instructions = 7.9,
-                            .dependent_instruction = 0.91,
-                            .idle_instruction = 2.5};
-
-const Fit& fit_for(const Tiling& t) { return t.by_warpgroups ? warpgroup_fit : warp_fit; }
-
-namespace fit {
-constexpr double late_start = 2200;  // for a block too large to start beside another kernel's
-constexpr double part_bytes = 22;
-constexpr double fma_products = 235;
-constexpr double first_fetch = 0.7;  // of an instruction
-// Counts of instructions.
+/// The instructions that the written code takes, on average, for each of these.
+namespace instructions {
+constexpr double step = 20;
 constexpr double gathered_element = 15;
 constexpr double bulk_copy = 10;
-constexpr double warpgroup_slice = 6;
+constexpr double wgmma = 6;
 constexpr double epilogue = 53;
 constexpr double stored_vector = 14;
-}  // namespace fit
+/// An epilogue that runs more than this is a loop, so no more of it is fetched.
+constexpr double longest_epilogue = 1500;
+}  // namespace instructions
+
+Cost either(const Tiling& t, Cost plain, Cost wgmma) { return t.by_warpgroups ? wgmma : plain; }
 
 }  // namespace
 
@@ -70,66 +31,87 @@ ProductCost::ProductCost(const Problem& problem, const Product& product)
       operations_(fused_operations(problem)),
       traffic_(real(describe_work(problem).bytes_moved)) {}
 
-double ProductCost::cycles(const Tiling& t) const {
-  const Fit& f = fit_for(t);
+Estimate ProductCost::estimate(const Tiling& t) const {
   const Occupancy occupancy(gpu_, element_count(t.blocks(p_)), t.threads(p_), registers(t),
                             t.shared_bytes(p_));
-  // The share of the weights that arrives while earlier kernels still run.
-  const double early = p_.columns.packed && gpu_.dependent_launch
-                           ? (p_.columns.copied ? t.ahead : 1) / real(t.steps(p_)) / occupancy.waves
-                           : 0;
-  const double weights = real(p_.batch.size()) * real(p_.columns.outer.size()) * real(p_.k.size());
-  const double code =
-      step_instructions(t) + move_instructions(t) + std::min(end_instructions(t), 1500.0);
-  const double cold =
-      (code * fit::first_fetch) +
-      (p_.columns.packed ? weights * bytes(p_.dtype) * (1 - early) / f.cold_bytes : 0) +
-      (occupancy.starts_late ? late_start(t) : 0);
+  // The share of the weights that programmatic dependent launch fetches while earlier kernels run.
+  const double prefetched =
+      p_.columns.packed && gpu_.dependent_launch
+          ? (p_.columns.copied ? t.ahead : 1) / real(t.steps(p_)) / occupancy.waves
+          : 0;
+  Estimate e(gpu_, occupancy);
+  add_start(e, t, occupancy, prefetched);
+  add_work(e, t, prefetched);
+  add_latency(e, t);
   // With one block to a unit, nothing else runs during its epilogue.
-  const double idle =
-      occupancy.waves == occupancy.blocks ? (occupancy.waves - 1) * end_instructions(t) : 0;
-  return f.launch + cold + (idle * f.idle_instruction) +
-         overlap({occupancy.blocks * work(t, early), occupancy.waves * latency(t),
-                  traffic_ / f.device_bytes});
+  if (occupancy.waves == occupancy.blocks) {
+    e.add(either(t, Cost::exposed_instruction, Cost::wgmma_exposed_instruction),
+          (occupancy.waves - 1) * end_instructions(t));
+  }
+  if (t.by_warpgroups) e.add(Cost::wgmma_tensor_byte, traffic_);
+  return e;
 }
 
-/// Timed within whole networks, `wgmma` gains more from a large ring than it loses by a late
-/// start, except in convolutions with padding.
-double ProductCost::late_start(const Tiling& t) const {
-  return t.by_warpgroups && p_.rows.operand.access.guards.empty() ? 0 : fit::late_start;
+void ProductCost::add_start(Estimate& e, const Tiling& t, const Occupancy& occupancy,
+                            double prefetched) const {
+  if (!t.by_warpgroups) e.add(Cost::tile_setup);
+  e.add(Cost::fetched_instruction,
+        step_instructions(t) + move_instructions(t) +
+            std::min(end_instructions(t), instructions::longest_epilogue));
+  if (p_.columns.packed) {
+    const double weights =
+        real(p_.batch.size()) * real(p_.columns.outer.size()) * real(p_.k.size());
+    e.add(either(t, Cost::weight_byte, Cost::wgmma_weight_byte),
+          weights * bytes(p_.dtype) * (1 - prefetched));
+  }
+  // Timed within whole networks, `wgmma` gains more from a large ring than it loses by a late
+  // start, except in convolutions with padding.
+  const bool gains = t.by_warpgroups && p_.rows.operand.access.guards.empty();
+  if (occupancy.starts_late && !gains) e.add(Cost::late_start);
 }
 
-/// The cycles for which a block keeps its compute unit busy.
-double ProductCost::work(const Tiling& t, double early) const {
-  const Fit& f = fit_for(t);
+/// What keeps a block's compute unit busy.
+void ProductCost::add_work(Estimate& e, const Tiling& t, double prefetched) const {
+  const double steps = real(t.steps(p_));
   const double warps = real(t.threads(p_)) / warp_threads;
   const double area = real(t.m()) * t.n();
-  const double line = real(t.depth) * bytes(p_.dtype);
+  const double line_bytes = steps * t.depth * bytes(p_.dtype);
   const double lines = real(std::min<int64_t>(t.m(), p_.rows.outer.size())) +
-                       (real(std::min<int64_t>(t.n(), p_.columns.outer.size())) * (1 - early));
+                       (real(std::min<int64_t>(t.n(), p_.columns.outer.size())) * (1 - prefetched));
   const double reread =
       t.by_warpgroups ? t.m() + (area / 64)
                       : real(t.units_m) * t.units_n * (t.unit_m + t.unit_n) * (p_.mma ? 1 : 0.5);
-  const double step =
-      overlap({lines * line / f.operand_bytes, (reread + t.m() + t.n()) * line / f.shared_bytes,
-               area * (p_.mma ? line / f.mma_bytes : t.depth / fit::fma_products),
-               warps * step_instructions(t) / f.instructions});
-  const double each_sum = (t.units_k * 8 / f.shared_bytes) + (4 / f.result_bytes) +
-                          (t.splits > 1 ? (1 + t.splits) * 4 / fit::part_bytes : 0);
-  return (real(t.steps(p_)) * step) + (warps * end_instructions(t) / f.instructions) +
-         (area * each_sum);
+  e.add(either(t, Cost::operand_byte, Cost::wgmma_operand_byte), lines * line_bytes);
+  e.add(either(t, Cost::shared_byte, Cost::wgmma_shared_byte),
+        (reread + t.m() + t.n()) * line_bytes);
+  if (p_.mma) {
+    e.add(either(t, Cost::mma_byte, Cost::wgmma_byte), area * line_bytes);
+  } else {
+    e.add(Cost::fma, area * steps * t.depth);
+  }
+  e.add(either(t, Cost::instruction, Cost::wgmma_instruction),
+        warps * steps * step_instructions(t));
+
+  const double sum_bytes = area * 4;
+  e.add(either(t, Cost::epilogue_instruction, Cost::wgmma_epilogue_instruction),
+        warps * end_instructions(t));
+  e.add(either(t, Cost::sum_byte, Cost::wgmma_sum_byte), 2 * t.units_k * sum_bytes);
+  e.add(either(t, Cost::result_byte, Cost::wgmma_result_byte), sum_bytes);
+  if (t.splits > 1) e.add(Cost::partial_sum_byte, (1 + t.splits) * sum_bytes);
 }
 
-/// The cycles that a block would take with the device to itself.
-double ProductCost::latency(const Tiling& t) const {
-  const Fit& f = fit_for(t);
+/// What a block would wait for with the device to itself.
+void ProductCost::add_latency(Estimate& e, const Tiling& t) const {
   const double steps = real(t.steps(p_));
   const int ahead = p_.rows.copied && p_.columns.copied ? t.ahead : 1;
   const double batches = stored_vectors(t) / Tiling::batch_of_stores;
-  const double instructions = (steps * step_instructions(t)) + end_instructions(t);
-  return f.first_load + ((steps - ahead) / ahead * f.later_load) + (steps * f.barrier) +
-         (instructions * f.dependent_instruction) + (t.splits > 1 ? f.split : 0) +
-         (batches > 1 ? batches * f.epilogue_load : 0);
+  e.add(either(t, Cost::first_load, Cost::wgmma_first_load));
+  e.add(either(t, Cost::load, Cost::wgmma_load), (steps - ahead) / ahead);
+  e.add(either(t, Cost::barrier, Cost::wgmma_barrier), steps);
+  e.add(either(t, Cost::dependent_instruction, Cost::wgmma_dependent_instruction),
+        (steps * step_instructions(t)) + end_instructions(t));
+  if (t.splits > 1) e.add(either(t, Cost::split_k, Cost::wgmma_split_k));
+  if (batches > 1) e.add(either(t, Cost::epilogue_load, Cost::wgmma_epilogue_load), batches);
 }
 
 int64_t ProductCost::pieces(const Tiling& t, const Product::Side& side, int outer) const {
@@ -150,16 +132,19 @@ double ProductCost::move_instructions(const Tiling& t) const {
   const auto moves = [&](const Product::Side& side, int outer) {
     const double address = side.packed ? 2 : 5 + (2 * real(std::ssize(side.operand.access.guards)));
     return real(pieces(t, side, outer)) *
-           (address + (side.copied ? 1 : fit::gathered_element * side.lanes));
+           (address + (side.copied ? 1 : instructions::gathered_element * side.lanes));
   };
-  return moves(p_.rows, t.m()) + (t.by_warpgroups ? fit::bulk_copy : moves(p_.columns, t.n()));
+  return moves(p_.rows, t.m()) +
+         (t.by_warpgroups ? instructions::bulk_copy : moves(p_.columns, t.n()));
 }
 
 double ProductCost::step_instructions(const Tiling& t) const {
-  if (t.by_warpgroups) return 20 + move_instructions(t) + (t.depth * fit::warpgroup_slice / 16);
+  if (t.by_warpgroups)
+    return instructions::step + move_instructions(t) + (t.depth * instructions::wgmma / 16);
   const int each = p_.mma ? (t.unit_m * t.unit_n / 64) + ((t.unit_m + t.unit_n) / 8)
                           : (4 * t.unit_m * t.unit_n) + (2 * (t.unit_m + t.unit_n));
-  return 20 + move_instructions(t) + (real(each) * t.depth / (p_.unit_depth() * t.units_k));
+  return instructions::step + move_instructions(t) +
+         (real(each) * t.depth / (p_.unit_depth() * t.units_k));
 }
 
 double ProductCost::stored_vectors(const Tiling& t) const {
@@ -168,8 +153,8 @@ double ProductCost::stored_vectors(const Tiling& t) const {
 
 double ProductCost::end_instructions(const Tiling& t) const {
   const int each_sum = operations_ + (2 * t.units_k);
-  return fit::epilogue +
-         (stored_vectors(t) * (fit::stored_vector + (t.store_lanes(p_) * each_sum)));
+  return instructions::epilogue +
+         (stored_vectors(t) * (instructions::stored_vector + (t.store_lanes(p_) * each_sum)));
 }
 
 }  // namespace ingot::gpu

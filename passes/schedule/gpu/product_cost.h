@@ -1,6 +1,7 @@
-// Estimates what a tiling of a product takes: time on the busiest compute unit, and registers.
+// Counts what a tiling of a GEMM does, and the registers that it takes.
 #pragma once
 
+#include "passes/schedule/gpu/machine.h"
 #include "passes/schedule/gpu/product.h"
 
 namespace ingot::gpu {
@@ -9,15 +10,15 @@ class ProductCost {
  public:
   ProductCost(const Problem& problem, const Product& product);
 
-  double cycles(const Tiling& t) const;
+  Estimate estimate(const Tiling& t) const;
   int64_t registers(const Tiling& t) const;
   /// The vectors of a side that each thread moves in a step.
   int64_t pieces(const Tiling& t, const Product::Side& side, int outer) const;
 
  private:
-  double late_start(const Tiling& t) const;
-  double work(const Tiling& t, double early) const;
-  double latency(const Tiling& t) const;
+  void add_start(Estimate& e, const Tiling& t, const Occupancy& occupancy, double prefetched) const;
+  void add_work(Estimate& e, const Tiling& t, double prefetched) const;
+  void add_latency(Estimate& e, const Tiling& t) const;
   double move_instructions(const Tiling& t) const;
   double step_instructions(const Tiling& t) const;
   double stored_vectors(const Tiling& t) const;

@@ -1,8 +1,9 @@
 // Groups whose time goes into moving memory: elementwise work, pooling, depthwise convolution,
-// matrix-vector products, softmax and norms. Each is a set of rows; a row has its reductions, and
+// GEMV, softmax and norms. Each is a set of rows; a row has its reductions, and
 // then a result for each of its columns.
 #pragma once
 
+#include <bit>
 #include <optional>
 #include <vector>
 
@@ -31,9 +32,10 @@ struct Sharing {
   int slices = 1;  // threads that share a row
   int teams = 1;   // such sets of threads in a block
   int repeat = 1;  // rows that a thread takes, which are neighbours along the second fastest axis
-  int splits = 1;  // blocks that share a row
+  int splits = 1;  // blocks that share a row, as in split-K
 
   int threads() const { return slices * teams; }
+  int shuffle_rounds() const { return std::countr_zero(static_cast<unsigned>(slices)); }
   /// How many teams the grid needs.
   int64_t work(const Rows& rows) const {
     return rows.rows.size() / (int64_t{rows.along ? 1 : lanes} * repeat);

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <bit>
 #include <memory>
 
 #include "passes/schedule/gpu/launch_dims.h"
@@ -15,22 +14,8 @@
 namespace ingot::gpu {
 namespace {
 
-/// Latencies are in cycles, and rates are for one compute unit in one cycle.
-namespace fit {
-constexpr double launch = 850;
-constexpr double block = 90;
-constexpr double load = 430;
-constexpr double shuffle = 20;
-constexpr double shared_exchange = 150;
-constexpr double split = 2000;
-constexpr double large_block = 0.3;  // for each thread, since the block starts and ends as one
-constexpr double global_bytes = 25;
-constexpr double window_bytes = 40;  // which neighbours have brought into the cache
-constexpr double least_bytes = 52;   // that memory moves at once
-constexpr double instructions = 3.7;
-constexpr double dependent_instruction = 1.2;
-constexpr double first_fetch = 0.9;  // of an instruction
-// Counts of instructions.
+/// The instructions that the written code takes, on average, for each of these.
+namespace instructions {
 constexpr double prologue = 42;
 constexpr double trip = 2.3;
 constexpr double product_trip = 1;
@@ -38,7 +23,10 @@ constexpr double product = 2.8;
 constexpr double division = 4.2;
 constexpr double norm = 80;
 constexpr double normalised_element = 8;
-}  // namespace fit
+}  // namespace instructions
+
+/// What a warp's load moves at the least, on average: between one 32-byte sector and two.
+constexpr double least_load_bytes = 52;
 
 bool is_search(const Node& node) {
   const auto* reduce = node.as<node::Reduce>();
@@ -102,16 +90,22 @@ class Chooser {
     return result;
   }
 
-  double cycles(const Sharing& s) const {
+  Estimate estimate(const Sharing& s) const {
     const Tally tally = count(s);
-    const Occupancy occupancy(gpu_, blocks(s), s.threads(), 64, shared_bytes(s));
-    const double rate = contracts_ && !r_.along ? fit::window_bytes : fit::global_bytes;
-    const double memory = tally.loads * (s.repeat + 1) / 2 * s.threads() * bytes_touched(s) / rate;
-    const double issue = s.threads() / 32.0 * tally.instructions / fit::instructions;
-    const double latency = tally.latency + (tally.instructions * fit::dependent_instruction);
-    return fit::launch + (s.threads() * fit::large_block) + (tally.code * fit::first_fetch) +
-           overlap({occupancy.blocks * (fit::block + overlap({memory, issue})),
-                    occupancy.waves * latency});
+    Estimate e(gpu_, Occupancy(gpu_, blocks(s), s.threads(), 64, shared_bytes(s)));
+    e.add(Cost::row_setup);
+    e.add(Cost::row_thread, s.threads());
+    e.add(Cost::row_fetched_instruction, tally.code);
+    e.add(Cost::row_block);
+    e.add(contracts_ && !r_.along ? Cost::window_byte : Cost::row_byte,
+          tally.loads * (s.repeat + 1) / 2 * s.threads() * bytes_touched(s));
+    e.add(Cost::row_instruction, s.threads() / 32.0 * tally.instructions);
+    e.add(Cost::row_dependent_instruction, tally.instructions);
+    e.add(Cost::row_load, tally.waits);
+    e.add(Cost::shuffle, real(std::ssize(r_.reduced)) * s.shuffle_rounds());
+    if (shared_bytes(s) > 0) e.add(Cost::shared_exchange, real(std::ssize(r_.reduced)));
+    if (s.splits > 1) e.add(Cost::row_split_k);
+    return e;
   }
 
   int64_t shared_bytes(const Sharing& s) const {
@@ -125,17 +119,18 @@ class Chooser {
  private:
   /// What one thread does.
   struct Tally {
-    double instructions = fit::prologue;
+    double instructions = instructions::prologue;
     double code = 0;
     double loads = 0;
-    double latency = fit::load;
+    double waits = 1;  // for global memory
   };
 
   Tally count(const Sharing& s) const {
     // A contraction's fused operations are all in its epilogue.
     const double spread = 2 + (operations_ / real(std::ssize(r_.reduced) + 1));
-    const double overhead = (contracts_ ? fit::product_trip : fit::trip) + (2 * s.repeat) +
-                            (s.slices > 1 && !r_.along ? fit::division : 0);
+    const double overhead = (contracts_ ? instructions::product_trip : instructions::trip) +
+                            (2 * s.repeat) +
+                            (s.slices > 1 && !r_.along ? instructions::division : 0);
     Tally tally;
     const auto add_pass = [&](const Dimension& dimension, double operations, bool is_in_registers) {
       const double trips = real(s.trips(r_, dimension));
@@ -144,22 +139,20 @@ class Chooser {
       const double each = overhead + (lanes * s.repeat * operations);
       tally.instructions += trips * each;
       tally.code += unrolled * each;
-      if (trips > unrolled) tally.latency += trips / unrolled * fit::load;
+      if (trips > unrolled) tally.waits += trips / unrolled;
       if (trips > unrolled || !is_in_registers) tally.loads += trips;
     };
     for (const Dimension& reduced : r_.reduced) {
-      add_pass(reduced, contracts_ ? fit::product : spread, tally.loads > 0);
-      const double rounds = std::countr_zero(static_cast<unsigned>(s.slices));
-      const double exchange = rounds * 3 * (r_.along ? 1 : s.lanes) * (s.splits > 1 ? 2 : 1);
+      add_pass(reduced, contracts_ ? instructions::product : spread, tally.loads > 0);
+      const double exchange =
+          s.shuffle_rounds() * 3 * (r_.along ? 1 : s.lanes) * (s.splits > 1 ? 2 : 1);
       tally.instructions += exchange;
       tally.code += exchange;
-      tally.latency += (rounds * fit::shuffle) + (shared_bytes(s) > 0 ? fit::shared_exchange : 0);
     }
     add_pass(r_.columns, contracts_ ? 2 + operations_ : spread, false);
-    if (s.splits > 1) tally.latency += fit::split;
     if (normalised_ > 0) {
-      const double own =
-          fit::norm + (fit::normalised_element * real(ceil_div(normalised_, s.threads())));
+      const double own = instructions::norm + (instructions::normalised_element *
+                                               real(ceil_div(normalised_, s.threads())));
       tally.instructions += own;
       tally.code += own;
     }
@@ -172,7 +165,7 @@ class Chooser {
   double bytes_touched(const Sharing& s) const {
     const double own = real(s.lanes) * r_.element_bytes;
     const double neighbours = r_.along ? s.slices : std::min(s.teams, 32);
-    return std::max(own, fit::least_bytes / neighbours);
+    return std::max(own, least_load_bytes / neighbours);
   }
 
   void add_variants(Sharing s, std::vector<Sharing>& result) const {
@@ -246,13 +239,20 @@ std::optional<Rows> Rows::of(const Problem& problem) {
 }
 
 int64_t Sharing::unrolled(const Rows& rows, const Dimension& dimension) const {
+  // A thread with a row to itself has a window, and needs no index arithmetic if all of it is
+  // written out. Threads that share a row need only enough loads in flight to hide their latency.
+  constexpr int largest_window = 7 * 7;
+  constexpr int widest_window = 11;
+  constexpr int loads_in_flight = 16;
+  constexpr int most_values = 3 * 3 * 16;  // in registers: a 3 × 3 window for each of 16 results
   const int64_t count = trips(rows, dimension);
-  const int64_t most = std::min(slices == 1 ? 49 : 16, std::max(4, 144 / (lanes * repeat)));
+  const int64_t most = std::min(slices == 1 ? largest_window : loads_in_flight,
+                                std::max(4, most_values / (lanes * repeat)));
   if (count <= most) return count;
-  // Whole runs need no division.
+  // Whole lines of a larger window need no division.
   const int64_t run = dimension.run() / lanes_along(rows, dimension);
-  if (slices == 1 && run <= 11) return run;
-  return ceil_div(count, ceil_div(count, std::min<int64_t>(most, 8)));
+  if (slices == 1 && run <= widest_window) return run;
+  return ceil_div(count, ceil_div(count, std::min<int64_t>(most, loads_in_flight / 2)));
 }
 
 Candidates row_candidates(const Problem& problem) {
@@ -262,12 +262,11 @@ Candidates row_candidates(const Problem& problem) {
   const Chooser chooser(problem, *rows);
   Candidates result;
   for (const Sharing& s : chooser.sharings()) {
-    result.push_back(
-        {fmt::format("{}_{}x{}_lanes{}_repeat{}_split{}", rows->along ? "along" : "across", s.teams,
-                     s.slices, s.lanes, s.repeat, s.splits),
-         chooser.cycles(s) / machine::cycles_per_nanosecond,
-         [rows, s](KernelWriter& writer) { write_rows(writer, *rows, s); },
-         chooser.shared_bytes(s) > 0});
+    result.push_back(chooser.estimate(s).candidate(
+        fmt::format("{}_{}x{}_lanes{}_repeat{}_split{}", rows->along ? "along" : "across", s.teams,
+                    s.slices, s.lanes, s.repeat, s.splits),
+        [rows, s](KernelWriter& writer) { write_rows(writer, *rows, s); }));
+    result.back().uses_shared_memory = chooser.shared_bytes(s) > 0;
   }
   return result;
 }

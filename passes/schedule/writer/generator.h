@@ -15,6 +15,7 @@ struct Candidate {
   double cost;       // estimated nanoseconds
   std::function<void(KernelWriter&)> write;
   bool uses_shared_memory = false;  // a mobile GPU's generators say so
+  std::vector<double> terms{};      // on a GPU, the counts behind `cost`: see ir/gpu_costs.h
 };
 using Candidates = std::vector<Candidate>;
 

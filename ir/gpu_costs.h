@@ -1,0 +1,108 @@
+// The one cost model of the GPU generators. A generator counts what a candidate does, its *terms*;
+// a target's costs say what each count takes; and `gpu_cycles` combines the two.
+//
+// Costs are regression weights, which scripts/fit_gpu_costs.py fits to timings of kernels. Each is
+// in cycles for one of what it names, but absorbs whatever else comes with that, so it is no
+// specification of the hardware.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace ingot {
+
+/// The parts of a kernel's time on the busiest compute unit, as a tree: each follows its parent.
+enum class Part : uint8_t {
+  kernel,
+  steady_state,
+  device_memory,
+  latency,  // of one block with the device to itself, for each wave of blocks
+  blocks,   // for which each block keeps the unit busy
+  pipes,
+  global_memory,
+  shared_memory,
+  multipliers,
+  issue,
+};
+
+struct PartInfo {
+  std::string_view name;
+  Part parent;
+  /// What it holds overlaps, though never perfectly, so it takes the root of the sum of squares.
+  /// Otherwise it takes the sum.
+  bool overlaps = false;
+};
+
+enum class Cost : uint8_t {
+  launch,
+  tile_setup,
+  row_setup,
+  row_thread,
+  fetched_instruction,
+  row_fetched_instruction,
+  weight_byte,
+  wgmma_weight_byte,
+  exposed_instruction,
+  wgmma_exposed_instruction,
+  late_start,
+  wgmma_tensor_byte,
+  first_load,
+  wgmma_first_load,
+  load,
+  wgmma_load,
+  row_load,
+  epilogue_load,
+  wgmma_epilogue_load,
+  barrier,
+  wgmma_barrier,
+  softmax_step,
+  shuffle,
+  shared_exchange,
+  split_k,
+  wgmma_split_k,
+  row_split_k,
+  dependent_instruction,
+  wgmma_dependent_instruction,
+  row_dependent_instruction,
+  row_block,
+  epilogue_instruction,
+  wgmma_epilogue_instruction,
+  sum_byte,
+  wgmma_sum_byte,
+  result_byte,
+  wgmma_result_byte,
+  partial_sum_byte,
+  operand_byte,
+  wgmma_operand_byte,
+  row_byte,
+  window_byte,
+  shared_byte,
+  wgmma_shared_byte,
+  mma_byte,
+  wgmma_byte,
+  fma,
+  instruction,
+  wgmma_instruction,
+  row_instruction,
+};
+
+struct CostInfo {
+  Cost cost;
+  std::string_view name;  // a key of a profile's "costs"
+  Part part;
+  double cycles;  // built in
+  std::string_view meaning;
+};
+
+/// In the order of their enumerations.
+std::span<const PartInfo> gpu_parts();
+std::span<const CostInfo> gpu_costs();
+
+/// Cycles are those of this clock, whatever the card's.
+inline constexpr double gpu_cycles_per_nanosecond = 1.75;
+
+/// Both lists have a number for each `Cost`.
+double gpu_cycles(std::span<const double> costs, std::span<const double> terms);
+
+}  // namespace ingot
