@@ -1,10 +1,11 @@
 // Runs doctest's cases. Standard output gets a result for each in the Test Anything Protocol, from
-// which Meson makes its reports; doctest's own account of a failure goes to standard error.
+// which Meson makes its reports; all other output goes to standard error.
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+#include <unistd.h>
 
 #include <algorithm>
-#include <iostream>
+#include <cstdio>
 #include <set>
 #include <utility>
 
@@ -19,7 +20,9 @@ std::set<std::string>& skips_of_this_case() {
 
 class TapListener final : public doctest::IReporter {
  public:
-  explicit TapListener(const doctest::ContextOptions& /*options*/) {}
+  explicit TapListener(const doctest::ContextOptions& /*options*/) : results_(dup(STDOUT_FILENO)) {
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+  }
 
   void test_case_start(const doctest::TestCaseData& test) override { name_ = test.m_name; }
 
@@ -37,7 +40,7 @@ class TapListener final : public doctest::IReporter {
   }
 
   void test_run_end(const doctest::TestRunStats& /*stats*/) override {
-    std::cout << "1.." << count_ << '\n' << std::flush;
+    dprintf(results_, "1..%d\n", count_);
   }
 
   void report_query(const doctest::QueryData& /*query*/) override {}
@@ -52,9 +55,10 @@ class TapListener final : public doctest::IReporter {
 
  private:
   void print(const char* result, const std::string& directive = "") {
-    std::cout << result << ' ' << ++count_ << ' ' << name_ << directive << '\n' << std::flush;
+    dprintf(results_, "%s %d %s%s\n", result, ++count_, name_.c_str(), directive.c_str());
   }
 
+  int results_;
   std::string name_;
   int count_ = 0;
 };
@@ -66,6 +70,5 @@ void ingot::skip(const std::string& what_and_why) { skips_of_this_case().insert(
 int main(int count, char** arguments) {
   doctest::registerReporter<TapListener>("tap", 0, false);
   doctest::Context context(count, arguments);
-  context.setCout(&std::cerr);
   return context.run();
 }

@@ -89,7 +89,8 @@ Guest build_guest(const Target& target, const std::vector<std::string>& sources)
 
 Guest build_bundle_guest(const Target& target) {
   std::vector<std::string> sources{"tests/emitters/guest_bundle.c"};
-  for (const char* name : {"bundle", "model", "run", "shapes", "support", "validate"}) {
+  for (const char* name :
+       {"bundle", "model", "processor", "run", "shapes", "support", "validate"}) {
     sources.push_back(fmt::format("loader/core/{}.c", name));
   }
   return build_guest(target, sources);

@@ -101,9 +101,9 @@ def test_trained_models_on_other_processors(corpus):
         tool=BUILD / "tests/emitters/emitters_test",
         env=os.environ | {"INGOT_CROSS_MODELS": folders},
     )
-    if "skipped:" in printed:
+    if "# SKIP" in printed:
         pytest.skip("QEMU is missing")
-    assert "| 1 passed" in " ".join(printed.split())
+    assert printed.startswith("ok 1 models run on every other processor")
 
 
 def test_graphs_that_compilers_get_wrong(corpus, backend):
