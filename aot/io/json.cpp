@@ -1,11 +1,18 @@
 #include "aot/io/json.h"
 
+#include <fmt/ranges.h>
+#include <iconv.h>
+
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <iterator>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <utility>
+
+#include "aot/io/files.h"
 
 namespace ingot::json {
 namespace {
@@ -14,47 +21,20 @@ using Kind = Element::Kind;
 
 constexpr size_t deepest_nesting = 256;
 
-void append_utf8(std::string& text, uint32_t code) {
-  const int continuations =
-      (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  const uint32_t lead = continuations == 0 ? 0 : 0xff80U >> continuations;
-  text += static_cast<char>(lead | (code >> (6 * continuations)));
-  for (int i = continuations - 1; i >= 0; --i)
-    text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f));
-}
-
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  if (bytes.size() % 2 != 0) fail("the file is UTF-16, but ends in the middle of a character");
-  const auto unit = [&](size_t at) -> uint32_t {
-    return static_cast<uint8_t>(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           static_cast<uint8_t>(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 2) {
-    uint32_t code = unit(at);
-    if (code >> 10 == 0x36 && at + 2 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10) + (unit(at) & 0x3ff);
-    }
-    append_utf8(text, code);
-  }
-  return text;
-}
-
-/// UTF-8 without a byte order mark, in which every line ends with one line feed.
-std::string normalize(std::string_view bytes) {
-  const auto is_zero = [&](size_t at) { return at < bytes.size() && bytes[at] == 0; };
-  if ((is_zero(0) && is_zero(1)) || (is_zero(2) && is_zero(3)))
-    fail("the file is UTF-32; save it as UTF-8");
-  const bool big_endian = bytes.starts_with("\xfe\xff") || is_zero(0);
-  const bool little_endian = bytes.starts_with("\xff\xfe") || is_zero(1);
-  const std::string decoded =
-      big_endian || little_endian ? from_utf16(bytes, big_endian) : std::string(bytes);
-  std::string text;
-  for (size_t i = decoded.starts_with("\xef\xbb\xbf") ? 3 : 0; i < decoded.size(); ++i) {
-    if (decoded[i] == '\n' && i > 0 && decoded[i - 1] == '\r') continue;
-    text += decoded[i] == '\r' ? '\n' : decoded[i];
-  }
+/// `bytes` begin with a byte order mark, which tells iconv their order.
+std::string from_utf16(std::string_view bytes) {
+  iconv_t opened = iconv_open("UTF-8", "UTF-16");
+  if (std::bit_cast<intptr_t>(opened) == -1)
+    fail("this system cannot convert UTF-16; save the file as UTF-8");
+  const std::unique_ptr<void, decltype(&iconv_close)> converter(opened, iconv_close);
+  std::string text(bytes.size() / 2 * 3, '\0');
+  char* from = const_cast<char*>(bytes.data());
+  char* to = text.data();
+  size_t unread = bytes.size();
+  size_t room = text.size();
+  if (iconv(converter.get(), &from, &unread, &to, &room) == SIZE_MAX)
+    fail("the file is marked as UTF-16, but is not at byte {}", bytes.size() - unread);
+  text.resize(text.size() - room);
   return text;
 }
 
@@ -88,7 +68,9 @@ class Assembler {
     text_ = text_.substr(0, text_.find_last_not_of('\0') + 1);
     if (const size_t nul = text_.find('\0'); nul != std::string_view::npos) {
       advance(nul);
-      place_.reject("not valid JSON: a NUL character");
+      place_.reject(
+          "not valid JSON: a NUL character\n"
+          "  if the file is UTF-32, or UTF-16 with no byte order mark, save it as UTF-8");
     }
     nlohmann::json::sax_parse(Cursor{text_.begin(), &read_}, Cursor{text_.end(), &read_}, this,
                               nlohmann::json::input_format_t::json, true, true);
@@ -128,11 +110,11 @@ class Assembler {
 
   bool parse_error(size_t position, const std::string& /*token*/, const std::exception& error) {
     advance(std::clamp<size_t>(position, 1, text_.size() + 1) - 1);
-    // The message begins with a place of its own, whose column counts bytes.
+    // The parser's message begins with a place of its own, whose column counts bytes.
     const std::string_view message = error.what();
-    const size_t dash = message.find(" - ");
-    const size_t start = dash != std::string_view::npos ? dash + 3 : message.find("] ") + 2;
-    place_.reject(fmt::format("not valid JSON: {}", message.substr(start, 200)));
+    const size_t colon = message.find(": ");
+    place_.reject(fmt::format("not valid JSON: {:.200}",
+                              message.substr(colon == std::string_view::npos ? 0 : colon + 2)));
   }
 
  private:
@@ -144,27 +126,28 @@ class Assembler {
 
   void advance(size_t to) {
     for (; placed_ < to; ++placed_) {
-      if (text_[placed_] == '\n') {
+      const std::string_view rest = text_.substr(placed_);
+      if (rest[0] == '\n' || (rest[0] == '\r' && !rest.starts_with("\r\n"))) {
         ++place_.line;
         place_.column = 1;
-      } else if ((text_[placed_] & 0xc0) != 0x80) {
+      } else if ((rest[0] & 0xc0) != 0x80) {
         ++place_.column;
       }
     }
   }
 
-  /// An element at the token that has just been read.
+  /// An element at the token that has just been read, of which the parser shows only the end.
   Element begin(Kind kind) {
-    size_t start = text_.find_first_not_of(" \t\n,:", placed_);
+    constexpr std::string_view between_tokens = " \t\r\n,:";
+    size_t start = text_.find_first_not_of(between_tokens, placed_);
     while (text_[start] == '/') {
-      start = text_[start + 1] == '/' ? text_.find('\n', start) : text_.find("*/", start + 2) + 2;
-      start = text_.find_first_not_of(" \t\n,:", start);
+      const size_t comment_end = text_[start + 1] == '/' ? text_.find_first_of("\r\n", start)
+                                                         : text_.find("*/", start + 2) + 2;
+      start = text_.find_first_not_of(between_tokens, comment_end);
     }
     advance(start);
     Element element{kind, place_.line, place_.column};
-    // The parser looks one character beyond a number.
-    const bool is_number = element.is_number();
-    advance(is_number ? std::min(text_.find_first_not_of("+-.0123456789Ee", start), read_) : read_);
+    advance(element.is_number() ? read_ - 1 : read_);  // the parser looks beyond a number
     document_.canonical.append(text_.substr(start, placed_ - start)).push_back(' ');
     return element;
   }
@@ -230,6 +213,13 @@ int64_t Element::integer() const {
   return static_cast<int64_t>(real);
 }
 
+int64_t Element::integer(int64_t low, int64_t high) const {
+  const int64_t value = integer();
+  if (value < low || value > high)
+    reject(fmt::format("expected a number from {} to {}", low, high));
+  return value;
+}
+
 double Element::number() const {
   require(*this, is_number(), "a number");
   return real;
@@ -262,6 +252,7 @@ const Element* Element::find(std::string_view name) const {
     member.was_read = true;
     return &member;
   }
+  absent_keys.emplace_back(name);
   return nullptr;
 }
 
@@ -273,7 +264,11 @@ const Element& Element::operator[](std::string_view name) const {
 
 void Element::require_all_read() const {
   for (const Element& member : members()) {
-    if (!member.was_read) member.reject(fmt::format("\"{}\" has no meaning here", member.key));
+    if (member.was_read) continue;
+    const std::set others(absent_keys.begin(), absent_keys.end());
+    member.reject(fmt::format("\"{}\" has no meaning here{}{}", member.key,
+                              others.empty() ? "" : "\n  other keys are ",
+                              fmt::join(others, ", ")));
   }
 }
 
@@ -291,6 +286,20 @@ void Element::blame(const std::function<void()>& action) const {
   }
 }
 
-Document parse(std::string_view bytes) { return Assembler(normalize(bytes)).run(); }
+Document parse(std::string_view bytes) {
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff"))
+    return Assembler(from_utf16(bytes)).run();
+  constexpr std::string_view utf8_mark = "\xef\xbb\xbf";
+  return Assembler(bytes.substr(bytes.starts_with(utf8_mark) ? utf8_mark.size() : 0)).run();
+}
+
+void read_file(const std::string& path, const std::function<void(const Element& root)>& read) {
+  const FileBytes file = map_file(path);
+  try {
+    read(parse(file.text()).root);
+  } catch (const Error& problem) {
+    fail("{}: {}", path, problem.what());
+  }
+}
 
 }  // namespace ingot::json

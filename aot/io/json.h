@@ -1,4 +1,4 @@
-// A JSON document in which every value knows its line and column, so that each complaint about it
+// Reads the JSON files that users give. Every value knows its line and column, so that a complaint
 // can say where. Comments are allowed; repeated keys, and keys that nothing reads, are not.
 #pragma once
 
@@ -31,6 +31,7 @@ struct Element {
   std::vector<Element> children;  // of an array or an object
   std::string key;                // within an object
   mutable bool was_read = false;
+  mutable std::vector<std::string> absent_keys;  // those that `find` did not find
 
   bool is(Kind other) const { return kind == other; }
   bool is_number() const { return is(Kind::integer) || is(Kind::real); }
@@ -38,6 +39,7 @@ struct Element {
   /// Each of these refuses an element of another kind.
   bool boolean() const;
   int64_t integer() const;
+  int64_t integer(int64_t low, int64_t high) const;
   double number() const;
   const std::string& text() const;
   Dims integers() const;
@@ -61,7 +63,10 @@ struct Document {
   std::string canonical;
 };
 
-/// Takes UTF-8, with or without a byte order mark, and UTF-16 of either byte order.
+/// Takes UTF-8, with or without a byte order mark, and UTF-16 with one.
 Document parse(std::string_view bytes);
+
+/// Parses a file and gives it to `read`. An `Error` from either then names the path.
+void read_file(const std::string& path, const std::function<void(const Element& root)>& read);
 
 }  // namespace ingot::json

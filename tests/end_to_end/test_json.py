@@ -98,12 +98,28 @@ def test_encodings_give_the_same_bundle(tmp_path):
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         text.replace("\n", "\r").replace("  ", "\t").encode(),
         text.encode("utf-16"),
-        text.encode("utf-16-be"),
+        ("\ufeff" + text).encode("utf-16-be"),
     ):
         (tmp_path / "graph.json").write_bytes(contents)
         ingot("compile", tmp_path / "graph.json", "-o", tmp_path / "bundle")
         bundles.add((tmp_path / "bundle").read_bytes())
     assert len(bundles) == 1
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (EXAMPLE.encode("utf-16-le"), "UTF-16 with no byte order mark, save it as UTF-8"),
+        (EXAMPLE.encode("utf-16-be"), "UTF-16 with no byte order mark, save it as UTF-8"),
+        (EXAMPLE.encode("utf-32"), "UTF-32"),
+        (b"\xff\xfe{\0\0\xd8}\0", "marked as UTF-16, but is not at byte 4"),
+        (b'{ // one\r"ingot":\r\n  2}', "line 3, column 3: this compiler reads version 1"),
+    ],
+    ids=["unmarked LE", "unmarked BE", "UTF-32", "lone surrogate", "line ends"],
+)
+def test_errors_name_the_encoding_and_count_any_line_end(tmp_path, contents, message):
+    (tmp_path / "graph.json").write_bytes(contents)
+    assert message in refusal("compile", tmp_path / "graph.json", "-o", tmp_path / "bundle")
 
 
 @pytest.mark.parametrize(

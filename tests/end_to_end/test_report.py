@@ -148,6 +148,7 @@ def test_timings_stand_beside_their_launches(bundle, tmp_path):
         assert f"{1000 * (1 + number)}.0" in page.row(f"v0-{number}")
     assert "1000.0" not in page.row("v1-0")
     plain = bench(bundle, tmp_path / "plain.json")
+    plain.write_text(plain.read_text(), encoding="utf-16")  # as PowerShell redirects it
     assert "A call takes" in ingot("inspect", bundle, "--html", "--timings", plain)
 
 
@@ -156,8 +157,9 @@ def test_timings_stand_beside_their_launches(bundle, tmp_path):
     [
         ('"name": "k', '"name": "other', "its kernels are not this bundle's"),
         ('"target": "', '"target": "x', "which the bundle lacks"),
-        ('"gflops"', '"speed"', "not the output of `ingot bench --json`"),
-        ("{", "", "not the output of `ingot bench --json`"),
+        ('"gflops"', '"speed"', '"gflops" is missing'),
+        ('"median_ms"', '"time"', "not the output of `ingot bench --json`"),
+        ("{", "", "not valid JSON"),
     ],
 )
 def test_timings_of_something_else_are_refused(bundle, tmp_path, old, new, message):

@@ -5,7 +5,6 @@
 #include <nlohmann/json.hpp>
 #include <tuple>
 
-#include "aot/io/files.h"
 #include "aot/io/json.h"
 
 namespace ingot {
@@ -120,12 +119,7 @@ std::string TuningTable::text() const {
 TuningTable read_tuning_tables(const std::vector<std::string>& paths) {
   TuningTable merged;
   for (const std::string& path : paths) {
-    const FileBytes file = map_file(path);
-    try {
-      merged.merge(parse_table(json::parse(file.text()).root));
-    } catch (const Error& problem) {
-      fail("{}: {}", path, problem.what());
-    }
+    json::read_file(path, [&](const json::Element& root) { merged.merge(parse_table(root)); });
   }
   return merged;
 }
