@@ -21,6 +21,7 @@ import_sources = files(
   'ops/reduction.cpp',
   'ops/resize.cpp',
   'ops/sample.cpp',
+  'ops/suppression.cpp',
   'ops/value.cpp',
   'ops/window.cpp',
 

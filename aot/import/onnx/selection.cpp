@@ -6,6 +6,7 @@
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
+#include "aot/import/ops/suppression.h"
 
 namespace ingot::onnx {
 namespace {
@@ -103,30 +104,10 @@ Results unique(Call& call) {
   return {take_unwrapped(x, first, along), first, group, slice(sizes, 0, 0, count)};
 }
 
-/// Boxes as [batch, 1, box, axis], with their corners in order.
-struct Boxes {
-  Value low;
-  Value high;
-
-  Value area() const {
-    const Value sides = high - low;
-    return pick(sides, -1, 0) * pick(sides, -1, 1);
-  }
-};
-
 Boxes boxes_of(Value boxes, bool by_centre) {
-  const Values halves = split(unsqueeze(widen(boxes), {1}), -1, {2, 2});
-  if (by_centre) return {halves[0] - halves[1] * 0.5, halves[0] + halves[1] * 0.5};
-  return {minimum(halves[0], halves[1]), maximum(halves[0], halves[1])};
-}
-
-/// Intersection over union of every box with the one that each class has chosen.
-Value overlap_with(const Boxes& all, Value chosen) {
-  const auto corner = [&](Value corners) { return take(squeeze(corners, {1}), chosen, 1, 1); };
-  const Boxes best{corner(all.low), corner(all.high)};
-  const Value low = maximum(all.low, best.low);
-  const Value shared = Boxes{low, maximum(minimum(all.high, best.high), low)}.area();
-  return shared / (all.area() + best.area() - shared);
+  const Values pairs = split(widen(boxes), -1, {2, 2});
+  if (by_centre) return {pairs[0] - pairs[1] * 0.5, pairs[0] + pairs[1] * 0.5};
+  return {minimum(pairs[0], pairs[1]), maximum(pairs[0], pairs[1])};
 }
 
 /// Pads an axis to its bound, so that the loop's shapes are fixed.
@@ -136,7 +117,6 @@ Value at_capacity(Value x, int along, double fill) {
   return pad(x, Indices(x.rank(), 0), after, PadMode::constant, full(x.graph(), x.dtype(), fill));
 }
 
-/// Each trip takes the best remaining box of every class, and drops those that overlap it.
 Results non_max_suppression(Call& call) {
   Graph& graph = call.graph();
 
@@ -154,32 +134,18 @@ Results non_max_suppression(Call& call) {
   if (const std::optional<Tensor> known = call.try_known(most))
     trips = min(trips, std::max<int64_t>(known->at(0).as_integer(), 0));
   if (trips == 0 || scores.is_empty()) return full(graph, DType::i64, 0, {0, 3});
-  const Boxes boxes = boxes_of(at_capacity(call.input(0), 1, 0), call.flag("center_point_box"));
 
-  LoopBuilder loop(graph, trips, call.scope().region().depth, true);
-  const Value running = loop.carry(less(0, most));
-  const Value remaining =
-      loop.carry(call.has(4) ? less(scalar(4, scores.dtype()), scores) : equal(scores, scores));
-  const Value ranked =
-      select(remaining, maximum(loop.capture(scores), std::numeric_limits<float>::lowest()),
-             -std::numeric_limits<double>::infinity());
-  const Value best = arg_reduce(Op::max, ranked, 2, true);
-  const Value overlap = overlap_with({loop.capture(boxes.low), loop.capture(boxes.high)}, best);
-  const Value left = remaining & ~less(loop.capture(scalar(3, scores.dtype())), overlap) &
-                     ~equal(best, arange(loop.body(), DType::i64, scores.extent(2)));
-  // Box numbers are kept plus one, so that a trip which never ran reads as none.
-  const Value chosen = loop.collect(
-      select(reduce(Op::bit_or, remaining, {2}, false), squeeze(best, {2}) + 1, 0), loop.trip());
-  loop.update(remaining, left);
-  loop.update(running,
-              reduce(Op::bit_or, left, {0, 1, 2}, false) &
-                  less(iota(loop.body(), DType::i64, {}, loop.trip() + 1), loop.capture(most)));
-  loop.finish();
-
-  const Value by_class = move_axis(loop.result(chosen), 0, 2);
-  const Value positions = true_positions(call, less(0, as_vector(by_class)));
-  Values columns = coordinates_of(positions, by_class.shape());
-  columns[2] = take_unwrapped(as_vector(by_class), positions, 0) - 1;
+  const Value kept = suppress(
+      {.boxes = boxes_of(at_capacity(call.input(0), 1, 0), call.flag("center_point_box")),
+       .scores = scores,
+       .candidates = call.has(4) ? less(scalar(4, scores.dtype()), scores) : equal(scores, scores),
+       .iou_threshold = scalar(3, scores.dtype()),
+       .capacity = trips,
+       .limit = most},
+      call.scope().region().depth);
+  const Value positions = true_positions(call, less_equal(0, as_vector(kept)));
+  Values columns = coordinates_of(positions, kept.shape());
+  columns[2] = take_unwrapped(as_vector(kept), positions, 0);
   return stack(columns, 1);
 }
 

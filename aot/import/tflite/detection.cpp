@@ -7,9 +7,9 @@
 #include <limits>
 
 #include "aot/import/ops/indexing.h"
-#include "aot/import/ops/loop.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
+#include "aot/import/ops/suppression.h"
 #include "aot/import/tflite/quantized.h"
 #include "aot/import/tflite/translator.h"
 
@@ -57,39 +57,28 @@ Value decode_boxes(Value offsets, Value anchors, const Settings& settings) {
   return ops::concat({centre - half, centre + half}, 1);
 }
 
-Value intersection_over_union(Value a, Value b) {
-  const auto low = [](Value box) { return slice(box, -1, 0, 2); };
-  const auto high = [](Value box) { return slice(box, -1, 2, 2); };
-  const auto area = [](Value from, Value to) {
-    const Value sides = maximum(to - from, 0);
-    return pick(sides, -1, 0) * pick(sides, -1, 1);
-  };
-  const Value shared = area(maximum(low(a), low(b)), minimum(high(a), high(b)));
-  return shared / (area(low(a), high(a)) + area(low(b), high(b)) - shared);
-}
-
 /// Both are [rows, count]. Once a row runs out of boxes, its scores are `no_score`.
 struct Survivors {
   Value boxes;
   Value scores;
 };
 
-/// For each row of scores, takes the best box and drops those that overlap it, `count` times.
+/// Non-maximum suppression of the same boxes for each row of scores.
 Survivors suppress(const Call& call, Value boxes, Value scores, int64_t count,
                    const Settings& settings) {
-  ops::LoopBuilder loop(call.graph, count, call.translator.loop_depth);
-  const Value left = loop.carry(
-      select(less_equal(settings.number("nms_score_threshold"), scores), scores, no_score));
-  const Value all = loop.capture(boxes);
-  const Value best = ops::arg_reduce(Op::max, left, 1, true);
-  const Value overlap = intersection_over_union(take_unwrapped(all, best, 0), all);
-  const Value is_best = equal(ops::arange(loop.body(), DType::i64, all.extent(0)), best);
-  loop.update(
-      left, select(is_best | less(settings.number("nms_iou_threshold"), overlap), no_score, left));
-  const Value chosen = loop.collect(squeeze(best, {1}), loop.trip());
-  const Value chosen_scores = loop.collect(ops::reduce(Op::max, left, {1}, false), loop.trip());
-  loop.finish();
-  return {transpose(loop.result(chosen), {1, 0}), transpose(loop.result(chosen_scores), {1, 0})};
+  const Values corners = ops::split(unsqueeze(boxes, {0}), -1, {2, 2});
+  const Value batch = unsqueeze(scores, {0});
+  const Value iou_threshold =
+      ops::full(call.graph, DType::f32, settings.number("nms_iou_threshold"));
+  const Value kept = squeeze(
+      ops::suppress({.boxes = {corners[0], corners[1]},
+                     .scores = batch,
+                     .candidates = less_equal(settings.number("nms_score_threshold"), batch),
+                     .iou_threshold = iou_threshold,
+                     .capacity = count},
+                    call.translator.loop_depth),
+      {0});
+  return {maximum(kept, 0), select(less(kept, 0), no_score, take_along(scores, kept, 1))};
 }
 
 /// Vectors with one element a detection, and the number of boxes among them.
