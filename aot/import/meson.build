@@ -18,6 +18,7 @@ import_sources = files(
   'ops/loop.cpp',
   'ops/movement.cpp',
   'ops/quantize.cpp',
+  'ops/recurrence.cpp',
   'ops/reduction.cpp',
   'ops/resize.cpp',
   'ops/sample.cpp',

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <functional>
 
 #include "aot/import/onnx/activation.h"
 #include "aot/import/onnx/operators.h"
@@ -11,6 +10,7 @@
 #include "aot/import/ops/functions.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
+#include "aot/import/ops/recurrence.h"
 #include "aot/import/ops/reduction.h"
 #include "aot/import/ops/window.h"
 
@@ -18,38 +18,6 @@ namespace ingot::onnx {
 namespace {
 
 using namespace ops;
-
-/// What a step reads: values from before the loop, and the position in the sequence.
-struct Step {
-  std::function<Value(Value)> use;
-  Index time;
-
-  Value now(Value sequence, int axis) const { return pick(use(sequence), axis, time); }
-};
-
-/// `next` gives the states after a step, and then any values to keep of it. The result has the last
-/// states, and then those values stacked along a new first axis.
-Values run_steps(Call& call, const Index& steps, bool reverse, Values states,
-                 const std::function<Values(const Step&, const Values&)>& next) {
-  // A streaming model makes one step a call, and fuses better without the loop.
-  if (steps == 1) {
-    Values results = next({[](Value outer) { return outer; }, 0}, states);
-    for (size_t i = states.size(); i < results.size(); ++i) results[i] = unsqueeze(results[i], {0});
-    return results;
-  }
-  LoopBuilder loop(call.graph(), steps, call.scope().region().depth);
-  const Step step{[&](Value outer) { return loop.capture(outer); },
-                  reverse ? steps - 1 - loop.trip() : loop.trip()};
-  for (Value& state : states) state = loop.carry(state);
-  Values results = next(step, states);
-  for (size_t i = 0; i < results.size(); ++i) {
-    if (i < states.size()) loop.update(states[i], results[i]);
-    results[i] = i < states.size() ? states[i] : loop.collect(results[i], step.time);
-  }
-  loop.finish();
-  for (Value& result : results) result = loop.result(result);
-  return results;
-}
 
 /// One direction of an RNN, GRU or LSTM, widened.
 struct Direction {
@@ -156,7 +124,7 @@ Values run_direction(Call& call, const Cell& cell, const Direction& layer, const
                 convert(checked_lengths(call.input(4), layer.projected.extent(0)), DType::i32), {1})
           : Value();
   return run_steps(
-      call, layer.projected.extent(0), reverse, initial,
+      call.graph(), call.scope().region().depth, layer.projected.extent(0), reverse, initial,
       [&](const Step& step, const Values& states) {
         Values results = cell.next(call, layer, step, states);
         results.push_back(results[0]);
@@ -217,7 +185,8 @@ Results linear_attention(Call& call) {
                                    {keys.extent(0), heads, keys.extent(3), values.extent(3)});
 
   const Values results = run_steps(
-      call, keys.extent(2), false, {initial}, [&](const Step& step, const Values& states) {
+      call.graph(), call.scope().region().depth, keys.extent(2), false, {initial},
+      [&](const Step& step, const Values& states) {
         const auto column = [&](Value sequence) { return unsqueeze(step.now(sequence, 2), {3}); };
         Value memory = decays ? states[0] * column(decay) : states[0];
         Value lesson = unsqueeze(step.now(values, 2), {2});

@@ -3,8 +3,8 @@
 #include <array>
 #include <cmath>
 
-#include "aot/import/ops/loop.h"
 #include "aot/import/ops/movement.h"
+#include "aot/import/ops/recurrence.h"
 #include "aot/import/ops/reduction.h"
 #include "aot/import/tflite/translator.h"
 #include "aot/import/tflite/weights.h"
@@ -16,32 +16,36 @@ namespace {
 /// assigns to the inputs that are states, and gives the output.
 using Step = std::function<Value(Call& call, const Values& parts)>;
 
+Values inputs_at(const Call& call, const Dims& positions) {
+  Values values;
+  for (const int64_t k : positions) values.push_back(call[k]);
+  return values;
+}
+
 /// Without a time axis, there is one step.
-Value run_steps(Call& call, const Values& sequences, std::optional<int> time_axis,
+Value run_layer(Call& call, const Values& sequences, std::optional<int> time_axis,
                 const Dims& states, const Step& step) {
   if (!time_axis) return step(call, sequences);
-  const Index length = sequences[0].extent(*time_axis);
-  Values parts;
-  if (length == 1) {
-    for (const Value sequence : sequences) parts.push_back(pick(sequence, *time_axis, 0));
-    return unsqueeze(step(call, parts), {*time_axis});
-  }
-  ops::LoopBuilder loop(call.graph, length, call.translator.loop_depth);
-  ops::Folder folder(loop.body());
-  Call inner{call.translator, loop.body(), folder,
-             call.subgraph,   call.op,     Values(call.inputs.size())};
-  for (int64_t k = 1; k < std::ssize(call.inputs); ++k) {
-    if (std::ranges::count(states, k) == 0 && call.has(k)) inner.inputs[k] = loop.capture(call[k]);
-  }
-  for (const int64_t k : states) inner.inputs.at(k) = loop.carry(call[k]);
-  for (const Value sequence : sequences)
-    parts.push_back(pick(loop.capture(sequence), *time_axis, loop.trip()));
-  const Values before = inner.inputs;
-  const Value outputs = loop.collect(step(inner, parts), loop.trip());
-  for (const int64_t k : states) loop.update(before[k], inner[k]);
-  loop.finish();
-  for (const int64_t k : states) call.inputs[k] = loop.result(before[k]);
-  return move_axis(loop.result(outputs), 0, *time_axis);
+  const auto next = [&](const ops::Step& time, const Values& before) {
+    ops::Folder folder(time.graph);
+    Call inner{call.translator, time.graph, folder,
+               call.subgraph,   call.op,    Values(call.inputs.size())};
+    for (size_t i = 0; i < states.size(); ++i) inner.inputs.at(states[i]) = before[i];
+    for (size_t k = 1; k < call.inputs.size(); ++k) {
+      if (call.has(k) && !inner.has(k)) inner.inputs[k] = time.use(call[k]);
+    }
+    Values parts;
+    for (const Value sequence : sequences) parts.push_back(time.now(sequence, *time_axis));
+    const Value output = step(inner, parts);
+    Values results = inputs_at(inner, states);
+    results.push_back(output);
+    return results;
+  };
+  const Values results =
+      ops::run_steps(call.graph, call.translator.loop_depth, sequences[0].extent(*time_axis), false,
+                     inputs_at(call, states), next);
+  for (size_t i = 0; i < states.size(); ++i) call.inputs[states[i]] = results[i];
+  return move_axis(results.back(), 0, *time_axis);
 }
 
 Weights matrix_at(const Call& call, size_t k) { return matrix(call[k], call.in(k)); }
@@ -52,7 +56,7 @@ Value simple_rnn(Call& call, std::optional<int> time_axis) {
   const auto& options = call.options<Options>();
   const Hybrid hybrid{options.asymmetric_inputs()};
   const Value driven = float_sums(call[input], matrix_at(call, input_weights), call[bias], hybrid);
-  return run_steps(call, {driven}, time_axis, {hidden}, [&](Call& c, const Values& parts) {
+  return run_layer(call, {driven}, time_axis, {hidden}, [&](Call& c, const Values& parts) {
     const Value recurrent = float_sums(c[hidden], matrix_at(c, recurrent_weights), {}, hybrid);
     return c.inputs[hidden] = activate(parts[0] + recurrent, options.activation());
   });
@@ -270,7 +274,7 @@ Value build(Call& call, std::optional<int> time_axis) {
         reshape(call[state], {batch, ops::missing_extent(call[state].shape(), {batch})});
   }
   const Value outputs =
-      run_steps(call, driven, time_axis, {hidden, cell}, [&](Call& c, const Values& parts) {
+      run_layer(call, driven, time_axis, {hidden, cell}, [&](Call& c, const Values& parts) {
         return is_integer ? integer_step(c, parts, settings) : float_step(c, parts, settings);
       });
   call.inputs[hidden] = reshape(call[hidden], hidden_shape);
