@@ -6,35 +6,16 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <cstring>
-#include <filesystem>
 #include <vector>
 
 #include "aot/io/files.h"
+#include "emitters/temporary_folder.h"
 #include "ir/error.h"
 #include "ir/program.h"
 
 namespace ingot {
 namespace {
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() : path_(std::filesystem::temp_directory_path() / "ingot-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) fail("cannot make {}: {}", path_, std::strerror(errno));
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string operator/(const char* name) const { return path_ + "/" + name; }
-
- private:
-  std::string path_;
-};
 
 /// Returns what it printed. No shell is involved, so paths need no quoting.
 std::string run_ptxas(std::vector<std::string> arguments, const TemporaryFolder& folder) {
@@ -85,9 +66,8 @@ Cubins assemble_cubins(const Program& program) {
     const Variant& variant = program.variants[number];
     if (variant.target.backend != Backend::cuda || variant.kernels.empty()) continue;
     const TemporaryFolder folder;
-    write_file(folder / "module.ptx", variant.code.bytes);
-    run_ptxas({"-arch=" + variant.target.gpu.architecture(), folder / "module.ptx", "-o",
-               folder / "module.cubin"},
+    const std::string source = folder.write("module.ptx", variant.code.bytes);
+    run_ptxas({"-arch=" + variant.target.gpu.architecture(), source, "-o", folder / "module.cubin"},
               folder);
     cubins[number] = map_file(folder / "module.cubin").text();
     if (!cubins[number].starts_with("\177ELF")) fail("ptxas wrote something that is not a cubin");

@@ -1,10 +1,8 @@
 #include "emitters/llvm/link.h"
 
 #include <lld/Common/Driver.h>
-#include <llvm/ADT/SmallString.h>
 #include <llvm/Plugins/PassPlugin.h>
 #include <llvm/Support/Endian.h>
-#include <llvm/Support/FileSystem.h>
 #include <llvm/Support/MemoryBuffer.h>
 #include <llvm/Support/Signals.h>
 
@@ -12,6 +10,7 @@
 
 #include "emitters/embedded.h"
 #include "emitters/llvm/stack.h"
+#include "emitters/temporary_folder.h"
 #include "ir/error.h"
 
 LLD_HAS_DRIVER(elf)
@@ -30,39 +29,6 @@ llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {}; }
 
 namespace ingot {
 namespace {
-
-/// LLD reads and writes only files. These last for the few milliseconds of a link.
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    if (const auto error = llvm::sys::fs::createUniqueDirectory("ingot", path_)) {
-      fail("cannot make a temporary folder: {}\n  point TMPDIR at a writable one", error.message());
-    }
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() { std::ignore = llvm::sys::fs::remove_directories(path_); }
-
-  std::string path(std::string_view name) const {
-    return fmt::format("{}/{}", std::string(path_), name);
-  }
-
-  std::string write(std::string_view name, std::string_view bytes) const {
-    std::error_code error;
-    llvm::raw_fd_ostream file(path(name), error);
-    if (!error) {
-      file << bytes;
-      file.close();
-      error = file.error();
-      file.clear_error();
-    }
-    if (error) fail("cannot write {}: {}", path(name), error.message());
-    return path(name);
-  }
-
- private:
-  llvm::SmallString<128> path_;
-};
 
 /// Code, then constants, then the offset of each entry, without the bit that marks Thumb code.
 std::string linker_script(std::span<const Object> objects, uint64_t base) {
@@ -87,7 +53,7 @@ SECTIONS {{
 std::string run_linker(const TemporaryFolder& folder, const std::vector<std::string>& inputs,
                        const std::string& script) {
   const std::string script_path = folder.write("image.ld", script);
-  const std::string output = folder.path("image");
+  const std::string output = folder / "image";
   std::vector<const char*> arguments{"ld.lld", "--oformat=binary",  "--threads=1", "--gc-sections",
                                      "-T",     script_path.c_str(), "-o",          output.c_str()};
   for (const std::string& input : inputs) arguments.push_back(input.c_str());
