@@ -18,6 +18,7 @@ ingot_status ingot_protect(void* memory, size_t bytes, int is_executable, ingot_
 /* Maps a regular file read-only. ingot_unmap releases it. */
 ingot_status ingot_map_file(const char* path, void** bytes, size_t* size, ingot_error* error);
 
+uint32_t ingot_available_processors(void);
 /* As many of `processors` as the process's control groups pay for, rounded up. `root` is the folder
  * that holds /proc and /sys. */
 uint32_t ingot_within_cpu_quota(const char* root, uint32_t processors);

@@ -9,5 +9,5 @@ emitters_test = executable('emitters_test',
   'targets_test.cpp',
   cpp_args: '-DINGOT_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
   cpp_pch: precompiled,
-  dependencies: [verify_dep, doctest_dep, dependency('dl')])
+  dependencies: [verify_dep, doctest_dep])
 test('emitters', emitters_test, protocol: 'tap', timeout: 300)

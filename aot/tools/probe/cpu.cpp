@@ -1,5 +1,4 @@
 #include "aot/tools/probe/cpu.h"
-#include "loader/backends/cpu/threads.h"
 
 #include <sys/auxv.h>
 #include <unistd.h>

@@ -7,7 +7,6 @@
 #include "aot/tools/probe/driver.h"
 #include "aot/tools/probe/gpu.h"
 #include "ir/target.h"
-#include "loader/backends/cuda/cuda_driver.h"
 
 namespace ingot::probe {
 namespace {
@@ -50,16 +49,12 @@ struct Api {
 };
 
 Api import_api() {
-#define IMPORT(name, ...) {#name, offsetof(Api, common.name)},
   static const ingot_import imports[] = {{"cuMemGetInfo_v2", offsetof(Api, memory_info)},
                                          {"cuEventRecord", offsetof(Api, record_event)},
                                          {"cuTexObjectCreate", offsetof(Api, create_texture)},
-                                         {"cuTexObjectDestroy", offsetof(Api, destroy_texture)},
-                                         CUDA_FUNCTIONS(IMPORT)};
-#undef IMPORT
-  Api api{};
-  // The last is the loader's optional one.
-  import_driver(ingot_cuda_library, std::span(imports).first(std::size(imports) - 1), &api);
+                                         {"cuTexObjectDestroy", offsetof(Api, destroy_texture)}};
+  Api api{import_cuda()};
+  import_driver(ingot_cuda_library, imports, &api);
   return api;
 }
 

@@ -5,6 +5,8 @@
 
 #include "ir/error.h"
 #include "loader/backends/backend.h"
+#include "loader/backends/cuda/cuda_driver.h"
+#include "loader/backends/opencl/opencl_driver.h"
 
 namespace ingot::probe {
 
@@ -22,6 +24,25 @@ inline void import_driver(const ingot_library& library, std::span<const ingot_im
                           &error) != INGOT_OK) {
     throw NoDevice(error.message);
   }
+}
+
+/// The functions that the loader needs. Its optional one, the last, stays null.
+inline cuda_api import_cuda() {
+#define IMPORT(name, ...) {#name, offsetof(cuda_api, name)},
+  static const ingot_import imports[] = {CUDA_FUNCTIONS(IMPORT)};
+#undef IMPORT
+  cuda_api api{};
+  import_driver(ingot_cuda_library, std::span(imports).first(std::size(imports) - 1), &api);
+  return api;
+}
+
+inline opencl_api import_opencl() {
+#define IMPORT(result, name, ...) {#name, offsetof(opencl_api, name)},
+  static const ingot_import imports[] = {OPENCL_FUNCTIONS(IMPORT)};
+#undef IMPORT
+  opencl_api api{};
+  import_driver(ingot_opencl_library, imports, &api);
+  return api;
 }
 
 }  // namespace ingot::probe

@@ -7,7 +7,6 @@
 #include "aot/tools/probe/driver.h"
 #include "aot/tools/probe/gpu.h"
 #include "ir/target.h"
-#include "loader/backends/opencl/opencl_driver.h"
 
 namespace ingot::probe {
 namespace {
@@ -19,15 +18,6 @@ enum : uint32_t {
   device_local_mem_type = 0x1022,
   local = 1,
 };
-
-opencl_api import_api() {
-#define IMPORT(result, name, ...) {#name, offsetof(opencl_api, name)},
-  static const ingot_import imports[] = {OPENCL_FUNCTIONS(IMPORT)};
-#undef IMPORT
-  opencl_api api{};
-  import_driver(ingot_opencl_library, imports, &api);
-  return api;
-}
 
 void check(int32_t status, const char* doing) {
   if (status != 0) fail("OpenCL gave error {} while {}", status, doing);
@@ -212,7 +202,7 @@ class OpenCl final : public Gpu {
     return time;
   }
 
-  const opencl_api cl_ = import_api();
+  const opencl_api cl_ = import_opencl();
   Device device_;
   Handle context_, queue_, input_, output_;
   std::map<Routine, Handle> kernels_;

@@ -16,7 +16,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "loader/backends/cpu/threads.h"
 
@@ -273,14 +272,4 @@ void ingot_pool_destroy(ingot_pool* pool) {
   pthread_mutex_destroy(&pool->mutex);
   free(pool->workers);
   free(pool);
-}
-
-uint32_t ingot_available_processors(void) {
-  long count = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
-  if (count > 1) count = (long)ingot_within_cpu_quota("", (uint32_t)count);
-#endif
-  return count > 1 ? (uint32_t)count : 1;
 }

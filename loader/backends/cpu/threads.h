@@ -9,7 +9,6 @@ extern "C" {
 #endif
 
 typedef struct ingot_pool ingot_pool;
-uint32_t ingot_available_processors(void);
 /* `threads` includes the caller. Worker w uses `scratch + w * scratch_bytes`. NULL on failure. */
 ingot_pool* ingot_pool_create(uint32_t threads, uint8_t* scratch, size_t scratch_bytes);
 void ingot_pool_destroy(ingot_pool* pool);
