@@ -176,14 +176,4 @@ void write_npy(OutputFile& file, const Tensor& tensor) {
   file.append({dense.data, static_cast<size_t>(dense.byte_size())});
 }
 
-void write_tensor(const std::string& path, const Tensor& tensor) {
-  OutputFile file(path);
-  if (path.ends_with(".pb")) {
-    file.append(encode_tensor(tensor));
-  } else {
-    write_npy(file, tensor);
-  }
-  file.commit();
-}
-
 }  // namespace ingot

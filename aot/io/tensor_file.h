@@ -21,7 +21,5 @@ std::vector<Tensor> read_tensors(const std::string& path,
 
 /// Leaves the commit to the caller, who may have several files to finish first.
 void write_npy(OutputFile& file, const Tensor& tensor);
-/// A path that ends in .pb gets a TensorProto, and any other a .npy file.
-void write_tensor(const std::string& path, const Tensor& tensor);
 
 }  // namespace ingot

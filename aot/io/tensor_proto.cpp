@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <protozero/pbf_writer.hpp>
 
 #include "aot/io/dtype_codes.h"
 #include "aot/io/wire.h"
@@ -43,14 +42,6 @@ Tensor unpack_nibbles(DType dtype, const Dims& shape, std::string_view packed) {
     elements[i] = (static_cast<uint8_t>(packed[i / 2]) >> (i % 2 * 4)) & 0xf;
   }
   return buffer.tensor();
-}
-
-std::string pack_nibbles(std::string elements) {
-  elements.resize(round_up(std::ssize(elements), 2));
-  for (size_t i = 0; i < elements.size(); i += 2) {
-    elements[i / 2] = static_cast<char>((elements[i] & 0xf) | (elements[i + 1] & 0xf) << 4);
-  }
-  return elements.substr(0, elements.size() / 2);
 }
 
 }  // namespace
@@ -100,17 +91,6 @@ Tensor decode_tensor(const TensorProto& proto, std::shared_ptr<const void> owner
   if (dtype == DType::boolean)
     return convert(Tensor::borrow(DType::u8, proto.shape, data.data(), owner), dtype);
   return Tensor::borrow(dtype, proto.shape, data.data(), owner);
-}
-
-std::string encode_tensor(const Tensor& tensor) {
-  const Tensor dense = tensor.dense();
-  const std::string raw(reinterpret_cast<const char*>(dense.data), dense.byte_size());
-  std::string bytes;
-  protozero::pbf_writer message(bytes);
-  for (const int64_t extent : dense.shape) message.add_int64(dims, extent);
-  message.add_int32(data_type, dtype_code(dense.dtype));
-  message.add_bytes(raw_data, bits(dense.dtype) == 4 ? pack_nibbles(raw) : raw);
-  return bytes;
 }
 
 DType dtype_of_onnx(int64_t element_type) {

@@ -28,7 +28,6 @@ TensorProto parse_tensor(std::string_view bytes);
 size_t raw_size(const TensorProto& proto);
 /// Borrows the data where it can, so `owner` must keep the views alive.
 Tensor decode_tensor(const TensorProto& proto, std::shared_ptr<const void> owner);
-std::string encode_tensor(const Tensor& tensor);
 
 /// Refuses, by name, the element types that Ingot lacks.
 DType dtype_of_onnx(int64_t element_type);

@@ -2,6 +2,9 @@
 
 #include <doctest/doctest.h>
 
+#include <protozero/pbf_writer.hpp>
+
+#include "aot/io/dtype_codes.h"
 #include "aot/io/tensor_file.h"
 #include "tests/loader/sample.h"
 
@@ -12,6 +15,37 @@ using namespace std::string_literals;
 
 std::string npy(const std::string& header, const std::string& data) {
   return "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header + data;
+}
+
+std::string pack_nibbles(std::string elements) {
+  elements.resize(round_up(std::ssize(elements), 2));
+  for (size_t i = 0; i < elements.size(); i += 2) {
+    elements[i / 2] = static_cast<char>((elements[i] & 0xf) | (elements[i + 1] & 0xf) << 4);
+  }
+  return elements.substr(0, elements.size() / 2);
+}
+
+std::string encode_tensor(const Tensor& tensor) {
+  enum Field : uint8_t { dims = 1, data_type = 2, raw_data = 9 };
+  const Tensor dense = tensor.dense();
+  const std::string raw(reinterpret_cast<const char*>(dense.data), dense.byte_size());
+  std::string bytes;
+  protozero::pbf_writer message(bytes);
+  for (const int64_t extent : dense.shape) message.add_int64(dims, extent);
+  message.add_int32(data_type, dtype_code(dense.dtype));
+  message.add_bytes(raw_data, bits(dense.dtype) == 4 ? pack_nibbles(raw) : raw);
+  return bytes;
+}
+
+/// A path that ends in .pb gets a TensorProto, and any other a .npy file.
+void write_tensor(const std::string& path, const Tensor& tensor) {
+  OutputFile file(path);
+  if (path.ends_with(".pb")) {
+    file.append(encode_tensor(tensor));
+  } else {
+    write_npy(file, tensor);
+  }
+  file.commit();
 }
 
 Tensor read(const std::string& contents) {
