@@ -78,17 +78,17 @@ static u64 shift_sticky(u64 x, int count) {
   return x >> count | (x >> count << count != x);
 }
 
-/* Shifts up to the top bit, and keeps digits × 2^exponent the same. */
-static u64 normalize(u64 digits, int* exponent) {
+/* Shifts up to the top bit, and keeps significand × 2^exponent the same. */
+static u64 normalize(u64 significand, int* exponent) {
   for (int step = 32; step > 0; step /= 2) {
-    if (digits >> (64 - step) != 0) continue;
-    digits <<= step;
+    if (significand >> (64 - step) != 0) continue;
+    significand <<= step;
     *exponent -= step;
   }
-  return digits;
+  return significand;
 }
 
-/* The magnitude of a finite double, as normalized digits × 2^exponent. */
+/* The magnitude of a finite double, as normalized significand × 2^exponent. */
 static u64 unpack(u64 x, int* exponent) {
   const int field = (int)(magnitude(x) >> 52);
   *exponent = field - 1023 - 63;
@@ -96,22 +96,22 @@ static u64 unpack(u64 x, int* exponent) {
   return normalize(x << 12, exponent);
 }
 
-static u64 pack(u64 digits, int exponent, int fraction_bits, int bias) {
-  if (digits == 0) return 0;
-  if (digits < sign_bit) digits = normalize(digits, &exponent);
+static u64 pack(u64 significand, int exponent, int fraction_bits, int bias) {
+  if (significand == 0) return 0;
+  if (significand < sign_bit) significand = normalize(significand, &exponent);
   const int field = exponent + 63 + bias;
   if (field > 2 * bias) return (u64)((2 * bias) + 1) << fraction_bits;
-  const u64 guarded = shift_sticky(digits, 61 - fraction_bits + (field < 1 ? 1 - field : 0));
+  const u64 guarded = shift_sticky(significand, 61 - fraction_bits + (field < 1 ? 1 - field : 0));
   const u64 rounded = (guarded + 1 + (guarded >> 2 & 1)) >> 2;
   return ((u64)(field < 1 ? 0 : field - 1) << fraction_bits) + rounded;
 }
 
 /* These take their sign from the top bit of `sign`. */
-static u64 make_double(u64 sign, u64 digits, int exponent) {
-  return (sign & sign_bit) | pack(digits, exponent, 52, 1023);
+static u64 make_double(u64 sign, u64 significand, int exponent) {
+  return (sign & sign_bit) | pack(significand, exponent, 52, 1023);
 }
-static u32 make_float(u64 sign, u64 digits, int exponent) {
-  return high(sign & sign_bit) | low(pack(digits, exponent, 23, 127));
+static u32 make_float(u64 sign, u64 significand, int exponent) {
+  return high(sign & sign_bit) | low(pack(significand, exponent, 23, 127));
 }
 
 u64 __aeabi_dadd(u64 a, u64 b) {
@@ -121,8 +121,8 @@ u64 __aeabi_dadd(u64 a, u64 b) {
   if (magnitude(large) >= infinity || is_zero(small)) return large;
   int exponent, small_exponent;
   const u64 x = unpack(large, &exponent) >> 1;
-  const u64 digits = unpack(small, &small_exponent) >> 1;
-  const u64 y = shift_sticky(digits, exponent - small_exponent);
+  const u64 significand = unpack(small, &small_exponent) >> 1;
+  const u64 y = shift_sticky(significand, exponent - small_exponent);
   return make_double(large, (a ^ b) & sign_bit ? x - y : x + y, exponent + 1);
 }
 
@@ -164,16 +164,16 @@ u64 ingot_sqrt(u64 x) {
   if (is_zero(x) || x == infinity) return x;
   if (x > infinity) return not_a_number;
   int exponent;
-  u64 digits = unpack(x, &exponent);
+  u64 significand = unpack(x, &exponent);
   if (exponent & 1) {
-    digits >>= 1;
+    significand >>= 1;
     ++exponent;
   }
   u64 root = 0;
   u64 rest = 0;
-  for (int i = 0; i < 56; ++i, digits <<= 2) {
+  for (int i = 0; i < 56; ++i, significand <<= 2) {
     const u64 trial = root << 2 | 1;
-    rest = rest << 2 | digits >> 62;
+    rest = rest << 2 | significand >> 62;
     root = root << 1 | (rest >= trial);
     if (rest >= trial) rest -= trial;
   }
@@ -192,8 +192,8 @@ int __aeabi_dcmpge(u64 a, u64 b) { return __aeabi_dcmple(b, a); }
 /* Kernels use the result only where it fits, so one routine serves every integer type. */
 u64 __aeabi_d2lz(u64 x) {
   int exponent;
-  const u64 digits = unpack(x, &exponent);
-  return exponent > 0 || exponent < -63 ? 0 : negated_if(x >= sign_bit, digits >> -exponent);
+  const u64 significand = unpack(x, &exponent);
+  return exponent > 0 || exponent < -63 ? 0 : negated_if(x >= sign_bit, significand >> -exponent);
 }
 u64 __aeabi_d2ulz(u64 x) { return __aeabi_d2lz(x); }
 u32 __aeabi_d2iz(u64 x) { return low(__aeabi_d2lz(x)); }
@@ -204,7 +204,7 @@ u64 __aeabi_l2d(int64_t x) { return make_double(x, negated_if(x < 0, x), 0); }
 u64 __aeabi_ui2d(u32 x) { return __aeabi_ul2d(x); }
 u64 __aeabi_i2d(int32_t x) { return __aeabi_l2d(x); }
 
-/* Floats go through doubles, which have digits enough that rounding twice does no harm. */
+/* Floats go through doubles, which have enough precision that rounding twice does no harm. */
 
 u64 __aeabi_f2d(u32 x) {
   const u64 sign = join(x, 0) & sign_bit;
@@ -217,8 +217,8 @@ u64 __aeabi_f2d(u32 x) {
 u32 __aeabi_d2f(u64 x) {
   if (is_nan(x)) return 0x7fc00000;
   int exponent;
-  const u64 digits = unpack(x, &exponent);
-  return make_float(x, digits, exponent);
+  const u64 significand = unpack(x, &exponent);
+  return make_float(x, significand, exponent);
 }
 
 #define ARITHMETIC(name)                                                 \

@@ -1,5 +1,5 @@
 // The part of the translation to LLVM IR that CPUs and PTX share: arithmetic, vectors and control
-// flow. In registers a boolean is an i1, and halves and storage-only types are integers.
+// flow. In registers a boolean is an i1, and f16, bf16 and storage-only types are integers.
 #pragma once
 
 #include <llvm/IR/IRBuilder.h>

@@ -1,5 +1,5 @@
 // OpenCL C for one lane. Operands are names or literals, so they can be repeated and need no
-// parentheses. Halves and storage-only types are held as unsigned integers.
+// parentheses. Values of f16, bf16 and storage-only types are held as unsigned integers.
 #pragma once
 
 #include <span>

@@ -105,7 +105,7 @@ void ingot_explain(ingot_error* error, const char* format, ...) {
 #define ROTATE(x, bits) ((x) << (bits) | (x) >> (32 - (bits)))
 #define WORD(p) ((p)[0] | (uint32_t)(p)[1] << 8 | (uint32_t)(p)[2] << 16 | (uint32_t)(p)[3] << 24)
 
-/* Vector multiplies have a longer latency, which halves the speed: keep each lane in a register. */
+/* Vector multiplies have a longer latency, which doubles the time: keep each lane in a register. */
 #if defined(__GNUC__)
 #define KEEP_SCALAR(x) __asm__("" : "+r"(x))
 #else

@@ -110,9 +110,9 @@ Results rotary_embedding(Call& call) {
   return x.rank() == 3 ? merge_heads(turned) : turned;
 }
 
-/// [batch, steps] positions that count on from `first`.
-Value consecutive(Value first, const Index& steps) {
-  return align(convert(first, DType::i32), 0, 2) + arange(first.graph(), DType::i32, steps);
+/// [batch, tokens] positions that count on from `first`.
+Value consecutive(Value first, const Index& tokens) {
+  return align(convert(first, DType::i32), 0, 2) + arange(first.graph(), DType::i32, tokens);
 }
 
 Results fused_rotary_embedding(Call& call) {
@@ -239,27 +239,27 @@ Values grouped_heads(Call& call) {
   return split(split_heads(call.input(0), heads + (2 * shared)), 1, {heads, shared, shared});
 }
 
-/// A first prompt, whose steps are the whole sequence, counts on from the very first position id.
-Value given_positions(Call& call, const Index& steps) {
+/// A first prompt, whose tokens are the whole sequence, counts on from the very first position id.
+Value given_positions(Call& call, const Index& tokens) {
   const Value ids = convert(call.input(9), DType::i32);
   require_rank(ids, 2, "the position ids");
-  const Value is_first_prompt = equal(position(call, call.known_index(6) - steps), 0);
-  return select(is_first_prompt, consecutive(pick(pick(ids, 0, 0), 0, 0), steps), ids);
+  const Value is_first_prompt = equal(position(call, call.known_index(6) - tokens), 0);
+  return select(is_first_prompt, consecutive(pick(pick(ids, 0, 0), 0, 0), tokens), ids);
 }
 
 Results group_query_attention(Call& call) {
   refuse_inputs_from(call, 12);
   Values parts = grouped_heads(call);
-  const Index steps = parts[0].extent(2);
+  const Index tokens = parts[0].extent(2);
   const Index capacity = max(call.has(3) ? call.input(3).extent(2) : 0, call.known_index(6));
   const Value lengths = checked_lengths(
       reshape(convert(call.input(5), DType::i32), {parts[0].extent(0)}) + 1, capacity);
   // A first prompt is padded at its end, so a short one still starts at position 0.
-  const Value first = maximum(lengths - position(call, steps), 0);
-  const Value positions = consecutive(first, steps);
+  const Value first = maximum(lengths - position(call, tokens), 0);
+  const Value positions = consecutive(first, tokens);
   for (int i = 0; call.flag("do_rotary") && i < 2; ++i) {
     parts[i] = rotate(call, parts[i], call.input(7), call.input(8),
-                      call.has(9) ? given_positions(call, steps) : positions,
+                      call.has(9) ? given_positions(call, tokens) : positions,
                       call.flag("rotary_interleaved"));
   }
   const Value keys = updated_cache(call.optional_input(3), parts[1], positions, capacity);
@@ -285,7 +285,7 @@ Results group_query_attention(Call& call) {
   }
   // What lies beyond the used part of a cache may be anything, NaN included.
   const Value is_used =
-      move_axis(keys_within(scores, maximum(lengths, position(call, steps))), 3, 2);
+      move_axis(keys_within(scores, maximum(lengths, position(call, tokens))), 3, 2);
   return {merge_heads(attend(probabilities, select(is_used, values, 0))), keys, values};
 }
 

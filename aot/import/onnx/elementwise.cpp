@@ -23,7 +23,7 @@ Results unary(Call& call) {
   return apply(op, {x});
 }
 
-/// A function of several steps rounds once, as a single operation would.
+/// A function of several operations rounds once, as a single operation would.
 template <class Function>
 Value in_wide_floats(Call& call, Function function) {
   const Value x = call.input(0);

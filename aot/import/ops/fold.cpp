@@ -35,10 +35,10 @@ bool varies_itself(const Node& node) {
 /// when a few bytes of a file ask for the sum of a trillion ones.
 bool is_too_much_work(const Graph& graph, const NodeIds& ids,
                       const std::map<NodeId, Tensor>& known) {
-  constexpr double free_steps = 1 << 24;
-  constexpr double steps_an_element = 256;
+  constexpr double free_operations = 1 << 24;
+  constexpr double operations_an_element = 256;
   double stored = 0;
-  double steps = 0;
+  double operations = 0;
   for (const NodeId id : ids) {
     const Node& node = graph[id];
     auto work = static_cast<double>(element_count(node.shape));
@@ -51,10 +51,10 @@ bool is_too_much_work(const Graph& graph, const NodeIds& ids,
     } else if (known.contains(id)) {
       stored += static_cast<double>(known.at(id).stored_size());
     } else {
-      steps += work;
+      operations += work;
     }
   }
-  return steps > free_steps + (stored * steps_an_element);
+  return operations > free_operations + (stored * operations_an_element);
 }
 
 /// A value that is used while compiling leaves no check behind to fail later.

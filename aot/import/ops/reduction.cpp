@@ -119,8 +119,8 @@ Value arg_reduce(Op op, Value x, int64_t axis, bool keep_axis, bool last_of_ties
 
 Value softmax(Value x, const Dims& axes) {
   const Value wide = widen(x);
-  const Value powers = exp(wide - reduce(Op::max, wide, axes, true));
-  return convert(powers * (1 / sum(powers, axes, true)), x.dtype());
+  const Value exponentials = exp(wide - reduce(Op::max, wide, axes, true));
+  return convert(exponentials * (1 / sum(exponentials, axes, true)), x.dtype());
 }
 
 Value log_softmax(Value x, const Dims& axes) {

@@ -157,8 +157,8 @@ Value natural_logarithm(Call& call) {
 Value square_root(Call& call) {
   if (!call.is_quantized()) return sqrt(call[0]);
   return tabulate(call[0], [&](Value x) {
-    const Value steps = sqrt(dequantize(x, call.in())) / call.out().scale();
-    return encode(convert(minimum(steps, 0x1p20), DType::i32), call.out());
+    const Value quantized = sqrt(dequantize(x, call.in())) / call.out().scale();
+    return encode(convert(minimum(quantized, 0x1p20), DType::i32), call.out());
   });
 }
 

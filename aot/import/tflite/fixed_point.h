@@ -11,7 +11,7 @@ using ops::Value;
 
 /// x × multiplier × 2^(shift - 31), rounded twice.
 Value multiply_and_shift(Operand x, Operand multiplier, Operand shift);
-/// x / 2^count, with halves away from zero.
+/// x / 2^count, with ties away from zero.
 Value rounding_shift(Value x, int count);
 /// x × 2^count, saturated to a signed integer of `width` bits.
 Value saturating_shift(Value x, int count, int width = 32);

@@ -32,7 +32,7 @@ Value pool(const Call& call, Op op, Value x) {
                       to_shape(windows.geometry().kernel)});
 }
 
-/// Padding does not count, and the halves of integers go away from zero.
+/// Padding does not count, and integers round ties away from zero.
 Value average(const Call& call, Value x) {
   const Value sums = pool(call, Op::add, x);
   Value counts =
@@ -146,9 +146,9 @@ Neighbours neighbours_of(const Grid& grid, bool as_floats) {
   Neighbours result;
   for (int64_t i = 0; i < grid.to; ++i) {
     const float shift = grid.half_pixel ? 0.5F : 0;
-    const int64_t steps = (i * step) + (grid.half_pixel ? (step / 2) - 512 : 0);
+    const int64_t fixed_point = (i * step) + (grid.half_pixel ? (step / 2) - 512 : 0);
     const double at = as_floats ? ((static_cast<float>(i) + shift) * grid.scale()) - shift
-                                : static_cast<double>(steps) / 1024;
+                                : static_cast<double>(fixed_point) / 1024;
     const int64_t first = std::clamp<int64_t>(static_cast<int64_t>(at), 0, grid.from - 1);
     result.positions[0].push_back(first);
     result.positions[1].push_back(std::min(static_cast<int64_t>(std::ceil(at)), grid.from - 1));

@@ -72,8 +72,9 @@ Values on_output_scale(const Call& call) {
     }
     const float factor = in.scale() * (1 / out.scale());
     parts.push_back(tabulate(call[k], [&](Value x) {
-      const Value steps = convert(x, DType::f32) * factor + static_cast<float>(-in.zero()) * factor;
-      return convert(round_away(steps) + out.zero(), DType::u8);
+      const Value rescaled =
+          convert(x, DType::f32) * factor + static_cast<float>(-in.zero()) * factor;
+      return convert(round_away(rescaled) + out.zero(), DType::u8);
     }));
   }
   return parts;

@@ -124,23 +124,24 @@ Value softmax_bytes(const Call& call, double steepness) {
   const Scaled inverse = reciprocal(parts.sum);
   const Encoding out = call.out();
   const Value shift = inverse.shift + (bits(out.dtype) - 31);
-  const Value steps = multiply_and_shift(parts.values.raw, inverse.multiplier, maximum(shift, -31));
-  return clamp_to(select(less(shift, -31), 0, steps) + out.lowest(), out);
+  const Value quantized =
+      multiply_and_shift(parts.values.raw, inverse.multiplier, maximum(shift, -31));
+  return clamp_to(select(less(shift, -31), 0, quantized) + out.lowest(), out);
 }
 
 Value softmax_words(const Call& call, float steepness) {
   const auto words = [](double range, int zero) {
     return Encoding{DType::i16, {static_cast<float>(range / 65535)}, {zero}};
   };
-  const Tensor powers =
+  const Tensor exponentials =
       sample<double>(words(10, 32767), words(2, 0), [](double x) { return std::exp(x); });
   const Tensor inverses =
       sample<double>(words(1, -32768), words(2, 0), [](double x) { return 1 / (1 + x); });
   const Value exponents = scale_by(-below_maximum(call[0]), steepness / (10.0 / 65535));
-  const Value values = interpolate(powers, saturate(exponents + 32767, DType::i16));
-  const Value total = ops::sum(values, {-1}, true);
-  const Value zeros = leading_zeros(total);
-  const Value normal = (((total << (zeros - 1)) >> 13) + 1) >> 1;
+  const Value values = interpolate(exponentials, saturate(exponents + 32767, DType::i16));
+  const Value denominator = ops::sum(values, {-1}, true);
+  const Value zeros = leading_zeros(denominator);
+  const Value normal = (((denominator << (zeros - 1)) >> 13) + 1) >> 1;
   const Value inverse = interpolate(inverses, saturate(normal - (3 << 15), DType::i16));
   return convert(clip((((values * inverse) >> (30 - zeros)) + 1) >> 1, 0, 32767), DType::i16);
 }
@@ -161,8 +162,8 @@ Value log_softmax(Call& call) {
   // Results are in sixteenths and end at -16, so stopping there changes nothing but the overflow.
   const Value exponents =
       maximum(select(parts.is_negligible, -0x1p30, parts.exponents.raw), -0x1p30);
-  const Value steps = rounding_shift(exponents - logarithm(parts.sum, 5).raw, 22);
-  return clamp_to(steps + call.out().highest(), call.out());
+  const Value quantized = rounding_shift(exponents - logarithm(parts.sum, 5).raw, 22);
+  return clamp_to(quantized + call.out().highest(), call.out());
 }
 
 Value l2_normalize(Call& call) {

@@ -22,19 +22,19 @@ constexpr int chains = 12;
 constexpr int streams = 4;  // a processor fetches ahead further along several
 
 template <class Vector>
-[[gnu::always_inline]] inline double multiply_add(int64_t steps) {
+[[gnu::always_inline]] inline double multiply_add(int64_t iterations) {
   volatile float opaque = 0.5F;
   const Vector factor = Vector{} + opaque;
   std::array<Vector, chains> sums;
   for (Vector& sum : sums) sum = Vector{} + opaque;
-  for (int64_t step = 0; step < steps; ++step) {
+  for (int64_t i = 0; i < iterations; ++i) {
 #pragma GCC unroll 12
     for (Vector& sum : sums) sum = (sum * factor) + factor;
   }
   for (const Vector& sum : sums) {
     for (size_t lane = 0; lane < sizeof(Vector) / 4; ++lane) opaque = sum[lane];
   }
-  return static_cast<double>(steps) * chains * sizeof(Vector) / 2;
+  return static_cast<double>(iterations) * chains * sizeof(Vector) / 2;
 }
 
 template <class Vector>
@@ -49,7 +49,7 @@ template <class Vector>
 }
 
 struct Loops {
-  double (*multiply_add)(int64_t steps);  // gives the operations done
+  double (*multiply_add)(int64_t iterations);  // gives the operations done
   void (*read)(const std::byte* bytes, size_t size);
 };
 

@@ -112,9 +112,10 @@ static ingot_status add_node(graph_builder* builder, cuda_node* node, ingot_erro
       ingot_kernel(builder->context->model, node->launch)->flags & INGOT_KERNEL_OVERLAPS;
   CUDA_TRY(cuGraphAddKernelNode, &node->handle, graph, builder->predecessors, overlaps ? 0 : count,
            &parameters.node);
-  const cuda_edge early = {CUDA_PORT_PROGRAMMATIC, 0, CUDA_EDGE_PROGRAMMATIC, {0}};
-  if (overlaps &&
-      api->cuGraphAddDependencies_v2(graph, builder->predecessors, &node->handle, &early, 1)) {
+  /* Programmatic dependent launch; an ordinary edge serves where the driver refuses it. */
+  const cuda_edge programmatic = {CUDA_PORT_PROGRAMMATIC, 0, CUDA_EDGE_PROGRAMMATIC, {0}};
+  if (overlaps && api->cuGraphAddDependencies_v2(graph, builder->predecessors, &node->handle,
+                                                 &programmatic, 1)) {
     CUDA_TRY(cuGraphAddDependencies_v2, graph, builder->predecessors, &node->handle, NULL, 1);
   }
   return INGOT_OK;
