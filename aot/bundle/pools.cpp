@@ -1,12 +1,10 @@
 #include "aot/bundle/pools.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
-#include <tuple>
 
+#include "aot/bundle/packing.h"
 #include "ingot.h"
 #include "ingot_format.h"
 
@@ -32,22 +30,19 @@ struct Blob {
 
 /// Returns the distinct blobs, and fills in the number of each constant's.
 std::vector<Blob> find_blobs(const Program& program, std::vector<std::vector<size_t>>& numbers) {
-  std::map<int64_t, int> constants_of_size;
+  Constants all;
   for (const Variant& variant : program.variants) {
-    for (const PackedConstant& constant : variant.constants) {
-      ++constants_of_size[constant.byte_size()];
-    }
+    for (const PackedConstant& constant : variant.constants) all.push_back(&constant);
   }
+  const std::vector<size_t> firsts = find_first_equals(all);
+  auto first = firsts.begin();
   std::vector<Blob> blobs;
-  std::map<std::tuple<int64_t, uint64_t, uint64_t>, size_t> known;
+  std::map<size_t, size_t> known;
   for (size_t user = 0; user < program.variants.size(); ++user) {
     const Target& target = program.variants[user].target;
     numbers.emplace_back();
     for (const PackedConstant& constant : program.variants[user].constants) {
-      const int64_t size = constant.byte_size();
-      XXH128_hash_t hash{};
-      if (constants_of_size[size] > 1) hash = XXH3_128bits(constant.pack().data, size);
-      const auto [found, is_new] = known.try_emplace({size, hash.low64, hash.high64}, blobs.size());
+      const auto [found, is_new] = known.try_emplace(*first++, blobs.size());
       if (is_new) blobs.push_back({&constant, {}});
       Blob& blob = blobs[found->second];
       blob.users.insert(user);

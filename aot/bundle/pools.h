@@ -28,7 +28,6 @@ struct ConstantLayout {
   std::vector<std::vector<PoolPlace>> placements;  // of each constant of each variant
 };
 
-/// Holds no more than one packed constant in memory at a time.
 ConstantLayout lay_out_constants(const Program& program);
 
 }  // namespace ingot

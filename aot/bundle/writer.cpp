@@ -11,6 +11,7 @@
 
 #include "aot/bundle/manifest.h"
 #include "aot/bundle/notes.h"
+#include "aot/bundle/packing.h"
 #include "aot/bundle/pools.h"
 #include "ir/error.h"
 
@@ -151,6 +152,16 @@ void add_code(Container& container, const Variant& variant) {
   container.add_section(INGOT_SECTION_CODE, code, variant.code.alignment);
 }
 
+void add_pool(Container& container, const ConstantPool& pool) {
+  Constants constants;
+  for (const ConstantPool::Item& item : pool.items) constants.push_back(item.constant);
+  container.begin(INGOT_SECTION_CONSTANTS, pool.bytes, INGOT_ALIGNMENT);
+  pack_in_pieces(constants, [&](size_t number, int64_t offset, std::string_view bytes) {
+    container.put(pool.items[number].offset + offset, bytes);
+  });
+  container.end();
+}
+
 void add_checks(Container& container, const std::vector<std::string>& failures) {
   std::string messages;
   for (const std::string& failure : failures) messages += printable(failure) + '\0';
@@ -167,12 +178,7 @@ BundleFile write_into(OutputFile& file, const Program& program, const std::strin
                         8);
   add_initial_state(container, program);
   for (const Variant& variant : program.variants) add_code(container, variant);
-  for (const ConstantPool& pool : layout.pools) {
-    container.begin(INGOT_SECTION_CONSTANTS, pool.bytes, INGOT_ALIGNMENT);
-    for (const ConstantPool::Item& item : pool.items)
-      container.put(item.offset, item.constant->pack());
-    container.end();
-  }
+  for (const ConstantPool& pool : layout.pools) add_pool(container, pool);
   for (const auto& [variant, cubin] : options.cubins) {
     container.add_section(INGOT_SECTION_CUBIN, cubin, 8);
   }
