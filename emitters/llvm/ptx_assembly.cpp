@@ -27,7 +27,7 @@ std::string plain_text(const Instruction& instruction) {
            "mbarrier.try_wait.parity.shared.b64 done, [$0], $1;\n\t@!done bra again;\n\t}";
   }
   if (instruction.is<in::MakeSignal>())
-    return "mbarrier.init.shared.b64 [$0], 1;\n\tfence.proxy.async.shared::cta;";
+    return "mbarrier.init.shared.b64 [$0], $1;\n\tfence.proxy.async.shared::cta;";
   if (instruction.is<in::AsyncFence>()) return "fence.proxy.async.shared::cta;";
   if (instruction.is<in::AsyncCommit>()) return "cp.async.commit_group;";
   if (instruction.is<in::LaunchDependents>()) return "griddepcontrol.launch_dependents;";
@@ -99,8 +99,8 @@ PtxAssembly::Values PtxAssembly::warpgroup_mma(DType operand, int sums, Values o
   const uint64_t columns = uint64_t{2} * sums;
   std::string text = "wgmma.fence.sync.aligned;\n\t";
   for (size_t i = sums; i < operands.size(); i += 2) {
-    operands[i] = matrix_descriptor(operands[i], 16, 1024, true);
-    operands[i + 1] = matrix_descriptor(operands[i + 1], 16 * columns, 128, false);
+    operands[i] = matrix_descriptor(operands[i]);
+    operands[i + 1] = matrix_descriptor(operands[i + 1]);
     text += fmt::format(
         "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, ${3}, ${4}, 1, 1, 1, 0, 0;\n\t",
         columns, to_string(operand), register_list(0, sums), sums + i, sums + i + 1);
@@ -109,11 +109,11 @@ PtxAssembly::Values PtxAssembly::warpgroup_mma(DType operand, int sums, Values o
                     true);
 }
 
-/// The address, and the distances between blocks of 8 × 8 elements, count in units of 16 bytes.
-llvm::Value* PtxAssembly::matrix_descriptor(llvm::Value* pointer, uint64_t bytes_along_k,
-                                            uint64_t bytes_to_next_eight, bool is_swizzled) {
-  const uint64_t layout = (bytes_along_k / 16 << 16) | (bytes_to_next_eight / 16 << 32) |
-                          (is_swizzled ? uint64_t{1} << 62 : 0);
+/// For the 128-byte swizzle. The address, and the 1024 bytes from eight lines to the next eight,
+/// count in units of 16 bytes.
+llvm::Value* PtxAssembly::matrix_descriptor(llvm::Value* pointer) {
+  constexpr uint64_t layout =
+      (uint64_t{1} << 16) | (uint64_t{1024 / 16} << 32) | (uint64_t{1} << 62);
   llvm::Value* address = ir_.CreatePtrToInt(pointer, ir_.getInt32Ty());
   llvm::Value* start = ir_.CreateAnd(ir_.CreateLShr(address, 4), 0x3fff);
   return ir_.CreateOr(ir_.CreateZExt(start, ir_.getInt64Ty()), layout);

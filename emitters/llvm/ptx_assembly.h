@@ -30,8 +30,7 @@ class PtxAssembly {
  private:
   Values mma(DType operand, const Values& operands);
   Values warpgroup_mma(DType operand, int sums, Values operands);
-  llvm::Value* matrix_descriptor(llvm::Value* pointer, uint64_t bytes_along_k,
-                                 uint64_t bytes_to_next_eight, bool is_swizzled);
+  llvm::Value* matrix_descriptor(llvm::Value* pointer);
   void async_copy(int bytes, Values operands);
   char constraint(llvm::Type* type) const;
 

@@ -46,6 +46,12 @@ void Dimension::place(const Index& position, Indices& point, Indices& guards) co
   }
 }
 
+Index Dimension::position(const Indices& point) const {
+  Index sum;
+  for (size_t i = 0; i < axes_.size(); ++i) sum = sum * dims_[i] + point[axes_[i]];
+  return sum;
+}
+
 void Dimension::guard_tile(const Index& tile, int64_t count, Indices& guards) const {
   const Dims strides = row_major_strides(dims_);
   for (size_t i = 0; i < axes_.size(); ++i) {

@@ -31,6 +31,8 @@ class Dimension {
   void pad(int lanes);
   /// Sets these axes of `point`, and adds the guards that keep them within their extents.
   void place(const Index& position, Indices& point, Indices& guards) const;
+  /// The inverse of `place`.
+  Index position(const Indices& point) const;
   /// Adds guards that fail only if all `count` positions from `count × tile` on are outside.
   void guard_tile(const Index& tile, int64_t count, Indices& guards) const;
 

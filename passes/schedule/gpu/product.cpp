@@ -132,13 +132,12 @@ bool Tiling::may_split(const Product& product, const GpuTraits& gpu) const {
 }
 
 Ring Tiling::ring(const Product& product, const Side& side, int outer) const {
-  const Ring::Order special = side.packed ? Ring::Order::chunked : Ring::Order::swizzled;
   return {.outer = outer,
           .depth = depth,
           .slots = std::min<int64_t>(side.copied ? ahead + 1 : 2, steps(product)),
           .element_bytes = bytes(product.dtype),
           .k_major = side.k_major,
-          .order = by_warpgroups ? special : Ring::Order::padded};
+          .order = by_warpgroups ? Ring::Order::swizzled : Ring::Order::padded};
 }
 
 int64_t Tiling::shared_bytes(const Product& product) const {

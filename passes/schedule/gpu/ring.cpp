@@ -3,27 +3,22 @@
 namespace ingot::gpu {
 namespace {
 
-constexpr int64_t swizzled_bytes = 128;
-constexpr int64_t swizzled_chunks = swizzled_bytes / chunk_bytes;
-
-Index swizzle(Builder& b, const Index& chunk, const Index& line) {
-  if (line == 0) return chunk;
-  return b.bind(b.compute(Op::bit_xor, {b.value(chunk), b.value(line)}), 0, swizzled_chunks - 1);
-}
-
 Index offset_of(Builder& b, const Ring& ring, const Index& outer, const Index& k) {
   if (!ring.k_major) return k * ring.pitch() + outer * ring.element_bytes;
   const Index byte = k * ring.element_bytes;
   if (ring.order == Ring::Order::padded) return outer * ring.pitch() + byte;
-  const Index chunk = byte / chunk_bytes;
-  if (ring.order == Ring::Order::chunked)
-    return (chunk * ring.outer + outer) * chunk_bytes + byte % chunk_bytes;
   return (byte / swizzled_bytes * ring.outer + outer) * swizzled_bytes +
-         swizzle(b, chunk % swizzled_chunks, outer % swizzled_chunks) * chunk_bytes +
-         byte % chunk_bytes;
+         swizzled_byte(b, outer, byte % swizzled_bytes);
 }
 
 }  // namespace
+
+Index swizzled_byte(Builder& b, const Index& line, const Index& byte) {
+  constexpr int64_t chunks = swizzled_bytes / chunk_bytes;
+  if (line % chunks == 0) return byte;
+  const Value chunk = b.compute(Op::bit_xor, {b.value(byte / chunk_bytes), b.value(line % chunks)});
+  return b.bind(chunk, 0, chunks - 1) * chunk_bytes + byte % chunk_bytes;
+}
 
 Value SharedTile::at(Builder& b, const Index& outer, const Index& k) const {
   return b.advance(memory, start + offset_of(b, ring, outer, k));

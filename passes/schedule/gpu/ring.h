@@ -5,13 +5,17 @@
 
 namespace ingot::gpu {
 
+constexpr int64_t swizzled_bytes = 128;
+
+/// Where a byte lies within a line under the 128-byte swizzle, which permutes the line's chunks.
+Index swizzled_byte(Builder& b, const Index& line, const Index& byte);
+
 /// Slots that the steps take in turn. Each holds `outer` rows or columns by `depth` along k.
 struct Ring {
   /// In each of these, the eight lines that are read together fall into different banks.
   enum class Order : uint8_t {
     padded,    // a line is followed by a spare chunk
-    swizzled,  // as `instruction::WarpgroupMma` takes A: [k / 64][outer][k % 64], chunks permuted
-    chunked,   // as it takes B: [k / 8][outer][k % 8]
+    swizzled,  // for `instruction::WarpgroupMma`: [k / 64][outer][k % 64], chunks permuted
   };
 
   int outer;

@@ -7,6 +7,7 @@
 #include "passes/schedule/gpu/normalised_row.h"
 #include "passes/schedule/gpu/operand.h"
 #include "passes/schedule/gpu/rows.h"
+#include "passes/schedule/gpu/weight_layout.h"
 #include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
@@ -62,7 +63,7 @@ class RowWriter {
   }
 
   void write() {
-    if (weights_ && is_written_out(r_.reduced[0])) {
+    if (has_weights() && is_written_out(r_.reduced[0])) {
       walk(r_.reduced[0], {},
            [&](const Indices& at, int lanes, const Indices& guards, const Values&) {
              for (int i = 0; i < s_.repeat; ++i) weight(i, at, lanes, guards);
@@ -79,6 +80,11 @@ class RowWriter {
  private:
   using Step = std::function<Values(const Indices& at, int lanes, const Indices& guards,
                                     const Values& carried)>;
+
+  struct Position {
+    Indices at;
+    Indices guards;
+  };
 
   bool is_written_out(const Dimension& dimension) const {
     return s_.unrolled(r_, dimension) == s_.trips(r_, dimension);
@@ -100,16 +106,27 @@ class RowWriter {
                             : ceil_div(dimension.used(), unrolled * splits * s_.slices * along);
     return summation.loop(
         w_, trips, unrolled, std::move(initial), [&](const Index& trip, Values carried) {
-          for (int64_t i = 0; i < unrolled; ++i) {
-            const Index share = (trip * unrolled + i) * splits + (splits > 1 ? block_[1] : 0);
-            Indices at(std::max(group_.domain.size(), reduced_rank()));
-            Indices guards;
+          std::vector<Position> positions(unrolled);
+          for (int64_t i = 0; auto& [at, guards] : positions) {
+            const Index share = (trip * unrolled + i++) * splits + (splits > 1 ? block_[1] : 0);
+            at.resize(std::max(group_.domain.size(), reduced_rank()));
             dimension.place((share * s_.slices + slice_) * along + Builder::lane(along), at,
                             guards);
-            carried = step(at, along * row_lanes_, guards, carried);
           }
+          if (&dimension != &r_.columns && !is_written_out(dimension))
+            load_panels(positions, along);
+          for (const auto& [at, guards] : positions)
+            carried = step(at, along * row_lanes_, guards, carried);
           return carried;
         });
+  }
+
+  /// Starts all of a trip's loads from panels. Without the barrier, `ptxas` saves registers by
+  /// keeping only two in flight.
+  void load_panels(const std::vector<Position>& positions, int lanes) {
+    if (!matrix_ || !matrix_->is_in_panels()) return;
+    for (const auto& [at, guards] : positions) weight(0, at, lanes, guards);
+    grid_.barrier();
   }
 
   size_t reduced_rank() const {
@@ -138,12 +155,24 @@ class RowWriter {
     });
   }
 
-  /// The weights have an axis for each that they use, in the order in which threads walk them.
+  bool has_weights() const { return matrix_ || weights_; }
+
+  /// A GEMV reads the matrix that tiled products read. Other weights have an axis for each that
+  /// they use, in the order in which threads walk them.
   void pack_weights() {
     const Contraction& c = *contraction_;
     const int rank = static_cast<int>(group_.domain.size());
+    weight_dtype_ = weight_dtype(w_.problem.graph, c);
     std::vector<int> order;
     for (const int a : r_.reduced[0].axes()) order.push_back(rank + a);
+    if (r_.along && !c.n.empty()) product_ = Product::of(w_.problem);
+    if (product_ && product_->k.axes() == order && product_->columns.stored == weight_dtype_) {
+      matrix_.emplace(w_, *product_, false);
+      const Indices at = in_matrix(axes(c.domain));
+      weight_offset_ = flatten(
+          at, Dims{product_->batch.size(), product_->columns.outer.size(), matrix_->depth()});
+      return;
+    }
     order.insert(r_.along ? order.begin() : order.end(), r_.rows.axes().begin(),
                  r_.rows.axes().end());
     std::erase_if(order, [&](int a) {
@@ -157,8 +186,13 @@ class RowWriter {
       point[order[i]] = axis(static_cast<int>(i), shape[i]);
       weight_offset_ = weight_offset_ + axis(order[i], c.domain[order[i]]) * strides[i];
     }
-    weight_dtype_ = weight_dtype(w_.problem.graph, c);
     weights_ = w_.constant(pack(w_.problem.graph, c.columns, shape, point, {}, weight_dtype_));
+  }
+
+  /// The batch, the column and the k of a point.
+  Indices in_matrix(const Indices& point) const {
+    return {product_->batch.position(point), product_->columns.outer.position(point),
+            product_->k.position(point)};
   }
 
   Indices whole_point(int row, const Indices& reduced) const {
@@ -174,9 +208,12 @@ class RowWriter {
     }
     const int width = offset.uses(Variable::Kind::lane) ? lanes : 1;
     const int size = bytes(weight_dtype_);
-    const Value value = b_.load(
-        {weight_dtype_, width}, b_.advance(weights_, (offset - Builder::lane(width)) * size),
-        std::min(chunk_bytes, width * size), w_.holds(both(guards_[row], guards), lanes));
+    const Indices at = matrix_ ? in_matrix(at_lane(whole_point(row, reduced), 0)) : Indices{};
+    const Value pointer = matrix_ ? matrix_->at(at[0], at[1], at[2])
+                                  : b_.advance(weights_, (offset - Builder::lane(width)) * size);
+    const Value value =
+        b_.load({weight_dtype_, width}, pointer, std::min(chunk_bytes, width * size),
+                w_.holds(both(guards_[row], guards), lanes));
     loaded_weights_.emplace_back(offset, value);
     return value;
   }
@@ -189,7 +226,7 @@ class RowWriter {
     const Value left =
         normalised_ ? normalised_->load(reduced[0], lanes, guards) : read(contraction_->rows);
     const Value right =
-        weights_ ? weight(row, reduced, lanes, guards) : read(contraction_->columns);
+        has_weights() ? weight(row, reduced, lanes, guards) : read(contraction_->columns);
     const DType dtype = contraction_->accumulator;
     return multiply_add(w_, w_.convert(left, dtype), w_.convert(right, dtype), sum);
   }
@@ -285,7 +322,9 @@ class RowWriter {
 
   std::optional<Contraction> contraction_;
   std::optional<NormalisedRow> normalised_;
-  Value weights_;
+  std::optional<Product> product_;
+  std::optional<WeightLayout> matrix_;
+  Value weights_;  // if they are no such matrix
   Index weight_offset_;
   DType weight_dtype_ = DType::f32;
   std::vector<std::pair<Index, Value>> loaded_weights_;

@@ -4,6 +4,7 @@
 
 #include "ir/error.h"
 #include "passes/schedule/gpu/operand.h"
+#include "passes/schedule/gpu/warp.h"
 
 namespace ingot::gpu {
 
@@ -36,14 +37,26 @@ Staging::Staging(KernelWriter& writer, Grid& grid, const Product& product,
     piece.k = side.k_major ? fast : slow;
     pieces_.push_back(piece);
   }
-  if (side.packed) weights_ = writer.constant(packed_weights());
-  if (is_chunked() && writer.problem.target.gpu.async_copy) {
+  if (side.packed) weights_.emplace(writer, product, ring.order == Ring::Order::swizzled);
+  if (comes_in_bulk() && writer.problem.target.gpu.async_copy) {
     signals_ = grid.allocate(8 * ring.slots);
     writer.b.when(writer.b.holds(Indices{-grid.thread()}), [&] {
+      const Value copies = writer.b.literal(Scalar::of(DType::i32, bulk_copies()));
       for (int slot = 0; slot < ring.slots; ++slot)
-        writer.b.emit(instruction::MakeSignal{}, {signal(slot)});
+        writer.b.emit(instruction::MakeSignal{}, {signal(slot), copies});
     });
+    if (bulk_copies() > 1) grid.barrier();
   }
+}
+
+bool Staging::overruns_k() const {
+  return round_up(weights_->depth(), Panels::block_depth) % ring_.depth != 0;
+}
+
+/// One for each block, unless they are all neighbours within one panel.
+int64_t Staging::bulk_copies() const {
+  const int64_t panels = ring_.outer / Panels::block_columns;
+  return panels == 1 && !overruns_k() ? 1 : panels * (ring_.depth / Panels::block_depth);
 }
 
 SharedTile Staging::tile(const Index& step) const {
@@ -54,38 +67,12 @@ Value Staging::signal(const Index& step) const {
   return w_.b.advance(signals_, step % ring_.slots * 8);
 }
 
-/// As [batch][n][k], whatever the tiling, so that kernels for any number of rows share the bytes.
-/// But a step that comes in bulk must lie in one piece, just as in its slot.
-PackedConstant Staging::packed_weights() const {
-  const int64_t batches = product_.batch.size();
-  const Dims shape = is_chunked() ? Dims{batches, ceil_div(side_.outer.size(), ring_.outer),
-                                         packed_depth() / lanes_, ring_.outer, lanes_}
-                                  : Dims{batches, side_.outer.size(), packed_depth()};
-  const Indices at = axes(to_shape(shape));
-  Indices point(product_.domain.size());
-  Indices guards;
-  product_.batch.place(at[0], point, guards);
-  side_.outer.place(is_chunked() ? at[1] * ring_.outer + at[3] : at[1], point, guards);
-  product_.k.place(is_chunked() ? at[2] * lanes_ + at[4] : at[2], point, guards);
-  return pack(w_.problem.graph, side_.operand, shape, point, guards, side_.stored);
-}
-
-int64_t Staging::packed_depth() const {
-  return round_up(product_.k.size(), is_chunked() ? ring_.depth : side_.lanes);
-}
-
 Staging::Source Staging::packed_at(const Index& outer, const Index& k, Indices guards) const {
-  const Index line = share_.tile * ring_.outer + outer;
+  const Index column = share_.tile * ring_.outer + outer;
   const Index position = share_.first_step * ring_.depth + k;
-  add_guard(guards, packed_depth() - 1 - position);
-  Index offset = (share_.batch * side_.outer.size() + line) * packed_depth() + position;
-  if (is_chunked()) {
-    const Index tile = share_.batch * ceil_div(side_.outer.size(), ring_.outer) + share_.tile;
-    offset = (tile * packed_depth() + position) * ring_.outer + outer * lanes_;
-  } else {
-    add_guard(guards, side_.outer.size() - 1 - line);
-  }
-  return {w_.b.advance(weights_, offset * bytes(side_.stored)), w_.b.holds(guards)};
+  add_guard(guards, weights_->depth() - 1 - position);
+  add_guard(guards, side_.outer.size() - 1 - column);
+  return {weights_->at(share_.batch, column, position), w_.b.holds(guards)};
 }
 
 Staging::Source Staging::source(const Index& step, const Piece& piece) const {
@@ -113,13 +100,43 @@ Indices Staging::point_of(const Index& step, const Piece& piece, Indices& beyond
   return point;
 }
 
+/// The warps take the blocks in turn.
+void Staging::copy_in_bulk(const Index& step) {
+  Builder& b = w_.b;
+  const int64_t count = bulk_copies();
+  const int64_t across = ring_.outer / Panels::block_columns;
+  const auto size = static_cast<int>(ring_.slot_bytes() / count);
+  const Index lane = grid_.thread() % warp_threads;
+  for (int64_t first = 0; first < count; first += grid_.threads() / warp_threads) {
+    // A number that is known spares the warp the arithmetic.
+    const Index own = grid_.thread() / warp_threads + first;
+    const Index number = first + 1 == count ? first : own;
+    const Index column = share_.tile * ring_.outer + number % across * Panels::block_columns;
+    const Index k =
+        (share_.first_step + step) * ring_.depth + number / across * Panels::block_depth;
+    const Value to = b.advance(tile(step).at(b, 0, 0), number * size);
+    const Value from = overruns_k() ? weights_->block_or_zeros_at(share_.batch, column, k)
+                                    : weights_->block_at(share_.batch, column, k);
+    Indices guards;
+    add_guard(guards, count - 1 - own);
+    if (signals_) add_guard(guards, -lane);
+    b.when(b.holds(guards), [&] {
+      if (signals_) {
+        b.emit(instruction::BulkCopy{size}, {to, from, signal(step)});
+        return;
+      }
+      b.loop(0, size / (warp_threads * chunk_bytes), [&](const Index& trip) {
+        const Index byte = (trip * warp_threads + lane) * chunk_bytes;
+        b.store(b.advance(to, byte), load({b.advance(from, byte), {}}), chunk_bytes);
+      });
+    });
+  }
+}
+
 void Staging::copy(const Index& step, int part, int parts) {
   Builder& b = w_.b;
-  if (signals_) {
-    const Values operands{tile(step).at(b, 0, 0), packed_at(0, step * ring_.depth, {}).pointer,
-                          signal(step)};
-    b.when(b.holds(Indices{-grid_.thread() - part}),
-           [&] { b.emit(instruction::BulkCopy{static_cast<int>(ring_.slot_bytes())}, operands); });
+  if (comes_in_bulk()) {
+    if (part == 0) copy_in_bulk(step);
     return;
   }
   const int size = lanes_ * bytes(product_.dtype);
@@ -175,15 +192,17 @@ void Staging::put(const Index& step, const Values& fetched) {
 void Staging::prefetch(int64_t first, int64_t end) {
   Builder& b = w_.b;
   const int64_t line = 128 / bytes(side_.stored);
-  // A line of the cache runs along k, or over the chunks of neighbouring columns.
-  const int64_t columns = is_chunked() ? line / lanes_ : 1;
-  const int64_t across = ceil_div((end - first) * ring_.depth, line / columns);
-  const int64_t lines = across * ring_.outer / columns;
+  const int64_t across = ceil_div((end - first) * ring_.depth, line);
+  const int64_t lines = across * ring_.outer;
   if (lines <= 0) return;
   b.loop(0, ceil_div(lines, grid_.threads()), [&](const Index& trip) {
     const Index number = trip * grid_.threads() + grid_.thread();
-    const Index k = number % across * (line / columns) + first * ring_.depth;
-    const Source from = packed_at(number / across * columns, k, {lines - 1 - number});
+    // Neighbouring threads ask for neighbouring lines.
+    const bool by_columns = weights_->is_in_panels();
+    const Index k =
+        (by_columns ? number / ring_.outer : number % across) * line + first * ring_.depth;
+    const Source from =
+        packed_at(by_columns ? number % ring_.outer : number / across, k, {lines - 1 - number});
     b.when(from.present, [&] { b.emit(instruction::Prefetch{2}, {from.pointer}); });
   });
 }

@@ -2,7 +2,7 @@
 // slots. Whatever lies beyond an extent arrives as zero.
 #pragma once
 
-#include "passes/schedule/gpu/product.h"
+#include "passes/schedule/gpu/weight_layout.h"
 
 namespace ingot::gpu {
 
@@ -45,10 +45,11 @@ class Staging {
     Value present;  // no value if it always is
   };
 
-  bool is_chunked() const { return ring_.order == Ring::Order::chunked; }
+  bool comes_in_bulk() const { return weights_ && ring_.order == Ring::Order::swizzled; }
+  bool overruns_k() const;
+  int64_t bulk_copies() const;  // for one step
   Value signal(const Index& step) const;
-  PackedConstant packed_weights() const;
-  int64_t packed_depth() const;
+  void copy_in_bulk(const Index& step);
   Source packed_at(const Index& outer, const Index& k, Indices guards) const;
   /// For a side that is packed or copied.
   Source source(const Index& step, const Piece& piece) const;
@@ -58,7 +59,7 @@ class Staging {
   Value read(const Index& step, const Piece& piece);
 
   KernelWriter& w_;
-  const Grid& grid_;
+  Grid& grid_;
   const Product& product_;
   const Product::Side& side_;
   Ring ring_;
@@ -66,7 +67,7 @@ class Staging {
   Value memory_;
   int lanes_;
   std::vector<Piece> pieces_;
-  Value weights_;
+  std::optional<WeightLayout> weights_;
   Value signals_;  // one for each slot, if the steps come in bulk
 };
 

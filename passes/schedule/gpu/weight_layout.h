@@ -1,0 +1,62 @@
+// How a product's weights lie in a GPU's memory. The layout depends on the matrix and the target,
+// never on the tile or the number of rows, so all entry points share one copy.
+#pragma once
+
+#include "passes/schedule/gpu/product.h"
+
+namespace ingot::gpu {
+
+/// 16-bit weights as [batch][n / 32][k / 64][32][64], with the 128-byte swizzle. Such a block of
+/// 32 × 64 is what `wgmma` wants in shared memory, so it comes in one bulk copy, and any other
+/// reader still finds 64 of a column's k in one cache line.
+struct Panels {
+  static constexpr int block_columns = 32;
+  static constexpr int block_depth = 64;
+
+  int64_t batches;
+  int64_t columns;
+  int64_t depth;
+
+  /// Whether `wgmma` could take the matrix, and panels would not be largely padding.
+  bool suit(const GpuTraits& gpu, DType dtype) const;
+
+  int64_t blocks_along_k() const { return ceil_div(depth, block_depth); }
+  int64_t blocks_along_n() const { return ceil_div(columns, block_columns); }
+  /// The last is all zeros, if a step could reach beyond k.
+  int64_t blocks() const;
+  Index block_of(const Index& batch, const Index& column, const Index& k) const;
+  Index line_of(const Index& batch, const Index& column, const Index& k) const;
+  /// The batch, the column and the k at a place in one of a block's lines.
+  Indices element_at(const Index& block, const Index& line, const Index& place) const;
+  /// From a k within a column's line to its place there, and back.
+  static Index swizzle(const Index& column, const Index& k);
+};
+
+/// A product's packed columns: in panels where those suit, and otherwise as [batch][n][k].
+class WeightLayout {
+ public:
+  WeightLayout(KernelWriter& writer, const Product& product, bool needs_panels);
+
+  bool is_in_panels() const { return is_in_panels_; }
+  /// The extent of k, up to which a column is filled with zeros.
+  int64_t depth() const { return matrix_.depth; }
+
+  /// A pointer to a weight, which the rest of its aligned 16 bytes along k follow.
+  Value at(const Index& batch, const Index& column, const Index& k) const;
+  /// A pointer to a block, which those further along k follow. A bulk copy has no guard, so for
+  /// columns that do not exist it is some other block.
+  Value block_at(const Index& batch, const Index& column, const Index& k) const;
+  /// The same where k may lie beyond the last block, which gives a block of zeros.
+  Value block_or_zeros_at(const Index& batch, const Index& column, const Index& k) const;
+
+ private:
+  PackedConstant packed(const Graph& graph, const Product& product) const;
+
+  Builder& b_;
+  Panels matrix_;
+  int element_bytes_;
+  bool is_in_panels_;
+  Value weights_;
+};
+
+}  // namespace ingot::gpu
