@@ -1,8 +1,8 @@
 // The one cost model of the GPU generators. A generator counts what a candidate does, its *terms*;
 // a target's costs say what each count takes; and `gpu_cycles` combines the two.
 //
-// Costs are regression weights, which scripts/fit_gpu_costs.py fits to timings of kernels. Each is
-// in cycles for one of what it names, but absorbs whatever else comes with that, so it is no
+// Costs are regression weights, which scripts/fit_gpu_costs.py can fit to timings of kernels. Each
+// is in cycles for one of what it names, but absorbs whatever else comes with that, so it is no
 // specification of the hardware.
 #pragma once
 
@@ -37,10 +37,8 @@ struct PartInfo {
 enum class Cost : uint8_t {
   launch,
   tile_setup,
-  row_setup,
   row_thread,
   fetched_instruction,
-  row_fetched_instruction,
   weight_byte,
   wgmma_weight_byte,
   exposed_instruction,
@@ -48,43 +46,32 @@ enum class Cost : uint8_t {
   late_start,
   wgmma_tensor_byte,
   first_load,
-  wgmma_first_load,
   load,
   wgmma_load,
   row_load,
   epilogue_load,
-  wgmma_epilogue_load,
   barrier,
   wgmma_barrier,
   softmax_step,
   shuffle,
   shared_exchange,
   split_k,
-  wgmma_split_k,
-  row_split_k,
   dependent_instruction,
   wgmma_dependent_instruction,
-  row_dependent_instruction,
   row_block,
   epilogue_instruction,
   wgmma_epilogue_instruction,
   sum_byte,
-  wgmma_sum_byte,
   result_byte,
   wgmma_result_byte,
   partial_sum_byte,
   operand_byte,
   wgmma_operand_byte,
-  row_byte,
   window_byte,
   shared_byte,
-  wgmma_shared_byte,
   mma_byte,
-  wgmma_byte,
   fma,
   instruction,
-  wgmma_instruction,
-  row_instruction,
 };
 
 struct CostInfo {

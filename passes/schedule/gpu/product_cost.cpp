@@ -82,20 +82,18 @@ void ProductCost::add_work(Estimate& e, const Tiling& t, double prefetched) cons
       t.by_warpgroups ? t.m() + (area / 64)
                       : real(t.units_m) * t.units_n * (t.unit_m + t.unit_n) * (p_.mma ? 1 : 0.5);
   e.add(either(t, Cost::operand_byte, Cost::wgmma_operand_byte), lines * line_bytes);
-  e.add(either(t, Cost::shared_byte, Cost::wgmma_shared_byte),
-        (reread + t.m() + t.n()) * line_bytes);
+  e.add(Cost::shared_byte, (reread + t.m() + t.n()) * line_bytes);
   if (p_.mma) {
-    e.add(either(t, Cost::mma_byte, Cost::wgmma_byte), area * line_bytes);
+    e.add(Cost::mma_byte, area * line_bytes);
   } else {
     e.add(Cost::fma, area * steps * t.depth);
   }
-  e.add(either(t, Cost::instruction, Cost::wgmma_instruction),
-        warps * steps * step_instructions(t));
+  e.add(Cost::instruction, warps * steps * step_instructions(t));
 
   const double sum_bytes = area * 4;
   e.add(either(t, Cost::epilogue_instruction, Cost::wgmma_epilogue_instruction),
         warps * end_instructions(t));
-  e.add(either(t, Cost::sum_byte, Cost::wgmma_sum_byte), 2 * t.units_k * sum_bytes);
+  e.add(Cost::sum_byte, 2 * t.units_k * sum_bytes);
   e.add(either(t, Cost::result_byte, Cost::wgmma_result_byte), sum_bytes);
   if (t.splits > 1) e.add(Cost::partial_sum_byte, (1 + t.splits) * sum_bytes);
 }
@@ -105,13 +103,13 @@ void ProductCost::add_latency(Estimate& e, const Tiling& t) const {
   const double steps = real(t.steps(p_));
   const int ahead = p_.rows.copied && p_.columns.copied ? t.ahead : 1;
   const double batches = stored_vectors(t) / Tiling::batch_of_stores;
-  e.add(either(t, Cost::first_load, Cost::wgmma_first_load));
+  e.add(Cost::first_load);
   e.add(either(t, Cost::load, Cost::wgmma_load), (steps - ahead) / ahead);
   e.add(either(t, Cost::barrier, Cost::wgmma_barrier), steps);
   e.add(either(t, Cost::dependent_instruction, Cost::wgmma_dependent_instruction),
         (steps * step_instructions(t)) + end_instructions(t));
-  if (t.splits > 1) e.add(either(t, Cost::split_k, Cost::wgmma_split_k));
-  if (batches > 1) e.add(either(t, Cost::epilogue_load, Cost::wgmma_epilogue_load), batches);
+  if (t.splits > 1) e.add(Cost::split_k);
+  if (batches > 1) e.add(Cost::epilogue_load, batches);
 }
 
 int64_t ProductCost::pieces(const Tiling& t, const Product::Side& side, int outer) const {

@@ -93,18 +93,17 @@ class Chooser {
   Estimate estimate(const Sharing& s) const {
     const Tally tally = count(s);
     Estimate e(gpu_, Occupancy(gpu_, blocks(s), s.threads(), 64, shared_bytes(s)));
-    e.add(Cost::row_setup);
     e.add(Cost::row_thread, s.threads());
-    e.add(Cost::row_fetched_instruction, tally.code);
+    e.add(Cost::fetched_instruction, tally.code);
     e.add(Cost::row_block);
-    e.add(contracts_ && !r_.along ? Cost::window_byte : Cost::row_byte,
+    e.add(contracts_ && !r_.along ? Cost::window_byte : Cost::operand_byte,
           tally.loads * (s.repeat + 1) / 2 * s.threads() * bytes_touched(s));
-    e.add(Cost::row_instruction, s.threads() / 32.0 * tally.instructions);
-    e.add(Cost::row_dependent_instruction, tally.instructions);
+    e.add(Cost::instruction, s.threads() / 32.0 * tally.instructions);
+    e.add(Cost::dependent_instruction, tally.instructions);
     e.add(Cost::row_load, tally.waits);
     e.add(Cost::shuffle, real(std::ssize(r_.reduced)) * s.shuffle_rounds());
     if (shared_bytes(s) > 0) e.add(Cost::shared_exchange, real(std::ssize(r_.reduced)));
-    if (s.splits > 1) e.add(Cost::row_split_k);
+    if (s.splits > 1) e.add(Cost::split_k);
     return e;
   }
 
