@@ -7,6 +7,7 @@
 #include "aot/bundle/writer.h"
 #include "aot/cli/model_files.h"
 #include "aot/io/progress.h"
+#include "aot/tools/tune/tune.h"
 #include "emitters/host.h"
 #include "ir/error.h"
 
@@ -14,7 +15,8 @@ namespace ingot {
 
 void CompileCommand::run() const {
   WriteOptions writing{compression, strip, parse_budgets(budgets)};
-  CompileOptions options = arguments.compile_options();
+  TableUse table_use;
+  CompileOptions options = arguments.compile_options(&table_use);
   if (cubin && std::ranges::count(options.targets, Backend::cuda, &Target::backend) == 0) {
     throw UsageError("--cubin needs a PTX target, such as --target ptx:sm_90");
   }
@@ -32,6 +34,8 @@ void CompileCommand::run() const {
   if (!depfile.path.empty()) rule.emplace(depfile.path).append(depfile.rule(output, model, inputs));
 
   Program program = compile(std::move(imported.model), options);
+  progress.write("");
+  fmt::print(stderr, "{}", table_use.report());
   program.provenance = {{"compiler", "ingot " INGOT_VERSION},
                         {"options", arguments.summary()},
                         {"model_hash", fmt::format("{:016x}", imported.hash)}};

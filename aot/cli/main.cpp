@@ -10,6 +10,7 @@
 #include "aot/cli/signals.h"
 #include "aot/cli/tool.h"
 #include "aot/cli/tune_command.h"
+#include "aot/compile/target_profile.h"
 #include "aot/import/onnx/importer.h"
 #include "aot/tools/explain/explain.h"
 #include "aot/tools/verify/verify.h"
@@ -195,11 +196,19 @@ void add_explain(CLI::App& app) {
   command.callback([options] { fmt::print("{}", explain(*options)); });
 }
 
+void add_costs(CLI::App& app) {
+  const auto target = std::make_shared<std::string>("ptx:sm_90a");
+  CLI::App& command = *app.add_subcommand("costs", "Print a GPU target's cost model, as JSON");
+  command.add_option("-t,--target", *target, "A target or a profile")->capture_default_str();
+  command.callback([target] { fmt::print("{}\n", describe_costs(resolve_target(*target))); });
+}
+
 void add_commands(CLI::App& app) {
   add_compile(app);
   add_bundle_commands(app, disassemble);
   add_verify(app);
   add_tune(app);
+  add_costs(app);
   add_explain(app);
   app.add_subcommand("targets", "List what --target takes")->callback(list_targets);
   app.add_subcommand("operators", "List the ONNX operators that `compile` takes")->callback([] {

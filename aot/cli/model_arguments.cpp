@@ -137,7 +137,7 @@ ImportOptions ModelArguments::import_options() const {
   return options;
 }
 
-CompileOptions ModelArguments::compile_options() const {
+CompileOptions ModelArguments::compile_options(TableUse* use) const {
   CompileOptions options;
   for (const std::string& name : targets.empty() ? std::vector<std::string>{"cpu"} : targets) {
     const Target target = resolve_target(name);
@@ -161,7 +161,7 @@ CompileOptions ModelArguments::compile_options() const {
   const auto is_small = [](const Target& target) { return target.cpu.microcontroller; };
   if (io_in_arena && std::ranges::none_of(options.targets, is_small))
     fail("--io-in-arena needs a Cortex-M target, such as cpu:cortex-m4");
-  if (!tunings.empty()) follow_table(tuning_for(tunings, options.targets), options);
+  if (!tunings.empty()) follow_table(tuning_for(tunings, options.targets), options, use);
   options.generic_only = generic_only;
   options.configuration_rank = configuration_rank;
   options.all_row_pipelines = all_row_pipelines;

@@ -10,6 +10,8 @@
 
 namespace ingot {
 
+struct TableUse;
+
 /// An option's value is malformed.
 class UsageError : public std::runtime_error {
  public:
@@ -40,7 +42,8 @@ struct ModelArguments {
   bool all_row_pipelines = false;
 
   ImportOptions import_options() const;
-  CompileOptions compile_options() const;
+  /// `use`, if given, learns which entries of the tuning tables apply.
+  CompileOptions compile_options(TableUse* use = nullptr) const;
   /// The tensor files that `bindings` name.
   std::vector<std::string> bound_files() const;
   /// The options that shape the bundle, without any path.

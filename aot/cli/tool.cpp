@@ -122,7 +122,7 @@ void add_measure(CLI::App& app) {
       ->type_name("NAME=N")
       ->allow_extra_args(false);
   command.callback([options] {
-    check_outputs({{options->table}}, files_read(options->run));
+    check_outputs({{options->table}, {options->timings}}, files_read(options->run));
     measure_bundle(*options);
   });
 }
@@ -296,6 +296,9 @@ void add_session_options(CLI::App& command, SessionOptions& options) {
 
 void add_measure_options(CLI::App& command, MeasureOptions& options) {
   command.add_option("--table", options.table, "The tuning table, to go on from and to add to")
+      ->type_name("FILE");
+  command
+      .add_option("--timings", options.timings, "A CSV file to add to, for fitting a GPU's costs")
       ->type_name("FILE");
   command.add_option("--seconds", options.seconds, "When to stop starting further rounds")
       ->check(CLI::Range(0.0, 1e6).description(""))

@@ -7,6 +7,7 @@
 #include "aot/io/files.h"
 #include "emitters/host.h"
 #include "ir/error.h"
+#include "ir/gpu_costs.h"
 
 namespace ingot {
 namespace {
@@ -48,6 +49,19 @@ class Keys {
     for (size_t i = 0; i < axes.size(); ++i) axes[i] = integer(key, (*value)[i], 1, high[i]);
   }
 
+  void read_costs(const char* key, std::vector<double>& costs) {
+    const std::optional<json> object = take(key);
+    if (!object) return;
+    if (!object->is_object()) fail("'{}' must be an object", key);
+    for (const auto& [name, value] : object->items()) {
+      const auto cost = std::ranges::find(gpu_costs(), name, &CostInfo::name);
+      if (cost == gpu_costs().end()) fail("unknown cost '{}'; `ingot costs` lists them", name);
+      if (!value.is_number() || !(value > 0 && value <= largest))
+        fail("the cost '{}' must be a number above 0, up to {}", name, largest);
+      costs[static_cast<size_t>(cost->cost)] = value;
+    }
+  }
+
   void ignore(const char* key) { take(key); }
 
   void finish() const {
@@ -85,6 +99,8 @@ void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
   if (gpu.mobile) {
     keys.read("image_side", gpu.image_side, 0, INT16_MAX);
     keys.read("tile_registers", gpu.tile_registers, 32, 256);
+  } else {
+    keys.read_costs("costs", gpu.costs);
   }
   keys.read("shared_bytes", gpu.shared_bytes, gpu.mobile ? 0 : 16 << 10,
             is_fixed ? most_shared_bytes(gpu.sm) : 1 << 20);
@@ -138,6 +154,24 @@ Target read_profile(const std::string& path) {
 }
 
 }  // namespace
+
+std::string describe_costs(const Target& target) {
+  if (!target.is_gpu() || target.gpu.mobile)
+    fail("{} has no costs: they are for GPUs other than mobile ones", target.name);
+  const auto name_of = [](Part part) { return gpu_parts()[static_cast<size_t>(part)].name; };
+  nlohmann::ordered_json description{{"cycles_per_nanosecond", gpu_cycles_per_nanosecond}};
+  for (const PartInfo& part : gpu_parts()) {
+    description["parts"][part.name] = {{"overlaps", part.overlaps}};
+    if (name_of(part.parent) != part.name)
+      description["parts"][part.name]["parent"] = name_of(part.parent);
+  }
+  for (const CostInfo& cost : gpu_costs()) {
+    description["costs"][cost.name] = {{"cycles", target.gpu.costs[static_cast<size_t>(cost.cost)]},
+                                       {"for", cost.meaning},
+                                       {"part", name_of(cost.part)}};
+  }
+  return description.dump(1);
+}
 
 Target resolve_target(const std::string& name) {
   if (is_profile_path(name)) return read_profile(name);

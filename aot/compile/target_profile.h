@@ -16,6 +16,10 @@ inline bool is_profile_path(std::string_view name) { return name.ends_with(".jso
 /// path. A bad profile throws `Error` with the path and the cause.
 Target resolve_target(const std::string& name);
 
+/// The costs that a profile may set, and how they combine, as JSON. Throws `Error` for a target
+/// that has none.
+std::string describe_costs(const Target& target);
+
 /// The most shared memory that a block has on any NVIDIA card of this compute capability, which
 /// may be more than its portable target takes.
 inline int64_t most_shared_bytes(int sm) {

@@ -1,6 +1,7 @@
 """Candidates, their measurement, and tables. No test depends on which candidate is the fastest."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from tool import (
     ROOT,
     SHAPES,
     TARGETS,
+    call,
     ingot,
     input_options,
     inspect,
@@ -126,6 +128,25 @@ def test_a_table_of_version_1_still_chooses(tmp_path):
     resaved.write_text(KEPT.read_text(), encoding="utf-16", newline="\r\n")
     kernels(model, tmp_path, *options, "--tuning", resaved)
     assert (tmp_path / "tuned.bundle").read_bytes() == contents
+
+
+def test_the_compiler_counts_the_entries_that_no_longer_apply(tmp_path):
+    def count(document):
+        (table := tmp_path / "table.json").write_text(json.dumps(document))
+        options = ["--target=cpu:x86-64-v3", "--tuning", table, "-o", tmp_path / "out.bundle"]
+        result = call("compile", SHAPES / "model.onnx", *options)
+        assert result.returncode == 0
+        note = re.search(r"(\d+) of the tuning table's (\d+) entries .* no longer", result.stderr)
+        return int(note[1]), int(note[2])
+
+    document = json.loads(KEPT.read_text())
+    entries = document["targets"]["cpu:x86-64-v3"]
+    entries["0123456789abcdef"] = {"about": "a layer that is gone", "candidates": {}}
+    idle, total = count(document)
+    assert 1 <= idle < total == len(entries)
+    for entry in entries.values():
+        entry["candidates"]["a_generator_that_is_gone"] = FAST | {"ratio": 0.01}
+    assert count(document) == (total, total)
 
 
 @pytest.mark.parametrize(

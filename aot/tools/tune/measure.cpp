@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <optional>
 
 #include "aot/bundle/notes.h"
 #include "aot/io/files.h"
 #include "aot/io/progress.h"
 #include "aot/session/compare.h"
 #include "aot/session/timing.h"
+#include "aot/tools/tune/timings.h"
 #include "aot/tools/tune/trials.h"
 #include "ir/error.h"
 
@@ -105,6 +107,19 @@ std::vector<Tensor> expected_results(const BundleFile& file, const std::string& 
   return results;
 }
 
+/// The cost model's variant of a target. It stays open, since opening a GPU takes longer than a
+/// round.
+struct Reference {
+  Reference(const BundleFile& file, const std::string& name, const RunOptions& options)
+      : target(name),
+        timed(file, name, options, Purpose::profiling),
+        results(expected_results(file, name, options)) {}
+
+  std::string target;
+  Contender timed;
+  std::vector<Tensor> results;
+};
+
 /// Empty if they agree.
 std::string first_difference(const std::vector<Tensor>& results,
                              const std::vector<Tensor>& expected, double tolerance) {
@@ -127,17 +142,18 @@ void take_turns(double milliseconds, const std::function<void()>& both) {
 double rounded(double ratio) { return std::max(std::round(ratio * 1000), 1.0) / 1000; }
 
 std::vector<Measurement> time_round(const BundleFile& file, const Round& round,
-                                    const RunOptions& options) {
-  Contender plain(file, round.target, options, Purpose::profiling);
+                                    const RunOptions& options, Contender& plain,
+                                    std::optional<TimingsFile>& timings) {
   Contender other(file, round.variant, options, Purpose::profiling);
   std::vector<std::vector<double>> ratios(round.trials.size());
+  std::vector<std::vector<double>> usual(round.trials.size());
   take_turns(500, [&] {
     plain.turn();
     other.turn();
     for (size_t i = 0; i < ratios.size(); ++i) {
       const Trial& trial = round.trials[i];
-      ratios[i].push_back((other.nanoseconds(file, trial) + 1) /
-                          (plain.nanoseconds(file, trial) + 1));
+      usual[i].push_back(plain.nanoseconds(file, trial) + 1);
+      ratios[i].push_back((other.nanoseconds(file, trial) + 1) / usual[i].back());
     }
   });
   std::vector<Measurement> measurements;
@@ -146,7 +162,9 @@ std::vector<Measurement> time_round(const BundleFile& file, const Round& round,
                             .ratio = rounded(quantile(ratios[i], 0.5)),
                             .ratio_high = rounded(quantile(ratios[i], 0.75)),
                             .ratio_expected = rounded(round.trials[i].ratio_expected)});
+    if (timings) timings->add(round.trials[i], measurements[i].ratio, quantile(usual[i], 0.5));
   }
+  if (timings) timings->save();
   return measurements;
 }
 
@@ -176,8 +194,10 @@ MeasureSummary measure_candidates(const BundleFile& file, const MeasureOptions& 
   const ProgressLine progress;
   const std::vector<Round> rounds = runnable_rounds(file, options.run.session);
   TuningTable table = resume_tuning_table(options.table);
+  std::optional<TimingsFile> timings;
+  if (!options.timings.empty()) timings.emplace(options.timings, rounds);
   write_file(options.table, table.text());
-  std::map<std::string, std::vector<Tensor>> expected;
+  std::optional<Reference> reference;
   MeasureSummary summary;
   for (int number = 0; number < std::ssize(rounds); ++number) {
     Round round = rounds[number];
@@ -190,15 +210,17 @@ MeasureSummary measure_candidates(const BundleFile& file, const MeasureOptions& 
       continue;
     }
     progress.show("measuring " + printable(round.variant), number, static_cast<int>(rounds.size()));
-    if (!expected.contains(round.target))
-      expected[round.target] = expected_results(file, round.target, options.run);
+    if (!reference || reference->target != round.target)
+      reference.emplace(file, round.target, options.run);
     const std::string difference =
         first_difference(Contender(file, round.variant, options.run, Purpose::checking).results(),
-                         expected[round.target], round.tolerance);
-    std::vector<Measurement> measurements(count, {.is_wrong = true});
-    if (difference.empty()) {
-      measurements = time_round(file, round, options.run);
-    } else {
+                         reference->results, round.tolerance);
+    std::vector<Measurement> measurements;
+    // Timings serve a fit even where rounding makes a model with seeded weights drift too far.
+    if (difference.empty() || timings)
+      measurements = time_round(file, round, options.run, reference->timed, timings);
+    if (!difference.empty()) {
+      measurements.assign(count, {.is_wrong = true});
       progress.write("");
       fmt::print(stderr, "warning: {} is wrong, so none of its {} candidates will be used: {}\n",
                  printable(round.variant), count, difference);

@@ -12,6 +12,7 @@ namespace ingot {
 struct MeasureOptions {
   RunOptions run;  // its inputs are for its entry point; all others are seeded
   std::string table;
+  std::string timings;  // a `TimingsFile`, or empty
   double seconds = 60;
 };
 

@@ -6,7 +6,8 @@
 
 namespace ingot {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, entry, step, key, about, candidate, ratio_expected)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Trial, entry, step, key, about, candidate,
+                                                ratio_expected, launches, terms, usual, usual_terms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, target, variant, tolerance, trials)
 
 std::string to_metadata(const std::vector<Round>& rounds) {

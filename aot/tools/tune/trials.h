@@ -16,6 +16,11 @@ struct Trial {
   std::string about;
   std::string candidate;
   double ratio_expected = 1;
+  // For fitting a GPU's costs.
+  int launches = 1;  // of this problem in the model
+  std::vector<double> terms;
+  std::string usual;  // the cost model's choice
+  std::vector<double> usual_terms;
 };
 
 struct Round {

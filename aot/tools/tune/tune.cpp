@@ -41,6 +41,8 @@ std::vector<Round> plan_rounds(const std::vector<Choice>& choices, const TuningT
                                const CandidateLimits& limits, double tolerance) {
   std::vector<Round> rounds;
   std::set<std::pair<std::string, std::string>> planned;
+  std::map<std::string, int> launches;
+  for (const Choice& choice : choices) ++launches[key_of(choice)];
   for (int number = 1; number <= limits.rounds && !choices.empty(); ++number) {
     const std::string& target = choices[0].target;
     Round round{target, fmt::format("{}#{}", target, number), tolerance};
@@ -54,7 +56,8 @@ std::vector<Round> plan_rounds(const std::vector<Choice>& choices, const TuningT
           continue;
         }
         round.trials.push_back({choice.entry, choice.step, key, choice.source + ": " + usual, name,
-                                least > 0 ? cost / least : 1});
+                                least > 0 ? cost / least : 1, launches[key], choice.terms[i], usual,
+                                choice.terms[0]});
         break;
       }
     }
@@ -66,10 +69,35 @@ std::vector<Round> plan_rounds(const std::vector<Choice>& choices, const TuningT
 
 }  // namespace
 
-void follow_table(TuningTable table, CompileOptions& options) {
-  options.choose = [table = std::move(table)](const Choice& choice) {
-    const TunedProblem* problem = table.find(choice.target, key_of(choice));
-    return problem ? problem->winner() : std::string();
+std::string TableUse::report() const {
+  std::string text;
+  for (const auto& [target, entries] : applies) {
+    const auto idle =
+        std::ranges::count_if(entries, [](const auto& entry) { return !entry.second; });
+    if (idle == 0) continue;
+    text += fmt::format(
+        "note: {} of the tuning table's {} entries for {} no longer apply, or are for another "
+        "model\n",
+        idle, entries.size(), printable(target));
+  }
+  return text;
+}
+
+void follow_table(TuningTable table, CompileOptions& options, TableUse* use) {
+  for (const Target& target : options.targets) {
+    if (use == nullptr || !table.targets.contains(target.name)) continue;
+    for (const auto& [key, problem] : table.targets.at(target.name))
+      use->applies[target.name][key] = false;
+  }
+  options.choose = [table = std::move(table), use](const Choice& choice) {
+    const std::string key = key_of(choice);
+    const TunedProblem* problem = table.find(choice.target, key);
+    if (problem == nullptr) return std::string();
+    std::string winner = problem->winner();
+    const bool is_offered =
+        std::ranges::count(choice.candidates, winner, &std::pair<std::string, double>::first) > 0;
+    if (use != nullptr && (winner.empty() || is_offered)) use->applies[choice.target][key] = true;
+    return winner;
   };
 }
 

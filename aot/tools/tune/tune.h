@@ -7,8 +7,17 @@
 
 namespace ingot {
 
-/// Makes the compiler take a table's winners, and the cost model's choice for all else.
-void follow_table(TuningTable table, CompileOptions& options);
+/// For each target, by key, whether an entry of a table has applied to any launch.
+struct TableUse {
+  std::map<std::string, std::map<std::string, bool>> applies;
+
+  /// A line for each target with entries that have not.
+  std::string report() const;
+};
+
+/// Makes the compiler take a table's winners, and the cost model's choice for all else. `use`, if
+/// given, is kept up to date while the options are in use.
+void follow_table(TuningTable table, CompileOptions& options, TableUse* use = nullptr);
 
 struct CandidateLimits {
   int each = 12;    // of a problem's candidates, the best so many by the cost model
