@@ -9,6 +9,7 @@ from tool import (
     assert_close,
     compile_model,
     inspect,
+    make_model,
     random,
     reference,
     require_driver,
@@ -18,6 +19,14 @@ from tool import (
 SCORES = "t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t)"
 PLAIN = f"{SCORES} p = Softmax(s) y = MatMul(p, v)"
 MASKED = f"{SCORES} l = Add(s, mask) p = Softmax(l)"
+
+
+FORMS = [
+    *((*place, "f16") for place in TENSOR_CORES),
+    ("opencl", "opencl", "f32"),
+    ("cuda", "ptx:sm_80", "f32"),
+    ("cuda", "ptx:sm_80", "tf32"),
+]
 
 
 def heads(queries=20, keys=50, features=16):
@@ -72,9 +81,30 @@ def test_what_only_resembles_attention_is_left_alone(nodes, outputs, tmp_path):
     assert not is_fused(kernels(model_of(nodes, heads(32, 32), outputs, **axes)[0], tmp_path))
 
 
-def test_f32_is_not_rounded_and_a_wide_head_is_not_squeezed_in(tmp_path):
-    assert not is_fused(kernels(model_of(PLAIN, heads(), "y")[0], tmp_path, "ptx:sm_80", "f32"))
-    assert not is_fused(kernels(model_of(PLAIN, heads(features=160), "y")[0], tmp_path))
+@pytest.mark.parametrize(
+    ("target", "precision"),
+    [("ptx:sm_75", "f16"), ("ptx:sm_80", "tf32"), ("ptx:sm_80", "f16"), ("opencl", "f32")],
+)
+def test_a_head_of_256_fits_every_kind_of_target(target, precision, tmp_path):
+    assert is_fused(
+        kernels(model_of(PLAIN, heads(features=256), "y")[0], tmp_path, target, precision)
+    )
+
+
+@pytest.mark.parametrize("target", ["ptx:sm_75", "opencl"])
+def test_memory_is_linear_in_the_length(target, tmp_path):
+    shape = "float[12, n, 64]"
+    model = make_model(f"({shape} q, {shape} k, {shape} v) => (y) {{ {PLAIN} }}")
+    assert is_fused(kernels(model, tmp_path, target, "f32", "--dim=n=1..8192"))
+    assert len(inspect(tmp_path / "model.bundle")["variants"][0]["kernels"]) == 1
+
+
+@pytest.mark.parametrize(("features", "fits"), [(32, True), (256, False)])
+def test_attention_is_one_kernel_only_where_a_tile_fits(features, fits, tmp_path):
+    profile = tmp_path / "small.json"
+    profile.write_text('{"base": "ptx:sm_80", "shared_bytes": 16384}')
+    model, _ = model_of(PLAIN, heads(features=features), "y")
+    assert is_fused(kernels(model, tmp_path, profile)) == fits
 
 
 def test_a_profile_without_room_for_a_warp_gets_separate_kernels(tmp_path):
@@ -88,11 +118,11 @@ def test_weights_that_the_model_rounds_to_eight_bits_stay_rounded(tmp_path):
     assert not is_fused(kernels(model_of(nodes, heads(), "y")[0], tmp_path))
 
 
-@pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)
+@pytest.mark.parametrize(("backend", "target", "precision"), FORMS)
 @pytest.mark.parametrize(
     "ending", ["y = MatMul(p, v)", "n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)"]
 )
-def test_masks_of_any_size_mean_what_the_softmax_says(backend, target, ending, tmp_path):
+def test_masks_of_any_size_mean_what_the_softmax_says(backend, target, precision, ending, tmp_path):
     require_driver(backend, target)
     mask = np.zeros((20, 50), np.float32)
     mask[0, :-1] = mask[1] = -np.inf
@@ -102,15 +132,32 @@ def test_masks_of_any_size_mean_what_the_softmax_says(backend, target, ending, t
     model, inputs = model_of(
         f"{MASKED} {ending}", heads() | {"mask": mask}, "y", zero=np.float32(0)
     )
-    assert is_fused(kernels(model, tmp_path, target))
+    assert is_fused(kernels(model, tmp_path, target, precision))
 
     logits = inputs["q"] @ inputs["k"].transpose(0, 2, 1) + mask
     with np.errstate(invalid="ignore"):
-        powers = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    weights = powers / powers.sum(axis=-1, keepdims=True)
+        exponentials = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    weights = exponentials / exponentials.sum(axis=-1, keepdims=True)
     expected = (np.nan_to_num(weights) if "IsNaN" in ending else weights) @ inputs["v"]
     (result,) = run_bundle(tmp_path / "model.bundle", inputs, "--poison")
-    np.testing.assert_allclose(result, expected, rtol=0, atol=2e-3)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4 if precision == "f32" else 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("backend", "target", "precision"), [*FORMS[1:]]
+)
+def test_keys_outside_a_window_are_never_read(backend, target, precision, tmp_path):
+    """NaNs among the hidden values would reach the result, even with a weight of zero."""
+    require_driver(backend, target)
+    inputs = heads(70, 2000, 4)
+    behind = np.arange(1100, 1170)[:, None] - np.arange(2000)
+    inputs["mask"] = np.float32(np.where((behind >= 0) & (behind < 50), 0, -np.inf))
+    model, inputs = model_of(f"{MASKED} y = MatMul(p, v)", inputs, "y")
+    assert is_fused(kernels(model, tmp_path, target, precision))
+    expected = reference(model, inputs)
+    inputs["v"][:, :1024] = inputs["v"][:, 1536:] = np.nan
+    result = run_bundle(tmp_path / "model.bundle", inputs, "--poison")
+    assert_close(result, expected, 1e-5 if precision == "f32" else 1e-2)
 
 
 @pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)

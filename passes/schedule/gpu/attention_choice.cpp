@@ -1,133 +1,94 @@
-// Lists the tilings of attention that fit the target, and estimates the time of each.
+// Lists the tilings of attention that fit the target.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <memory>
+#include <set>
 
 #include "ir/error.h"
-#include "passes/schedule/gpu/attention.h"
+#include "passes/schedule/gpu/attention_cost.h"
 #include "passes/schedule/gpu/launch_dims.h"
-#include "passes/schedule/gpu/machine.h"
 #include "passes/schedule/gpu/warp.h"
 
 namespace ingot::gpu {
 namespace {
 
-/// Latencies are in cycles, and rates are for one compute unit in one cycle.
-namespace fit {
-constexpr double launch = 2000;
-constexpr double later_load = 580;
-constexpr double step = 250;  // a barrier, two products and the shuffles between them
-constexpr double split = 2350;
-constexpr double late_start = 2200;
-constexpr double operand_bytes = 30;
-constexpr double instructions = 3;
-constexpr double dependent_instruction = 1.45;
-constexpr double first_fetch = 0.7;  // of an instruction
-// Counts of instructions.
-constexpr double copied_vector = 6;
-constexpr double gathered_element = 4;
-constexpr double logit = 9;
-constexpr double stored_vector = 30;
-}  // namespace fit
+constexpr int64_t widest_head = 256;
 
 class Chooser {
  public:
-  Chooser(const Problem& problem, const Attention& attention)
-      : gpu_(problem.target.gpu), a_(attention), p_(attention.values) {}
+  Chooser(const GpuTraits& gpu, const Attention& attention)
+      : gpu_(gpu), a_(attention), p_(attention.values), cost_(gpu, attention) {}
 
+  /// A tile that is half empty is taken only if no other fits.
   std::vector<Tiling> tilings() const {
     std::vector<Tiling> result;
-    const int columns = static_cast<int>(round_up(p_.columns.outer.size(), 16));
-    for (const int units_m : {1, 2, 4, 8}) {
-      for (int units_k = 1; units_m * units_k <= 8; units_k *= 2) {
-        for (const int own_keys : {16, 32, 64}) {
-          const Tiling t{16, columns, units_m, 1, units_k, own_keys * units_k};
-          const bool is_least = units_m == 1 && t.depth == 16;
-          const bool fits = (units_m == 1 || t.m() < 2 * p_.rows.outer.size()) &&
-                            (t.depth == 16 || t.depth < 2 * p_.k.size()) &&
-                            t.threads(p_) <= max_threads(gpu_.limits);
-          if (is_least || fits) add_pipelines(t, is_least, result);
-        }
+    const std::vector<Tiling> all = shapes();
+    for (const Tiling& t : all) {
+      if (is_well_filled(t)) add_pipelines(t, result);
+    }
+    if (!result.empty()) return result;
+    for (const Tiling& t : all) add_pipelines(t, result);
+    return result;
+  }
+
+ private:
+  bool is_well_filled(const Tiling& t) const {
+    const int least = p_.mma ? 16 : 1;
+    return (t.m() == least || t.m() < 2 * p_.rows.outer.size()) &&
+           (t.depth == least || t.depth < 2 * p_.k.size());
+  }
+
+  /// Blocks may share out the columns of a wide head, though each then computes all its scores.
+  std::vector<Tiling> shapes() const {
+    std::vector<Tiling> result;
+    const int64_t columns = p_.columns.outer.size();
+    for (const int64_t most : {widest_head, widest_head / 2}) {
+      const int64_t share = ceil_div(columns, ceil_div(columns, most));
+      if (p_.mma) {
+        add_units({16, static_cast<int>(round_up(share, 16)), 1, 1, 1}, {16, 32, 64}, result);
+      } else {
+        add_teams(share, result);
       }
+      if (columns <= widest_head / 2) break;
     }
     return result;
   }
 
-  /// A cache of keys fills from nothing, so it is judged when full, at a third and at a ninth.
-  double cycles(const Tiling& t) const {
-    const int64_t keys = p_.k.size();
-    if (p_.k.used().is_constant()) return cycles(t, keys);
-    return (cycles(t, keys) + cycles(t, ceil_div(keys, 3)) + cycles(t, ceil_div(keys, 9))) / 3;
+  void add_teams(int64_t columns, std::vector<Tiling>& result) const {
+    for (const int team : {4, 8, 16, 32}) {
+      if (team > 4 && (int64_t{2} * team >= columns || (team > 16 && !gpu_.shuffles))) break;
+      const auto each = static_cast<int>(round_up(ceil_div(columns, team), 4));
+      for (const int queries : {1, 2, 4, 8})
+        add_units({queries, each, 1, team, 1}, {team, 2 * team, 4 * team, 8 * team}, result);
+    }
   }
 
- private:
-  double cycles(Tiling t, int64_t keys) const {
-    const int64_t most_steps = t.steps(p_);
-    const int64_t shared_bytes = a_.shared_bytes(t);
-    const int64_t held = registers(t);
-    t.splits = static_cast<int>(ceil_div(keys, most_steps * t.depth));
-    const Occupancy occupancy(gpu_, element_count(t.blocks(p_)), t.threads(p_), held, shared_bytes);
-    const double steps = real(std::min(most_steps, ceil_div(keys, t.depth)));
-    const double instructions = (steps * step_instructions(t)) + end_instructions(t);
-    const double moved =
-        std::min(steps * t.depth, real(keys)) * (line_bytes(a_.keys) + line_bytes(p_));
-    const double work = overlap({moved / fit::operand_bytes, real(t.threads(p_)) / warp_threads *
-                                                                 instructions / fit::instructions});
-    const int ahead = a_.keys.columns.copied && p_.columns.copied ? t.ahead : 1;
-    const double latency = (std::max(0.0, steps - ahead) / ahead * fit::later_load) +
-                           (steps * fit::step) + (instructions * fit::dependent_instruction) +
-                           split_cycles(t);
-    const double code = (step_instructions(t) * (steps > t.ahead ? 2 : 1)) + end_instructions(t);
-    return fit::launch + (code * fit::first_fetch) + (occupancy.starts_late ? fit::late_start : 0) +
-           overlap({occupancy.blocks * work, occupancy.waves * latency});
+  /// Adds every block of such units, for each number of keys that one may take in a step.
+  void add_units(Tiling t, std::initializer_list<int> keys, std::vector<Tiling>& result) const {
+    const int64_t most = std::min<int64_t>(256, max_threads(gpu_.limits));
+    for (t.units_m = 1; t.units_m <= 32; t.units_m *= 2) {
+      for (t.units_k = 1; t.units_k <= 8; t.units_k *= 2) {
+        if (t.threads(p_) < warp_threads || t.threads(p_) > most) continue;
+        for (const int each : keys) {
+          t.depth = each * t.units_k;
+          result.push_back(t);
+        }
+      }
+    }
   }
 
-  static double line_bytes(const Product& product) {
-    return real(product.columns.outer.size() * bytes(product.columns.stored));
-  }
-
-  static double split_cycles(const Tiling& t) { return t.splits > 1 ? fit::split : 0; }
-
-  /// The elements of keys and of values that each thread moves in a step, weighed by `cost`.
-  template <class Cost>
-  double moves(const Tiling& t, Cost cost) const {
-    const double share = real(t.depth) / t.threads(p_);
-    return share * ((a_.features() * cost(a_.keys.columns)) + (t.n() * cost(p_.columns)));
-  }
-
-  int64_t registers(const Tiling& t) const {
-    const double held = moves(t, [](const Product::Side& side) {
-      return side.copied ? 2.0 / side.lanes : bytes(side.stored) / 4.0;
-    });
-    return 28 + t.sum_registers(p_) + (t.depth / t.units_k) + static_cast<int64_t>(held);
-  }
-
-  double step_instructions(const Tiling& t) const {
-    const double own_keys = real(t.depth) / t.units_k;
-    const double products = own_keys * (a_.features() + t.n()) / 256;
-    const double moving = moves(t, [](const Product::Side& side) {
-      return (fit::copied_vector / side.lanes) + (side.copied ? 0 : fit::gathered_element);
-    });
-    return 50 + moving + (products * 4) + (own_keys / 2 * fit::logit) + (t.n() / 2.0);
-  }
-
-  double end_instructions(const Tiling& t) const {
-    const double vectors = std::max(1.0, real(t.m()) * t.n() / t.threads(p_) / t.store_lanes(p_));
-    const int parts = t.units_k + (t.splits > 1 ? t.splits : 0);
-    return 80 + (vectors * (fit::stored_vector + (parts * (t.store_lanes(p_) + 8))));
-  }
-
-  void add_pipelines(Tiling t, bool is_least, std::vector<Tiling>& result) const {
-    // Without shuffles, rows are joined through shared memory.
-    const int64_t room = gpu_.shared_bytes - 256 - a_.scratch_bytes(gpu_, t) -
-                         (gpu_.shuffles ? 0 : 8 * t.threads(p_));
-    for (const int splits : {1, 2, 4, 8, 16, 32}) {
+  void add_pipelines(Tiling t, std::vector<Tiling>& result) const {
+    // Decoding is bound by memory, so it gains from a block on every compute unit.
+    const int64_t filling =
+        std::clamp<int64_t>(gpu_.compute_units / element_count(t.blocks(p_)), 1, 32);
+    for (const int splits : std::set{1, 2, 4, 8, 16, 32, static_cast<int>(filling)}) {
       t.splits = splits;
-      if ((splits > 1 && !t.may_split(p_, gpu_)) || (!is_least && registers(t) > 244)) continue;
+      if ((splits > 1 && !t.may_split(p_, gpu_)) || cost_.registers(t) > machine::thread_registers)
+        continue;
       for (const int ahead : {1, 2, 4}) {
         t.ahead = static_cast<int>(std::min<int64_t>(ahead, t.steps(p_)));
-        if (a_.shared_bytes(t) <= room) result.push_back(t);
+        if (a_.shared_bytes(gpu_, t) <= gpu_.shared_bytes) result.push_back(t);
         if (t.ahead == t.steps(p_) || !(a_.keys.columns.copied || p_.columns.copied)) break;
       }
     }
@@ -136,22 +97,52 @@ class Chooser {
   const GpuTraits& gpu_;
   const Attention& a_;
   const Product& p_;
+  AttentionCost cost_;
 };
+
+std::string name_of(const Product& product, const Tiling& t) {
+  std::string tile = fmt::format("{}x{}", t.m(), t.depth);
+  if (t.n() < product.columns.outer.size()) tile += fmt::format("x{}", t.n());
+  const std::string team = product.mma ? "" : fmt::format("x{}", t.units_n);
+  return fmt::format("attention_{}_by_{}x{}{}_ahead{}_split{}", tile, t.units_m, t.units_k, team,
+                     t.ahead, t.splits);
+}
+
+/// Whether to take one kernel even where memory does not call for it. Without split-K, the few
+/// blocks of a few queries would each walk through all of a long cache while the device idles.
+bool is_worth_fusing(const GpuTraits& gpu, const Attention& attention) {
+  constexpr int64_t short_walk = 256;
+  const Product& p = attention.values;
+  return std::max(attention.queries.k.size(), p.columns.outer.size()) <= widest_head &&
+         (gpu.blocks_cooperate || p.k.size() <= std::max(short_walk, 4 * p.rows.outer.size()));
+}
 
 }  // namespace
 
+bool accepts_attention(const GpuTraits& gpu, const Graph& graph, const Node& node) {
+  const Target target{.gpu = gpu};
+  const std::vector<Placement> unplaced(graph.size());
+  const Attention attention = Attention({target, graph, unplaced, {}, {}, {}}, node).gathered();
+  return (is_worth_fusing(gpu, attention) || scores_dominate(graph, node)) &&
+         !Chooser(gpu, attention).tilings().empty();
+}
+
 Candidates attention_candidates(const Problem& problem) {
-  const auto attention = std::make_shared<const Attention>(problem);
-  const Chooser chooser(problem, *attention);
-  Candidates result;
-  for (const Tiling& t : chooser.tilings()) {
-    result.push_back(
-        {fmt::format("attention_{}x{}_by_{}x{}_ahead{}_split{}", t.m(), t.depth, t.units_m,
-                     t.units_k, t.ahead, t.splits),
-         chooser.cycles(t) / machine::cycles_per_nanosecond,
-         [attention, t](KernelWriter& writer) { write_attention(writer, *attention, t); }});
+  const GpuTraits& gpu = problem.target.gpu;
+  const auto attention = std::make_shared<Attention>(problem, *problem.attention());
+  std::vector<Tiling> tilings = Chooser(gpu, *attention).tilings();
+  if (tilings.empty()) {
+    *attention = attention->gathered();
+    tilings = Chooser(gpu, *attention).tilings();
   }
-  expect(!result.empty(), "attention is recognised only where its least tile fits");
+  expect(!tilings.empty(), "attention is accepted only where a tiling fits");
+  const AttentionCost cost(gpu, *attention);
+  Candidates result;
+  for (const Tiling& t : tilings) {
+    result.push_back(cost.estimate(t).candidate(
+        name_of(attention->values, t),
+        [attention, t](KernelWriter& writer) { write_attention(writer, *attention, t); }));
+  }
   return result;
 }
 

@@ -1,26 +1,21 @@
-// The kernel of attention. Keys and values flow through shared memory. For each step a warp
-// multiplies its queries by its keys, turns those scores into powers, and multiplies them by the
-// values: `mma` leaves its sums in the very threads that need them as its next left operand.
+// The kernel of attention. A block keeps its queries in shared memory, and the keys and values that
+// they can see pass through it. Each step scores some keys, takes them into the online softmax, and
+// adds their values to the sums.
 #include <algorithm>
-#include <cmath>
 
 #include "passes/graph/rewrite.h"
-#include "passes/schedule/gpu/attention.h"
+#include "passes/schedule/gpu/attention_multiplier.h"
 #include "passes/schedule/gpu/exchange.h"
-#include "passes/schedule/gpu/multiplier.h"
+#include "passes/schedule/gpu/online_softmax.h"
 #include "passes/schedule/gpu/operand.h"
 #include "passes/schedule/gpu/results.h"
+#include "passes/schedule/gpu/software_pipeline.h"
 #include "passes/schedule/gpu/warp.h"
 #include "passes/schedule/writer/attention.h"
 
 namespace ingot::gpu {
 namespace {
 
-/// The rows, columns and depth of a fragment.
-constexpr int fragment = 16;
-
-/// A thread has two rows, 8 apart, and of every 8 columns two neighbours. So pair i of its scores,
-/// or of its sums, belongs to its row i % 2, and four threads share a row.
 class BlockWriter {
  public:
   BlockWriter(KernelWriter& writer, Grid& grid, const Attention& attention, const Tiling& tiling,
@@ -32,202 +27,142 @@ class BlockWriter {
         p_(attention.values),
         t_(tiling),
         block_(block),
-        own_keys_(tiling.depth / tiling.units_k),
-        first_step_(block[3] * tiling.steps(p_)),
-        lane_(grid.thread() % warp_threads),
-        unit_m_(grid.thread() / warp_threads % tiling.units_m),
-        unit_k_(grid.thread() / warp_threads / tiling.units_m),
-        memory_(grid.allocate(attention.shared_bytes(tiling))),
-        scratch_(grid.allocate(attention.scratch_bytes(writer.problem.target.gpu, tiling))),
+        memory_(grid.allocate(attention.tile_bytes(tiling))),
         queries_(stage(a_.queries, a_.queries_ring(t_), block[1], 0)),
-        keys_(stage(a_.keys, a_.keys_ring(t_), 0, first_step_)),
-        values_(stage(p_, t_.columns_ring(p_), 0, first_step_)),
-        row_(writer, grid, 4, 1) {}
+        multiplier_(AttentionMultiplier::of(
+            writer, grid, a_, t_, {take(a_.exponentials_ring(t_)), 0, a_.exponentials_ring(t_)})),
+        softmax_(writer, multiplier_->zeros, a_.thread_queries(t_), multiplier_->sums_run,
+                 t_.summation(p_), t_.additions(p_)),
+        team_(writer, grid, a_.team(t_), 1),
+        results_(writer, grid, p_, t_, block, memory_) {}
 
   void write() {
-    SoftwarePipeline pipeline(w_, grid_, p_, t_, steps_in_split(p_, t_, block_[3]), keys_, values_);
-    Results results(w_, grid_, p_, t_, block_, memory_);
-    results.read_ahead(true);
-    grid_.when_ready(results.wanted(), [&] {
-      const bool copied = queries_.side().copied;
-      if (copied) queries_.copy(0);
-      const Values fetched = copied ? Values{} : queries_.fetch(0);
-      pipeline.start_operands([&] {
-        results.read_ahead(false);
-        if (!copied) queries_.put(0, fetched);
-      });
-      const Value least = b_.literal(Scalar::of(DType::f32, -INFINITY));
-      const State nothing{zeros(t_.unit_n / 2), {least, least}, zeros(2)};
-      spill(t_.summation(p_).is_blocked() ? run_in_blocks(pipeline, nothing)
-                                          : run(pipeline, nothing));
-      results.finish();
+    results_.read_ahead(true);
+    grid_.when_ready(results_.wanted(), [&] {
+      if (!a_.has_key_ranges)
+        return attend(block_[3] * t_.steps(p_), steps_in_split(p_, t_, block_[3]));
+      // The splits share out the visible steps, and those that are left with none do nothing.
+      const auto [first, count] = visible_steps();
+      const int64_t each = t_.steps(p_);
+      const Index splits = t_.splits > 1 ? max(ceil_div(count, each), 1) : 1;
+      results_.use_splits(splits);
+      b_.when(b_.holds(Indices{splits - 1 - block_[3]}),
+              [&] { attend(first + block_[3] * each, min(count - block_[3] * each, each)); });
     });
   }
 
  private:
-  /// The softmax so far. Tops are those of whole rows, but totals are this thread's share.
-  struct State {
-    Values sums;
-    Values tops;
-    Values totals;
+  using State = OnlineSoftmax::State;
 
-    static State of(const Values& all) {
-      return {
-          {all.begin(), all.end() - 4}, {all.end() - 4, all.end() - 2}, {all.end() - 2, all.end()}};
-    }
-    Values all() const {
-      Values result = sums;
-      result.insert(result.end(), {tops[0], tops[1], totals[0], totals[1]});
-      return result;
-    }
-  };
-
-  Staging stage(const Product& product, const Ring& ring, const Index& tile, const Index& first) {
-    const Value memory = b_.advance(memory_, staged_bytes_);
-    staged_bytes_ += ring.bytes();
-    return {w_, grid_, product, product.columns, ring, {block_[0], tile, first}, memory};
-  }
-
-  Values zeros(int count) {
-    Values result(count, b_.literal({DType::f32, 0}));
-    return result;
-  }
-
-  Index row(int64_t which) const { return unit_m_ * fragment + lane_ / 4 + which * 8; }
-
-  State run(SoftwarePipeline& pipeline, const State& nothing) {
-    const auto step = [&](const Index& number, const Values& carried,
-                          const InterleavedCopies& refill) {
-      return take_step(number, State::of(carried), refill).all();
-    };
-    return State::of(pipeline.run(nothing.all(), step));
-  }
-
-  /// The partials are the state of the current block of keys, and the totals that of those before.
-  State run_in_blocks(SoftwarePipeline& pipeline, const State& nothing) {
-    const auto step = [&](const Index& number, const Values& carried,
-                          const InterleavedCopies& refill) {
-      CompensatedSums states = CompensatedSums::of(carried);
-      states.partials = take_step(number, State::of(states.partials), refill).all();
-      return b_.branch(
-          t_.summation(p_).ends_block(b_, number, t_.additions(p_)),
-          [&] { return carry(states).all(); }, [&] { return states.all(); });
-    };
-    const Values last = pipeline.run(CompensatedSums{nothing.all(), nothing.all()}.all(), step);
-    return State::of(carry(CompensatedSums::of(last)).totals);
-  }
-
-  CompensatedSums carry(const CompensatedSums& states) {
-    const State current = State::of(states.partials);
-    State earlier = State::of(states.totals);
-    rescale(earlier, current.tops);
-    const CompensatedSums sums = CompensatedSums{current.sums, earlier.sums}.carried(w_);
-    const CompensatedSums totals = CompensatedSums{current.totals, earlier.totals}.carried(w_);
-    return {State{sums.partials, current.tops, totals.partials}.all(),
-            State{sums.totals, current.tops, totals.totals}.all()};
-  }
-
-  State take_step(const Index& step, State state, const InterleavedCopies& refill) {
-    refill(0, 1);
-    for (int pair = 0; pair < own_keys_ / 4; ++pair) read_mask_ahead(pair_at(step, pair));
-    const Values products = score(keys_.tile(step).transposed());
-    Values logits;
-    for (int pair = 0; pair < own_keys_ / 4; ++pair) {
-      const auto first = products.begin() + (int64_t{2} * pair);
-      const auto [point, guards] = pair_at(step, pair);
-      logits.push_back(logits_at(w_, b_.join({first, first + 2}), point, guards));
-    }
-    raise_tops(logits, state);
-    Values words;
-    for (size_t pair = 0; pair < logits.size(); ++pair) {
-      const Value powers = exp_below(w_, logits[pair], state.tops[pair % 2]);
-      Value& total = state.totals[pair % 2];
-      total = w_.apply(Op::add, {total, across(Op::add, powers)});
-      words.push_back(b_.bitcast(w_.convert(powers, p_.dtype), DType::u32));
-    }
-    for (int k = 0; k < own_keys_; k += fragment) {
-      const auto first = words.begin() + (k / 4);
-      state.sums = multiply({first, first + 4}, values_.tile(step), 0, t_.unit_n,
-                            unit_k_ * own_keys_ + k, state.sums);
-    }
-    return state;
-  }
-
-  Values score(const SharedTile& keys) {
-    Values products = zeros(own_keys_ / 2);
-    for (int k = 0; k < a_.features(); k += fragment) {
-      const Values left = load_fragments(w_, grid_, queries_.tile(0), unit_m_ * fragment, k, true);
-      products = multiply(left, keys, unit_k_ * own_keys_, own_keys_, k, products);
-    }
-    return products;
-  }
-
-  /// Adds one left fragment times `count` columns of a tile.
-  Values multiply(const Values& left, const SharedTile& tile, const Index& first, int count,
-                  const Index& k, const Values& sums) {
-    Values right;
-    for (int j = 0; j < count; j += fragment)
-      std::ranges::copy(load_fragments(w_, grid_, tile, first + j, k, false),
-                        std::back_inserter(right));
-    return multiply_fragments(w_, grid_, p_.dtype, left, right, sums, scratch_);
-  }
-
-  struct Pair {
+  struct Place {
     Indices point;
     Indices guards;
   };
 
-  Pair pair_at(const Index& step, int pair) const {
-    Indices point(p_.domain.size());
+  Value take(const Ring& ring) {
+    const Value memory = b_.advance(memory_, taken_bytes_);
+    taken_bytes_ += ring.bytes();
+    return memory;
+  }
+
+  Staging stage(const Product& product, const Ring& ring, const Index& tile, const Index& first) {
+    return {w_, grid_, product, product.columns, ring, {block_[0], tile, first}, take(ring)};
+  }
+
+  Place place_of(const Index& query) const {
+    Place place{.point = Indices(p_.domain.size())};
     Indices checked;  // by the whole block
-    Indices guards;
-    p_.batch.place(block_[0], point, checked);
-    p_.rows.outer.place(block_[1] * t_.m() + row(pair % 2), point, guards);
-    const Index key = unit_k_ * own_keys_ + int64_t{pair / 2} * 8 + lane_ % 4 * 2;
-    p_.k.place((first_step_ + step) * t_.depth + key + Builder::lane(2), point, guards);
-    return {point, guards};
+    p_.batch.place(block_[0], place.point, checked);
+    p_.rows.outer.place(block_[1] * t_.m() + query, place.point, place.guards);
+    return place;
   }
 
-  /// So that the latency of a mask or a bias passes while the scores are computed.
-  void read_mask_ahead(const Pair& pair) {
-    read_within_ahead(w_, pair.point, 2, pair.guards,
-                      [&](NodeId id) { return !is_factor(*w_.problem.attention(), id); });
-  }
-
-  Value across(Op op, Value pair) {
-    return w_.apply(op, {b_.extract(pair, 0), b_.extract(pair, 1)});
-  }
-
-  Values among_row(Op op, const Values& own) {
-    return row_.all_reduce(own, [&](const Values& a, const Values& c) {
-      return Values{w_.apply(op, {a[0], c[0]}), w_.apply(op, {a[1], c[1]})};
-    });
-  }
-
-  void raise_tops(const Values& logits, State& state) {
-    Values tops = state.tops;
-    for (size_t pair = 0; pair < logits.size(); ++pair)
-      tops[pair % 2] = w_.apply(Op::max, {across(Op::max, logits[pair]), tops[pair % 2]});
-    rescale(state, among_row(Op::max, tops));
-  }
-
-  /// Scales down what was summed under lower tops.
-  void rescale(State& state, const Values& tops) {
-    const auto scale = [&](Value& value, size_t which) {
-      if (b_.as_literal(value)) return;  // still zero
-      value = w_.apply(Op::multiply, {value, exp_below(w_, state.tops[which], tops[which])});
+  /// The first step with a key that one of the block's queries sees, and how many lead to the last.
+  std::pair<Index, Index> visible_steps() {
+    const int queries = a_.ranges_vary_by_query ? t_.m() : 1;
+    const int readers = std::min(queries, warp_threads);
+    const auto widest = [&](const Values& a, const Values& c) {
+      return Values{w_.apply(Op::min, {a[0], c[0]}), w_.apply(Op::max, {a[1], c[1]})};
     };
-    for (size_t i = 0; i < state.sums.size(); ++i) scale(state.sums[i], i / 2 % 2);
-    for (size_t i = 0; i < state.totals.size(); ++i) scale(state.totals[i], i);
-    state.tops = tops;
+    Values range;
+    for (int i = 0; i < queries; i += readers) {
+      const auto [point, guards] = place_of(grid_.thread() % readers + i);
+      const KeyRange own = key_range_at(w_, point, 1, guards).value_or(KeyRange{});
+      range = i == 0 ? Values{own.first, own.end} : widest(range, {own.first, own.end});
+    }
+    range = Exchange(w_, grid_, readers, 1).all_reduce(range, widest);
+    const Variable key{.high = p_.k.size()};
+    const Index first = w_.clamped(range[0], key) / t_.depth;
+    return {first, ceil_div(w_.clamped(range[1], key), t_.depth) - first};
+  }
+
+  void attend(const Index& first_step, const Index& steps) {
+    Staging keys = stage(a_.keys, a_.keys_ring(t_), 0, first_step);
+    Staging values = stage(p_, a_.values_ring(t_), block_[2], first_step);
+    SoftwarePipeline pipeline(w_, grid_, p_, t_, steps, keys, values);
+    const bool copied = queries_.side().copied;
+    if (copied) queries_.copy(0);
+    const Values fetched = copied ? Values{} : queries_.fetch(0);
+    pipeline.start_operands([&] {
+      results_.read_ahead(false);
+      if (!copied) queries_.put(0, fetched);
+    });
+    const auto step = [&](const Index& number, const Values& carried,
+                          const InterleavedCopies& copies) {
+      copies(0, 1);
+      return softmax_.step(number, carried, [&](State state) {
+        return take_keys(first_step + number, keys.tile(number), values.tile(number),
+                         std::move(state));
+      });
+    };
+    spill(softmax_.result(pipeline.run(softmax_.initial(), step)));
+    results_.finish();
+  }
+
+  State take_keys(const Index& step, const SharedTile& keys, const SharedTile& values,
+                  State state) {
+    const std::vector<Place> places = places_of_scores(step);
+    // The latency of a mask or a bias passes while the scores are computed.
+    for (const auto& [point, guards] : places) {
+      read_within_ahead(w_, point, multiplier_->lanes, guards,
+                        [&](NodeId id) { return !is_factor(*w_.problem.attention(), id); });
+    }
+    Values logits = multiplier_->score(queries_.tile(0), keys.transposed());
+    for (size_t i = 0; i < logits.size(); ++i)
+      logits[i] = logits_at(w_, logits[i], places[i].point, places[i].guards);
+    const Values exponentials = softmax_.exponentials(
+        logits, state, [&](const Values& maxima) { return among_team(Op::max, maxima); });
+    state.sums = multiplier_->mix(exponentials, values, state.sums);
+    return state;
+  }
+
+  std::vector<Place> places_of_scores(const Index& step) const {
+    std::vector<Place> places;
+    for (const Index& key : multiplier_->own_keys) {
+      for (const Index& query : multiplier_->own_queries) {
+        Place& place = places.emplace_back(place_of(query));
+        p_.k.place(step * t_.depth + key, place.point, place.guards);
+      }
+    }
+    return places;
+  }
+
+  Values among_team(Op op, Values own) {
+    const Value all = team_.all_reduce({b_.join(own)}, [&](const Values& a, const Values& c) {
+      return Values{w_.apply(op, {a[0], c[0]})};
+    })[0];
+    for (int i = 0; i < std::ssize(own); ++i) own[i] = b_.extract(all, i);
+    return own;
   }
 
   void spill(const State& state) {
-    const Values totals = among_row(Op::add, state.totals);
-    spill_fragments(b_, t_, lane_, {unit_k_, unit_m_, 0}, state.sums, memory_);
-    for (int which = 0; which < 2; ++which) {
-      b_.store(b_.advance(memory_, t_.sum_offset(unit_k_, row(which), t_.n())),
-               b_.join({state.tops[which], totals[which]}), 8, b_.holds(Indices{-(lane_ % 4)}));
+    const Values denominators = among_team(Op::add, state.denominators);
+    multiplier_->spill(state.sums, memory_);
+    const Value leads_team = b_.holds(Indices{-(grid_.thread() % a_.team(t_))});
+    for (size_t i = 0; i < denominators.size(); ++i) {
+      const Index offset = t_.sum_offset(multiplier_->unit_k, multiplier_->own_queries[i], t_.n());
+      b_.store(b_.advance(memory_, offset), b_.join({state.running_max[i], denominators[i]}), 8,
+               leads_team);
     }
   }
 
@@ -238,19 +173,33 @@ class BlockWriter {
   const Product& p_;
   const Tiling& t_;
   const Indices& block_;
-  int own_keys_;  // a warp's, in each step
-  Index first_step_;
-  Index lane_, unit_m_, unit_k_;
   Value memory_;
-  Value scratch_;
-  int64_t staged_bytes_ = 0;
-  Staging queries_, keys_, values_;
-  Exchange row_;
+  int64_t taken_bytes_ = 0;
+  Staging queries_;
+  std::unique_ptr<AttentionMultiplier> multiplier_;
+  OnlineSoftmax softmax_;
+  Exchange team_;
+  Results results_;
 };
+
+/// Under a causal mask the last queries take longest, so they start first. They do so for several
+/// heads at a time: enough to fill the device, and few enough that their keys stay in the cache.
+void write_longest_first(KernelWriter& writer, const Attention& attention, const Tiling& tiling) {
+  const Dims blocks = tiling.blocks(attention.values);
+  int64_t heads = 16;
+  while (blocks[0] % heads != 0) --heads;
+  Grid grid(writer, {blocks[0] / heads, blocks[1], heads, blocks[2], blocks[3]},
+            tiling.threads(attention.values));
+  grid.for_each_block([&](const Indices& at) {
+    const Indices block{at[0] * heads + at[2], blocks[1] - 1 - at[1], at[3], at[4]};
+    BlockWriter(writer, grid, attention, tiling, block).write();
+  });
+}
 
 }  // namespace
 
 void write_attention(KernelWriter& writer, const Attention& attention, const Tiling& tiling) {
+  if (attention.ranges_vary_by_query) return write_longest_first(writer, attention, tiling);
   Grid grid(writer, tiling.blocks(attention.values), tiling.threads(attention.values));
   grid.for_each_block(
       [&](const Indices& block) { BlockWriter(writer, grid, attention, tiling, block).write(); });

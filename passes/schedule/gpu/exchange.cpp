@@ -7,6 +7,10 @@ namespace {
 
 int size_of(const Type& type) { return bytes(type.element) * type.lanes; }
 
+bool has_shuffles(const GpuTraits& gpu, int64_t threads) {
+  return gpu.shuffles && threads % gpu.warp_size == 0;
+}
+
 }  // namespace
 
 Values join_lanes(Builder& b, Values partial, int lanes, const Combine& combine) {
@@ -25,11 +29,14 @@ Values join_lanes(Builder& b, Values partial, int lanes, const Combine& combine)
 Exchange::Exchange(KernelWriter& writer, Grid& grid, int64_t count, int64_t stride)
     : w_(writer), grid_(grid), count_(count), stride_(stride) {}
 
+bool Exchange::needs_memory(const GpuTraits& gpu, int64_t threads, int64_t count) {
+  return count > (has_shuffles(gpu, threads) ? gpu.warp_size : 1);
+}
+
 Values Exchange::all_reduce(Values values, const Combine& combine) {
   const GpuTraits& gpu = w_.problem.target.gpu;
   const auto is_words = [&](Value value) { return bytes(w_.b.type(value).element) >= 4; };
-  const bool shuffles =
-      gpu.shuffles && grid_.threads() % gpu.warp_size == 0 && std::ranges::all_of(values, is_words);
+  const bool shuffles = has_shuffles(gpu, grid_.threads()) && std::ranges::all_of(values, is_words);
   const int64_t end = count_ * stride_;
   int64_t stride = stride_;
   for (; shuffles && stride < std::min<int64_t>(end, gpu.warp_size); stride *= 2) {
@@ -98,7 +105,7 @@ Split::Split(KernelWriter& writer, Grid& grid, int64_t tiles, int64_t parts, int
       part_bytes_(part_bytes),
       workspace_(writer.workspace(tiles * parts * part_bytes)),
       counters_(writer.counters(tiles)),
-      arrivals_(grid.allocate(4)) {}
+      arrivals_(grid.allocate(shared_bytes)) {}
 
 Value Split::part(const Index& tile, const Index& number) const {
   return b_.advance(workspace_, (tile * parts_ + number) * part_bytes_);

@@ -19,6 +19,10 @@ class Exchange {
   /// The threads that work together are `count` in number and `stride` apart; both are powers of 2.
   Exchange(KernelWriter& writer, Grid& grid, int64_t count, int64_t stride);
 
+  /// Whether `count` neighbours pass their words through shared memory, where each thread of the
+  /// block then has room for its own.
+  static bool needs_memory(const GpuTraits& gpu, int64_t threads, int64_t count);
+
   /// Gives each of them the combination of all their values. Every thread must get here.
   Values all_reduce(Values values, const Combine& combine);
 
@@ -35,10 +39,12 @@ class Exchange {
   int64_t memory_bytes_ = 0;
 };
 
-/// Among the blocks that each take a part of one tile's sum. Each leaves its part in memory, and
-/// whichever finishes last reads them all. No block ever waits for another.
+/// Split-K: among the blocks that each take a part of one tile's sum. Each leaves its part in
+/// memory, and whichever finishes last reads them all. No block ever waits for another.
 class Split {
  public:
+  static constexpr int64_t shared_bytes = 4;
+
   Split(KernelWriter& writer, Grid& grid, int64_t tiles, int64_t parts, int64_t part_bytes);
 
   Value part(const Index& tile, const Index& number) const;

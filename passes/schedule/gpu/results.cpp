@@ -65,13 +65,14 @@ void Results::for_each_batch(const std::function<void(const std::vector<Output>&
 }
 
 /// What the mask leaves out counts for nothing.
-Results::Part Results::load(Value sums, Value weights, Value mask) {
+Results::Part Results::load(Value sums, Value softmax, Value mask) {
   Part part{b_.load({p_.accumulator, lanes_}, sums, alignment(), mask)};
   if (!attends_) return part;
   if (mask) mask = b_.extract(mask, 0);
-  const Value both = b_.load({DType::f32, 2}, weights, 8, mask);
-  const Value top = b_.extract(both, 0);
-  part.push_back(mask ? b_.compute(Op::select, {mask, top, b_.like(top, -INFINITY)}) : top);
+  const Value both = b_.load({DType::f32, 2}, softmax, 8, mask);
+  const Value maximum = b_.extract(both, 0);
+  part.push_back(mask ? b_.compute(Op::select, {mask, maximum, b_.like(maximum, -INFINITY)})
+                      : maximum);
   part.push_back(b_.extract(both, 1));
   return part;
 }
@@ -129,12 +130,13 @@ void Results::finish_in_last_block() {
   const auto tiles = std::span(blocks).first(3);
   const Index tile = flatten(std::span(block_).first(3), tiles);
   const int64_t sums_bytes = int64_t{t_.m()} * t_.n() * 4;
-  Split split(w_, grid_, element_count(tiles), t_.splits, sums_bytes + (attends_ ? t_.m() * 8 : 0));
+  const int64_t softmax_bytes = attends_ ? round_up(int64_t{t_.m()} * 8, chunk_bytes) : 0;
+  Split split(w_, grid_, element_count(tiles), t_.splits, sums_bytes + softmax_bytes);
   const auto sums_at = [&](const Output& out, const Index& part) {
     const Index element = p_.stores_along_rows ? out.n * t_.m() + out.m : out.m * t_.n() + out.n;
     return b_.advance(split.part(tile, part), element * 4);
   };
-  const auto weights_at = [&](const Output& out, const Index& part) {
+  const auto softmax_at = [&](const Output& out, const Index& part) {
     return b_.advance(split.part(tile, part), out.m * 8 + sums_bytes);
   };
   const auto holds = [&](Indices guards, const Index& more) {
@@ -146,7 +148,7 @@ void Results::finish_in_last_block() {
       const Part own = block_sum(out);
       b_.store(sums_at(out, block_[3]), own[0], alignment(), w_.holds(out.guards, lanes_));
       if (!attends_) continue;
-      b_.store(weights_at(out, block_[3]), b_.join({own[1], own[2]}), 8,
+      b_.store(softmax_at(out, block_[3]), b_.join({own[1], own[2]}), 8,
                holds(out.in_tile, -out.n));
     }
   });
@@ -155,7 +157,7 @@ void Results::finish_in_last_block() {
       std::vector<Part> parts;
       for (int part = 0; part < splits_.high(); ++part) {
         parts.push_back(
-            load(sums_at(out, part), weights_at(out, part), holds(out.guards, splits_ - 1 - part)));
+            load(sums_at(out, part), softmax_at(out, part), holds(out.guards, splits_ - 1 - part)));
       }
       return join(parts);
     });

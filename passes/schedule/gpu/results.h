@@ -9,13 +9,15 @@ namespace ingot::gpu {
 class Results {
  public:
   /// `block` is the batch, the tile along m, that along n, and the split. The sums will lie in
-  /// `memory` as [unit along k][m][n]. For attention, each row of them is followed by the top and
-  /// the total of its softmax.
+  /// `memory` as [unit along k][m][n]. For attention, each row of them is followed by the running
+  /// maximum and the denominator of its softmax.
   Results(KernelWriter& writer, Grid& grid, const Product& product, const Tiling& tiling,
           Indices block, Value memory);
 
   /// Guards that fail if a run-time extent leaves the block nothing to do.
   Indices wanted() const;
+  /// Says that only the first `count` splits take part, and so get to `finish`.
+  void use_splits(const Index& count) { splits_ = count; }
   void read_ahead(bool constants_only);
   /// Every thread must get here, once it has put its sums in place.
   void finish();
@@ -28,12 +30,12 @@ class Results {
     Indices point;
     Indices guards;
   };
-  /// A vector's sums over some of k; for attention, also their top and total.
+  /// A vector's sums over some of k; for attention, also their maximum and denominator.
   using Part = Values;
 
   Output output(const Index& trip) const;
   void for_each_batch(const std::function<void(const std::vector<Output>&)>& body);
-  Part load(Value sums, Value weights, Value mask);
+  Part load(Value sums, Value softmax, Value mask);
   Part join(const std::vector<Part>& parts);
   Part block_sum(const Output& out);
   void store_all(const std::function<Part(const Output&)>& sum_of);

@@ -82,17 +82,18 @@ Values load_matrices(KernelWriter& writer, const Grid& grid,
   return words;
 }
 
-/// `mma` ignores the low 13 bits of a tf32. Adding half of the last place first makes that a
-/// rounding, without which the errors of a deep network would all have one sign.
-Value round_for_tf32(Builder& b, Value bits) {
-  const Value power = b.compute(Op::bit_and, {bits, b.literal({DType::u32, 0xff800000})});
-  const Value value = b.bitcast(bits, DType::f32);
+}  // namespace
+
+/// `mma` ignores the low 13 bits. Adding half of the last place first makes that a rounding,
+/// without which the errors of a deep network would all have one sign.
+Value round_for_tf32(Builder& b, Value word) {
+  const Value power =
+      b.compute(Op::bit_and, {b.bitcast(word, DType::u32), b.literal({DType::u32, 0xff800000})});
+  const Value value = b.bitcast(word, DType::f32);
   return b.bitcast(
       b.compute(Op::fma, {b.bitcast(power, DType::f32), b.like(value, 0x1p-11), value}),
       DType::u32);
 }
-
-}  // namespace
 
 Values load_fragments(KernelWriter& writer, const Grid& grid, const SharedTile& tile,
                       const Index& outer, const Index& k, bool is_left) {

@@ -8,6 +8,9 @@ namespace ingot::gpu {
 
 inline constexpr int warp_threads = 32;
 
+/// An f32, or its bits, as the u32 that `mma` takes for the nearest TF32.
+Value round_for_tf32(Builder& b, Value word);
+
 /// `ldmatrix` from a corner of a tile: the four words of a left fragment, or two right ones.
 Values load_fragments(KernelWriter& writer, const Grid& grid, const SharedTile& tile,
                       const Index& outer, const Index& k, bool is_left);
