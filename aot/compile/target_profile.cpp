@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "aot/io/files.h"
+#include "aot/io/json.h"
 #include "emitters/host.h"
 #include "ir/error.h"
 #include "ir/gpu_costs.h"
@@ -12,86 +12,44 @@
 namespace ingot {
 namespace {
 
-using nlohmann::json;
-
 constexpr int64_t largest = INT32_MAX;
 
-/// Takes keys from an object one by one, so that what remains is unknown.
-class Keys {
- public:
-  explicit Keys(json object) : object_(std::move(object)) {
-    if (!object_.is_object()) fail("a profile is a JSON object");
-  }
+/// Each `read` leaves the base's value as it is where the profile lacks the key.
+struct Keys {
+  const json::Element& object;
 
-  void read(const char* key, std::string& text) {
-    const std::optional<json> value = take(key);
-    if (!value) return;
-    if (!value->is_string() || value->get<std::string>().empty()) fail("'{}' must be text", key);
-    text = *value;
-  }
-
-  void read(const char* key, bool& flag) {
-    const std::optional<json> value = take(key);
-    if (!value) return;
-    if (!value->is_boolean()) fail("'{}' must be true or false", key);
-    flag = *value;
+  void read(const char* key, bool& flag) const {
+    if (const json::Element* value = object.find(key)) flag = value->boolean();
   }
 
   template <class Integer>
-  void read(const char* key, Integer& number, int64_t low, int64_t high) {
-    if (const std::optional<json> value = take(key)) number = integer(key, *value, low, high);
+  void read(const char* key, Integer& number, int64_t low, int64_t high) const {
+    if (const json::Element* value = object.find(key)) number = value->integer(low, high);
   }
 
-  void read(const char* key, std::array<int64_t, 3>& axes, const std::array<int64_t, 3>& high) {
-    const std::optional<json> value = take(key);
+  void read(const char* key, std::array<int64_t, 3>& axes,
+            const std::array<int64_t, 3>& high) const {
+    const json::Element* value = object.find(key);
     if (!value) return;
-    if (!value->is_array() || value->size() != axes.size()) fail("'{}' must be three numbers", key);
-    for (size_t i = 0; i < axes.size(); ++i) axes[i] = integer(key, (*value)[i], 1, high[i]);
+    if (value->items().size() != axes.size()) value->reject("expected three numbers");
+    for (size_t i = 0; i < axes.size(); ++i) axes[i] = value->items()[i].integer(1, high[i]);
   }
-
-  void read_costs(const char* key, std::vector<double>& costs) {
-    const std::optional<json> object = take(key);
-    if (!object) return;
-    if (!object->is_object()) fail("'{}' must be an object", key);
-    for (const auto& [name, value] : object->items()) {
-      const auto cost = std::ranges::find(gpu_costs(), name, &CostInfo::name);
-      if (cost == gpu_costs().end()) fail("unknown cost '{}'; `ingot costs` lists them", name);
-      if (!value.is_number() || !(value > 0 && value <= largest))
-        fail("the cost '{}' must be a number above 0, up to {}", name, largest);
-      costs[static_cast<size_t>(cost->cost)] = value;
-    }
-  }
-
-  void ignore(const char* key) { take(key); }
-
-  void finish() const {
-    if (object_.empty()) return;
-    fail("unknown key '{}'\n  the keys for this base are {}", object_.begin().key(), known_);
-  }
-
- private:
-  std::optional<json> take(const char* key) {
-    known_ += fmt::format("{}{}", known_.empty() ? "" : ", ", key);
-    const auto found = object_.find(key);
-    if (found == object_.end()) return std::nullopt;
-    std::optional<json> value(std::in_place, std::move(*found));
-    object_.erase(found);
-    return value;
-  }
-
-  static int64_t integer(const char* key, const json& value, int64_t low, int64_t high) {
-    if (!value.is_number_integer() || value.get<int64_t>() < low || value.get<int64_t>() > high) {
-      fail("'{}' must be a whole number from {} to {}", key, low, high);
-    }
-    return value;
-  }
-
-  json object_;
-  std::string known_;
 };
 
+void read_costs(const json::Element& object, std::vector<double>& costs) {
+  for (const json::Element& value : object.members()) {
+    const auto cost = std::ranges::find(gpu_costs(), value.key, &CostInfo::name);
+    if (cost == gpu_costs().end())
+      value.reject(fmt::format("unknown cost '{}'; `ingot costs` lists them", value.key));
+    if (!value.is_number() || value.number() <= 0 || value.number() > largest)
+      value.reject(
+          fmt::format("the cost '{}' must be a number above 0, up to {}", value.key, largest));
+    costs[static_cast<size_t>(cost->cost)] = value.number();
+  }
+}
+
 /// CUDA's limits are the hardware's, and cannot be passed. OpenCL's are just safe guesses.
-void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
+void read_gpu(const Keys& keys, Backend backend, GpuTraits& gpu) {
   const bool is_fixed = backend == Backend::cuda;
   const LaunchLimits most =
       is_fixed ? gpu.limits : LaunchLimits{{largest, largest, largest}, {1024, 1024, 1024}, 1024};
@@ -99,8 +57,8 @@ void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
   if (gpu.mobile) {
     keys.read("image_side", gpu.image_side, 0, INT16_MAX);
     keys.read("tile_registers", gpu.tile_registers, 32, 256);
-  } else {
-    keys.read_costs("costs", gpu.costs);
+  } else if (const json::Element* costs = keys.object.find("costs")) {
+    read_costs(*costs, gpu.costs);
   }
   keys.read("shared_bytes", gpu.shared_bytes, gpu.mobile ? 0 : 16 << 10,
             is_fixed ? most_shared_bytes(gpu.sm) : 1 << 20);
@@ -111,7 +69,7 @@ void read_gpu(Keys& keys, Backend backend, GpuTraits& gpu) {
   keys.read("max_global", gpu.limits.global, {largest, largest, largest});
 }
 
-void read_cpu(Keys& keys, CpuTraits& cpu) {
+void read_cpu(const Keys& keys, CpuTraits& cpu) {
   keys.read("l1_bytes", cpu.l1_bytes, 1 << 10, largest);
   keys.read("l2_bytes", cpu.l2_bytes, 1 << 10, largest);
   if (!cpu.microcontroller || cpu.triple.starts_with("thumbv6m")) return;
@@ -120,37 +78,24 @@ void read_cpu(Keys& keys, CpuTraits& cpu) {
   if (unaligned_access) std::erase(cpu.features, "strict-align");
 }
 
-Target parse_profile(std::string_view text, const std::string& default_name) {
-  Keys keys(json::parse(text));
-  std::string base;
-  keys.read("base", base);
-  if (base.empty() || is_profile_path(base)) {
+Target parse_profile(const json::Element& root, const std::string& default_name) {
+  const json::Element* base = root.find("base");
+  if (!base || is_profile_path(base->text())) {
     fail("'base' must name a built-in target, such as \"opencl\"; `ingot targets` lists them");
   }
-  Target target = resolve_target(base);
-  std::string name = default_name;
-  keys.read("name", name);
-  target.name += ":" + name;
+  Target target = resolve_target(base->text());
+  const json::Element* name = root.find("name");
+  if (name && name->text().empty()) name->reject("the name is empty");
+  target.name += ":" + (name ? name->text() : default_name);
+  const Keys keys{root};
   if (target.is_gpu()) {
     read_gpu(keys, target.backend, target.gpu);
   } else {
     read_cpu(keys, target.cpu);
   }
-  keys.ignore("measured");  // the probe's other findings
-  keys.finish();
+  root.find("measured");  // the probe's other findings
+  root.require_all_read();
   return target;
-}
-
-Target read_profile(const std::string& path) {
-  const FileBytes file = map_file(path);
-  try {
-    return parse_profile(file.text(), std::filesystem::path(path).stem());
-  } catch (const json::exception& problem) {
-    const std::string_view text = problem.what();
-    fail("{}: not JSON: {}", path, text.substr(text.find("] ") + 2));
-  } catch (const Error& problem) {
-    fail("{}: {}", path, problem.what());
-  }
 }
 
 }  // namespace
@@ -174,8 +119,12 @@ std::string describe_costs(const Target& target) {
 }
 
 Target resolve_target(const std::string& name) {
-  if (is_profile_path(name)) return read_profile(name);
-  return name == "cpu" ? host_target() : find_target(name);
+  if (!is_profile_path(name)) return name == "cpu" ? host_target() : find_target(name);
+  Target target;
+  json::read_file(name, [&](const json::Element& root) {
+    target = parse_profile(root, std::filesystem::path(name).stem());
+  });
+  return target;
 }
 
 }  // namespace ingot

@@ -195,12 +195,14 @@ TEST_CASE("Linux's word for a Neoverse N1 has all that the dot product's target 
 
 TEST_CASE("a faulty profile is an error that names the cause") {
   for (const auto& [text, cause] : std::initializer_list<std::pair<const char*, const char*>>{
-           {R"({"base": )", "board.json: not JSON"},
-           {"[]", "a JSON object"},
+           {R"({"base": )", "board.json: line 1, column 10: not valid JSON"},
+           {"[]", "expected an object"},
            {"{}", "'base' must name"},
-           {R"({"base": 3})", "'base' must be text"},
+           {R"({"base": 3})", "column 10: expected a string"},
+           {R"({"base": "cpu", "base": "opencl"})", R"("base" is given twice)"},
+           {R"({"base": "cpu", "l2": 4096})", "other keys are l1_bytes, l2_bytes"},
            {R"({"base": "cpu:z80"})", "unknown target 'cpu:z80'"},
-           {R"({"base": "cpu", "max_threads": 64})", "unknown key 'max_threads'"},
+           {R"({"base": "cpu", "max_threads": 64})", R"("max_threads" has no meaning)"},
            {R"({"base": "opencl", "max_grid": [1, 2]})", "three numbers"},
            {R"({"base": "opencl", "max_threads": 0.5})", "a whole number"},
            {R"({"base": "ptx:sm_75", "shared_bytes": 100000})", "to 65536"}}) {

@@ -67,8 +67,8 @@ def test_a_profile_sets_costs_one_by_one_and_they_decide(tmp_path):
         ({"costs": {"launch": 0}}, "'launch' must be a number above 0"),
         ({"costs": {"launch": 1e300}}, "'launch' must be a number above 0"),
         ({"costs": {"launch": "1"}}, "'launch' must be a number above 0"),
-        ({"costs": [1]}, "'costs' must be an object"),
-        ({"base": "opencl:mali-g76", "costs": {}}, "unknown key 'costs'"),
+        ({"costs": [1]}, "expected an object, but found an array"),
+        ({"base": "opencl:mali-g76", "costs": {}}, '"costs" has no meaning here'),
         ({"base": "cpu:aarch64"}, "has no costs"),
     ],
 )
