@@ -57,7 +57,7 @@ void Grid::for_each_block(const PointBody& body) {
   }
 }
 
-/// A kernel that starts early has its blocks placed wherever there is room, so an idle compute unit
+/// Programmatic dependent launch places blocks wherever there is room, so an idle compute unit
 /// would get several while others got none. Therefore each small kernel takes exactly half of every
 /// unit's shared memory, with idle blocks where it has too few, and the next fits only evenly.
 void Grid::spread_evenly(int64_t rounds, const PointBody& body) {

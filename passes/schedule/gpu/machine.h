@@ -10,7 +10,6 @@
 namespace ingot::gpu {
 
 namespace machine {
-inline constexpr double cycles_per_nanosecond = gpu_cycles_per_nanosecond;
 // Of one compute unit.
 inline constexpr int64_t registers = 65536;
 inline constexpr int64_t threads = 2048;
