@@ -66,7 +66,10 @@ class Chooser {
 
   /// Adds every block of such units, for each number of keys that one may take in a step.
   void add_units(Tiling t, std::initializer_list<int> keys, std::vector<Tiling>& result) const {
-    const int64_t most = std::min<int64_t>(256, max_threads(gpu_.limits));
+    // A causal mask's registers leave a compute unit room for one block of eight warps, or three of
+    // four.
+    const bool is_crowded = a_.ranges_vary_by_query && bytes(p_.dtype) == 2;
+    const int64_t most = std::min<int64_t>(is_crowded ? 128 : 256, max_threads(gpu_.limits));
     for (t.units_m = 1; t.units_m <= 32; t.units_m *= 2) {
       for (t.units_k = 1; t.units_k <= 8; t.units_k *= 2) {
         if (t.threads(p_) < warp_threads || t.threads(p_) > most) continue;

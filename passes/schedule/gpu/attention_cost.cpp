@@ -15,6 +15,7 @@ constexpr double step = 50;
 constexpr double copied_vector = 6;
 constexpr double gathered_element = 4;
 constexpr double logit = 9;
+constexpr double masked_logit = 14;
 constexpr double exact_exponential = 16;  // beyond what a fast one takes
 constexpr double epilogue = 80;
 constexpr double stored_vector = 30;
@@ -34,8 +35,7 @@ int64_t AttentionCost::registers(const Tiling& t) const {
 /// A cache of keys fills from nothing, so it is judged when full, at a third and at a ninth.
 Estimate AttentionCost::estimate(const Tiling& t) const {
   const int64_t keys = p_.k.size();
-  const bool decodes = a_.has_key_ranges && !a_.ranges_vary_by_query && p_.rows.outer.size() <= 16;
-  if (p_.k.used().is_constant() && !decodes) return estimate(t, keys);
+  if (p_.k.used().is_constant()) return estimate(t, keys);
   return Estimate::mean(std::array{estimate(t, keys), estimate(t, ceil_div(keys, 3)),
                                    estimate(t, ceil_div(keys, 9))});
 }
@@ -52,7 +52,8 @@ Estimate AttentionCost::estimate(Tiling t, int64_t keys) const {
   // Multiply-adds are loops, of about four trips.
   const double code = step_instructions(t) - (p_.mma ? 0 : product_instructions(t) * 3 / 4);
   e.add(Cost::fetched_instruction, (code * (steps > t.ahead ? 2 : 1)) + end_instructions(t));
-  if (occupancy.starts_late) e.add(Cost::late_start);
+  // Measured, unsplit multiply-adds gain more from a large tile than they lose by a late start.
+  if (occupancy.starts_late && (p_.mma || t.splits > 1)) e.add(Cost::late_start);
   add_work(e, t, steps, keys);
   add_latency(e, t, steps);
   return e;
@@ -108,7 +109,8 @@ double AttentionCost::step_instructions(const Tiling& t) const {
   });
   const double queries = a_.thread_queries(t);
   const double scores = queries * a_.thread_keys(t);
-  const double softmax = (scores * instructions::logit) + (queries * t.n() / a_.team(t));
+  const double logit = a_.ranges_vary_by_query ? instructions::masked_logit : instructions::logit;
+  const double softmax = (scores * logit) + (queries * t.n() / a_.team(t));
   const double common = instructions::step + moving + product_instructions(t) + softmax;
   if (p_.mma) return common;
   const bool by_memory = Exchange::needs_memory(gpu_, t.threads(p_), a_.team(t));

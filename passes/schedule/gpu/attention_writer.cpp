@@ -121,7 +121,10 @@ class BlockWriter {
 
   State take_keys(const Index& step, const SharedTile& keys, const SharedTile& values,
                   State state) {
-    const std::vector<Place> places = places_of_scores(step);
+    // A visible step lies within the keys, which its bounds alone do not show.
+    const int64_t last = ceil_div(p_.k.size(), t_.depth) - 1;
+    const std::vector<Place> places =
+        places_of_scores(a_.has_key_ranges ? b_.bind(b_.value(step), 0, last) : step);
     // The latency of a mask or a bias passes while the scores are computed.
     for (const auto& [point, guards] : places) {
       read_within_ahead(w_, point, multiplier_->lanes, guards,
