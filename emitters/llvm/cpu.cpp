@@ -226,8 +226,8 @@ class CpuLowering final : public Lowering {
       return cpu_.vector_bytes == 16 ? xmm : cpu_.vector_bytes == 32 ? ymm : zmm;
     };
     llvm::Value* sums = operands[0];
-    llvm::Value* a = as(operands[1], row.a);
     llvm::Value* b = as(operands[2], row.b);
+    llvm::Value* a = as(operands[1], row.a);
     expect(lane_count(sums->getType()) == row.m * row.n, "a dot product has its row's shape");
     using namespace intrinsic;
     switch (row.opcode) {

@@ -99,6 +99,21 @@ def test_winograd_is_exact_for_the_most_extreme_bytes(dtype, image, filters, att
     assert any("winograd" in name for name in names)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs code for x86-64")
+@pytest.mark.parametrize("l1_bytes", [8 << 10, 64 << 10])
+def test_im2col_fills_the_first_level_cache(l1_bytes, tmp_path):
+    dice = np.random.default_rng(0)
+    x = dice.integers(0, 256, (4099, 131), np.uint8)
+    w = dice.integers(-128, 128, (131, 21), np.int8)
+    model = make_model("(uint8[4099,131] x) => (y) { y = MatMulInteger(x, w) }", w=w)
+    profile = tmp_path / "caches.json"
+    profile.write_text(json.dumps({"base": "cpu:x86-64-v2", "l1_bytes": l1_bytes}))
+    bundle = compile_model(model, tmp_path, "--target", profile)
+    assert l1_bytes / 2 < inspect(bundle)["variants"][0]["scratch_bytes"] <= l1_bytes + 64
+    [y] = run_bundle(bundle, {"x": x}, "--poison", "--threads", 3)
+    np.testing.assert_array_equal(y, np.int32(x) @ np.int32(w))
+
+
 @pytest.mark.parametrize(("size", "stride"), [(3, 1), (3, 2), (5, 1)])
 def test_an_expanded_image_is_never_stored_whole(size, stride, tmp_path):
     pads = [size // 2] * 4

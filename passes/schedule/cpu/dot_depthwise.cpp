@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "ir/error.h"
-#include "passes/schedule/cpu/dot_form.h"
 #include "passes/schedule/cpu/generators.h"
+#include "passes/schedule/cpu/instruction_choice.h"
 #include "passes/schedule/cpu/loops.h"
 
 namespace ingot::cpu {
@@ -13,7 +13,7 @@ namespace {
 
 struct Depthwise {
   Contraction contraction;
-  DotForm form;
+  MatrixInstruction instruction;
   int channel;             // the axis that fills the vectors
   int across;              // the axis of neighbours
   std::vector<int> lines;  // all other result axes
@@ -21,10 +21,10 @@ struct Depthwise {
   int neighbours = 1;      // vectors that are written out one after another
 
   int64_t extent(int i) const { return contraction.domain[i].constant(); }
-  int64_t strips() const { return ceil_div(extent(channel), form.lanes); }
+  int64_t strips() const { return ceil_div(extent(channel), instruction.n); }
   int64_t vectors_a_line() const { return extent(across) / pixels; }
   /// The words of a column of the window, and those of all of it.
-  int64_t stack() const { return ceil_div(extent(contraction.k[0]), form.depth()); }
+  int64_t stack() const { return ceil_div(extent(contraction.k[0]), instruction.k); }
   int64_t steps() const {
     return contraction.size(contraction.k) / extent(contraction.k[0]) * stack();
   }
@@ -32,7 +32,7 @@ struct Depthwise {
   /// Sets the reduced axes for an element of a step's word.
   void set_tap(Indices& point, const Index& step, const Index& element) const {
     const std::vector<int>& k = contraction.k;
-    point[k[0]] = step % stack() * form.depth() + element;
+    point[k[0]] = step % stack() * instruction.k + element;
     set_position(point, contraction.domain, {k.begin() + 1, k.end()}, step / stack());
   }
 };
@@ -44,10 +44,11 @@ class DepthwiseWriter {
         b_(writer.b),
         p_(depthwise),
         c_(depthwise.contraction),
-        form_(depthwise.form),
-        weights_(pack_weights()) {}
+        instruction_(depthwise.instruction),
+        stored_(writer.problem.graph[c_.columns.node].dtype) {}
 
   void write(double line_cycles) {
+    pack_weights();
     constexpr double chunk_cycles = 2048;
     const int64_t lines = c_.size(p_.lines);
     const int64_t most = static_cast<int64_t>(chunk_cycles / line_cycles) + 1;
@@ -59,36 +60,49 @@ class DepthwiseWriter {
         write_strip(number, lanes, task[0] * chunk, min(task[0] * chunk + chunk, lines));
         return Values{};
       };
-      const int64_t whole = p_.extent(p_.channel) * p_.pixels / form_.lanes;
-      const auto left = static_cast<int>(p_.extent(p_.channel) * p_.pixels % form_.lanes);
+      const int64_t whole = p_.extent(p_.channel) * p_.pixels / instruction_.n;
+      const auto left = static_cast<int>(p_.extent(p_.channel) * p_.pixels % instruction_.n);
       b_.branch(
-          b_.holds(Indices{whole - 1 - task[1]}), [&] { return strip(task[1], form_.lanes); },
+          b_.holds(Indices{whole - 1 - task[1]}), [&] { return strip(task[1], instruction_.n); },
           [&] { return strip(whole, left); });
     });
   }
 
  private:
   Index channel_of(const Index& strip, const Index& lane) const {
-    return p_.pixels > 1 ? lane % p_.extent(p_.channel) : strip * form_.lanes + lane;
+    return p_.pixels > 1 ? lane % p_.extent(p_.channel) : strip * instruction_.n + lane;
   }
 
-  DotWeights pack_weights() const {
-    const Dims shape{p_.strips(), p_.steps(), form_.lanes, form_.depth()};
+  void pack_weights() {
+    const Dims shape{p_.strips(), p_.steps(), instruction_.n, instruction_.k};
     const Indices at = axes(to_shape(shape));
     Indices point(c_.domain.size());
     point[p_.channel] = channel_of(at[0], at[2]);
     p_.set_tap(point, at[1], at[3]);
-    return {w_, form_, c_.columns, shape, point, inside(point, c_.domain, {p_.channel, c_.k[0]})};
+    const Indices guards = inside(point, c_.domain, {p_.channel, c_.k[0]});
+    const PackedConstant packed = pack(w_.problem.graph, c_.columns, shape, point, guards, stored_);
+    weights_ = w_.constant(packed);
+    correction_ = offset_correction(w_, instruction_, c_, packed, p_.steps() * instruction_.k);
+  }
+
+  /// That one of an array of vectors.
+  Value load(Type type, Value array, const Index& number) {
+    const int size = type.lanes * bytes(type.element);
+    return b_.load(type, b_.advance(array, number * size), size);
   }
 
   void write_strip(const Index& strip, int lanes, const Index& first_line, const Index& end_line) {
     Indices point(c_.domain.size());
     point[p_.channel] = channel_of(strip, Builder::lane(lanes));
     load_invariants(w_, point, lanes, c_.m);
-    const Value initial = weights_.initial(strip);
+    const Value initial = correction_ ? load({DType::i32, instruction_.n}, correction_, strip)
+                                      : b_.literal({DType::i32, 0}, instruction_.n);
     Values weights;
-    for (int64_t step = 0; step < p_.steps(); ++step)
-      weights.push_back(weights_.words(strip, step));
+    for (int64_t step = 0; step < p_.steps(); ++step) {
+      const Value stored =
+          load({stored_, instruction_.n * instruction_.k}, weights_, strip * p_.steps() + step);
+      weights.push_back(b_.bitcast(b_.convert(stored, instruction_.b), DType::i32));
+    }
 
     const auto write_vectors = [&](const Index& first, int64_t count) {
       const Index pixel = p_.pixels > 1 ? Builder::lane(lanes) / p_.extent(p_.channel) : Index();
@@ -96,7 +110,8 @@ class DepthwiseWriter {
         point[p_.across] = (first + i) * p_.pixels + pixel;
         Value sums = initial;
         for (int64_t step = 0; step < p_.steps(); ++step)
-          sums = form_.multiply_add(b_, sums, weights[step], words(point, step, lanes));
+          sums = b_.emit(instruction::Dot{instruction_},
+                         {sums, words(point, step, lanes), weights[step]}, {b_.type(sums)})[0];
         w_.define(w_.problem.group.reductions[0].node, b_.extract(sums, 0, lanes));
         w_.store(point, lanes);
       }
@@ -112,49 +127,51 @@ class DepthwiseWriter {
   /// Elements that are beyond the window repeat another, and have a weight of zero.
   Value words(Indices point, int64_t step, int lanes) {
     Values taps;
-    for (int element = 0; element < form_.depth(); ++element) {
+    for (int element = 0; element < instruction_.k; ++element) {
       p_.set_tap(point, step, element);
       if (point[c_.k[0]].constant() >= p_.extent(c_.k[0])) break;
       taps.push_back(w_.read(c_.rows.node, c_.rows.access.at(point), lanes));
     }
     const int count = static_cast<int>(taps.size());
     std::vector<int> picks;
-    if (count == 1 && form_.offset == 0) {
-      for (int lane = 0; lane < form_.lanes; ++lane) picks.push_back(lane % lanes);
+    if (count == 1 && offset_of_a(instruction_, b_.type(taps[0]).element) == 0) {
+      for (int lane = 0; lane < instruction_.n; ++lane) picks.push_back(lane % lanes);
       return b_.convert(b_.swizzle(taps, picks), DType::i32);
     }
-    for (int lane = 0; lane < form_.lanes; ++lane) {
-      for (int element = 0; element < form_.depth(); ++element)
+    for (int lane = 0; lane < instruction_.n; ++lane) {
+      for (int element = 0; element < instruction_.k; ++element)
         picks.push_back((std::min(element, count - 1) * lanes) + (lane % lanes));
     }
-    return b_.bitcast(form_.to_data(w_, b_.swizzle(taps, picks)), DType::i32);
+    return b_.bitcast(to_a(w_, instruction_, b_.swizzle(taps, picks)), DType::i32);
   }
 
   KernelWriter& w_;
   Builder& b_;
   const Depthwise& p_;
   const Contraction& c_;
-  const DotForm& form_;
-  DotWeights weights_;
+  const MatrixInstruction& instruction_;
+  DType stored_;  // of the weights
+  Value weights_;
+  Value correction_;
 };
 
 std::optional<Depthwise> analyse(const Problem& problem) {
   if (!problem.contraction()) return {};
   const Contraction c(problem.graph, *problem.contraction());
-  const std::optional<DotForm> form = DotForm::of(problem, c);
-  if (!form || is_float(form->data) || !c.n.empty() || c.batch.size() != 1 || c.m.empty() ||
-      !is_static(c.domain))
+  const MatrixInstruction instruction = choose_instruction(problem, c, 1);
+  if (instruction.is_elementwise() || is_float(instruction.a) || !c.n.empty() ||
+      c.batch.size() != 1 || c.m.empty() || !is_static(c.domain))
     return {};
   const std::optional<Location> data = problem.locate(c.rows.node, c.rows.access);
   if (!data || step_along(data->offset, c.batch[0]) != 1) return {};
 
-  Depthwise p{c, *form, c.batch[0], c.m.back(), {c.m.begin(), c.m.end() - 1}, 1};
+  Depthwise p{c, instruction, c.batch[0], c.m.back(), {c.m.begin(), c.m.end() - 1}, 1};
   const int64_t channels = p.extent(p.channel);
-  const int64_t pixels = form->lanes / channels;
+  const int64_t pixels = instruction.n / channels;
   const auto is_dense = [&](const Index& offset) {
     return step_along(offset, p.across) == channels;
   };
-  if (form->lanes % channels == 0 && p.extent(p.across) % pixels == 0 && data->guards.empty() &&
+  if (instruction.n % channels == 0 && p.extent(p.across) % pixels == 0 && data->guards.empty() &&
       is_dense(data->offset) && is_dense(problem.offsets({}).back())) {
     p.pixels = static_cast<int>(pixels);
   }
@@ -168,7 +185,8 @@ double line_cycles(const Problem& problem, const Depthwise& p) {
   const auto starts = static_cast<double>(ceil_div(p.vectors_a_line(), p.neighbours));
   const auto steps = static_cast<double>(p.steps());
   const double words = (starts * steps) + ((vectors - starts) * static_cast<double>(p.stack()));
-  const double operations = (words * p.form.depth()) + (vectors * steps * p.form.operations());
+  const double operations =
+      (words * p.instruction.k) + (vectors * steps * p.instruction.operations);
   const double cycles =
       ((operations * cycles_per_operation) + (vectors * operation_cycles(problem))) / 2;
   return p.vectors_a_line() % p.neighbours == 0 ? cycles : 1.05 * cycles;
@@ -185,7 +203,7 @@ void add_dot_depthwise(const Problem& problem, Candidates& candidates) {
   for (; p->neighbours <= most; ++p->neighbours) {
     const double cycles = line_cycles(problem, *p);
     const auto lines = static_cast<double>(p->contraction.size(p->lines) * p->strips());
-    candidates.push_back({fmt::format("dot_depthwise_{}x{}", p->neighbours, p->form.lanes),
+    candidates.push_back({fmt::format("dot_depthwise_{}x{}", p->neighbours, p->instruction.n),
                           cycles * lines * nanoseconds_per_cycle,
                           [chosen = *p, cycles](KernelWriter& writer) {
                             DepthwiseWriter(writer, chosen).write(cycles);

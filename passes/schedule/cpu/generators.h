@@ -6,12 +6,12 @@
 
 namespace ingot::cpu {
 
-/// Contractions, as register tiles of rows × vectors of columns.
-void add_matmul(const Problem& problem, Candidates& candidates);
+/// Contractions, as register tiles of rows × vectors of columns. Says whether other generators must
+/// leave it alone: they read weights as they lie, which is slower, and would be a second copy.
+bool add_matmul(const Problem& problem, Candidates& candidates);
 /// Convolutions, with fewer multiplications.
 void add_winograd(const Problem& problem, WinogradUse use, Candidates& candidates);
-/// Contractions of narrow integers or bf16 with constant weights, by the vector unit's dot product.
-void add_dot_matmul(const Problem& problem, Candidates& candidates);
+/// Depthwise convolutions of narrow integers with constant weights.
 void add_dot_depthwise(const Problem& problem, Candidates& candidates);
 /// A few rows times packed weights, or large ones of `panel_dtype`. Says whether it suits.
 bool add_matvec(const Problem& problem, DType panel_dtype, Candidates& candidates);

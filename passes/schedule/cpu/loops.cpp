@@ -163,6 +163,19 @@ void for_each_vector(Builder& b, const Shape& extents, Indices point, const Swee
   });
 }
 
+void load_invariants(KernelWriter& writer, const Indices& point, int lanes,
+                     const std::vector<int>& axes) {
+  const Problem& problem = writer.problem;
+  for (const Element& read : problem.group.reads) {
+    if (read.within || !problem.graph[read.node].is<node::Constant>()) continue;
+    const Access access{problem.placements[read.node.number].layout.distinct(read.coordinates)};
+    const auto varies = [&](int i) { return access.uses({Variable::Kind::axis, i}); };
+    const auto is_gathered = [](const Index& i) { return i.uses(Variable::Kind::loaded); };
+    if (std::ranges::none_of(axes, varies) && std::ranges::none_of(access.coordinates, is_gathered))
+      writer.read(read.node, access.at(point), lanes);
+  }
+}
+
 void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
                     const std::function<void(const Index&, const Index&)>& body) {
   Builder& b = writer.b;
@@ -228,17 +241,8 @@ void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
 
 Candidates candidates(const Problem& problem) {
   Candidates all;
-  add_dot_matmul(problem, all);
   add_dot_depthwise(problem, all);
-  if (!all.empty()) return all;
-  add_matmul(problem, all);
-  // The others read weights as they lie, which is slower, and would not be shared with other
-  // entries.
-  if (!all.empty()) {
-    const Contraction c(problem.graph, *problem.contraction());
-    if (is_packable(problem.graph, c.columns) && c.size(c.n) >= natural_lanes(problem)) return all;
-    if (problem.graph[c.columns.node].is<node::Weights>()) return all;
-  }
+  if (!all.empty() || add_matmul(problem, all)) return all;
   add_across(problem, all);
   add_along(problem, all);
   return all;

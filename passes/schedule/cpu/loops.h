@@ -68,6 +68,11 @@ Values for_whole_vectors(Builder& b, const Index& first, const Index& end, int l
 Values for_last_vector(Builder& b, const Index& length, int lanes, Values initial,
                        const VectorBody& body);
 
+/// Loads the epilogue's constants that are the same all along `axes`. They, and whatever is
+/// computed from them alone, then stay outside the loops that follow.
+void load_invariants(KernelWriter& writer, const Indices& point, int lanes,
+                     const std::vector<int>& axes);
+
 /// Transposes n vectors of n lanes, for a power of two, by shuffles.
 Values transpose(Builder& b, Values square);
 

@@ -25,11 +25,9 @@ class MatmulWriter {
     }
     Shape tasks = extents_of(c_.domain, p_.batch);
     tasks.push_back(ceil_div(columns_, p_.width() * p_.panels_per_block));
-    tasks.push_back(ceil_div(p_.length(p_.m), p_.tile.rows * p_.tiles_per_task));
+    tasks.push_back(ceil_div(p_.length(), p_.tile.rows * p_.tiles_per_task));
     if (p_.rows_first) std::swap(tasks.end()[-2], tasks.back());
-    const int64_t work =
-        p_.tiles_per_task * p_.panels_per_block * p_.depth() * p_.tile.rows * p_.tile.vectors / 2;
-    for_each_point(w_, tasks, work, [&](Indices task) {
+    for_each_point(w_, tasks, p_.task_work, [&](Indices task) {
       if (p_.rows_first) std::swap(task.end()[-2], task.back());
       point_ = Indices(c_.domain.size());
       for (size_t i = 0; i < p_.batch.size(); ++i) point_[p_.batch[i]] = task[i];
@@ -40,7 +38,8 @@ class MatmulWriter {
         unless_held(b_, copied_block_, block,
                     [&] { for_each_panel([&](const Panel& panel) { copy(panel); }); });
       }
-      write_tiles(task.back() * p_.tiles_per_task);
+      first_tile_ = task.back() * p_.tiles_per_task;
+      write_task();
     });
   }
 
@@ -58,7 +57,7 @@ class MatmulWriter {
     Indices guards;             // one for each row, if some may not exist
   };
 
-  /// As [batch..., strip, k..., lane, step within a vector].
+  /// As [batch..., strip, k..., lane, k within a lane]. Zeros fill the last strip and step.
   void pack_panels() {
     Dims shape;
     Indices point(c_.domain.size());
@@ -68,40 +67,52 @@ class MatmulWriter {
     };
     for (const int i : p_.column_batch()) point[i] = next_axis(c_.domain[i].high());
     const Index strip = next_axis(p_.strips());
-    for (size_t i = 0; i < p_.k.size(); ++i) point[p_.k[i]] = next_axis(steps()[i].high());
+    const int packing = p_.steps_at_once * p_.instruction.packing;
+    Indices k;
+    for (const int64_t extent : bounds(depth_in_groups(packing))) k.push_back(next_axis(extent));
     point[p_.n] = strip * p_.tile.lanes + next_axis(p_.tile.lanes);
-    if (const int steps = p_.steps_at_once; steps > 1)
-      point[p_.k.back()] = point[p_.k.back()] * steps + next_axis(steps);
-    const Indices guards{columns_.high() - 1 - point[p_.n]};
-    panels_ = w_.constant(pack(w_.problem.graph, c_.columns, shape, point, guards, p_.panel_dtype));
+    if (packing > 1) k.back() = k.back() * packing + next_axis(packing);
+    Indices guards{columns_.high() - 1 - point[p_.n]};
+    if (p_.uses_im2col()) guards.push_back(c_.size(p_.k) - 1 - k[0]);
+    const PackedConstant packed =
+        pack(w_.problem.graph, c_.columns, shape, with_k(point, k), guards, p_.panel_dtype);
+    panels_ = w_.constant(packed);
+    correction_ = offset_correction(w_, p_.instruction, c_, packed, p_.depth());
+  }
+
+  /// Among the packed strips of all batches.
+  Index first_strip(const Index& panel) const {
+    Index batch;
+    for (const int i : p_.column_batch()) batch = batch * c_.domain[i].high() + point_[i];
+    return batch * p_.strips() + panel * p_.panel_strips();
   }
 
   /// In bytes.
   Index start_of(const Index& panel) const {
     if (p_.is_copied()) return (panel - first_panel_) * p_.panel_bytes();
-    Index batch;
-    for (const int i : p_.column_batch()) batch = batch * c_.domain[i].high() + point_[i];
-    return (batch * p_.strips() + panel * p_.panel_strips()) *
-           (p_.panel_bytes() / p_.panel_strips());
+    return first_strip(panel) * p_.strip_bytes();
   }
 
-  /// The extents of the tile's loops.
-  Shape steps() const {
-    Shape extents = extents_of(c_.domain, p_.k);
-    if (!extents.empty()) extents.back() = extents.back() / p_.steps_at_once;
+  /// The extents of the reduced axes, which im2col makes one, with the last counted in groups.
+  Shape depth_in_groups(int size) const {
+    Shape extents = p_.uses_im2col() ? Shape{p_.depth()} : extents_of(c_.domain, p_.k);
+    if (!extents.empty()) extents.back() = extents.back() / size;
     return extents;
   }
+  /// The extents of the tile's loops.
+  Shape steps() const { return depth_in_groups(p_.step_depth()); }
 
   Index step_number(const Indices& k) const { return flatten(k, bounds(steps())); }
 
   Value address_of(const Panel& panel, const Indices& k, int vector) {
     const int each = p_.steps_at_once;
     const Index element =
-        (vector / each * p_.depth() + step_number(k) * each + vector % each) * p_.tile.lanes;
+        (vector / each * p_.depth() + step_number(k) * p_.step_depth() + vector % each) *
+        p_.tile.lanes;
     return b_.advance(panels_, start_of(panel.number) + element * bytes(p_.panel_dtype));
   }
 
-  int panel_alignment() const { return p_.tile.lanes * bytes(p_.panel_dtype); }
+  int panel_alignment() const { return p_.tile.lanes * p_.instruction.k * bytes(p_.panel_dtype); }
   int vectors_in(const Panel& panel) const {
     return static_cast<int>(ceil_div(panel.width, p_.tile.lanes));
   }
@@ -122,7 +133,11 @@ class MatmulWriter {
   }
 
   Indices with_k(Indices point, const Indices& k) const {
-    for (size_t i = 0; i < k.size(); ++i) point[p_.k[i]] = k[i];
+    if (p_.uses_im2col()) {
+      set_position(point, c_.domain, p_.k, k[0]);
+    } else {
+      for (size_t i = 0; i < k.size(); ++i) point[p_.k[i]] = k[i];
+    }
     return point;
   }
 
@@ -178,26 +193,31 @@ class MatmulWriter {
     });
   }
 
-  /// A fixed number of rows is shared evenly: some tiles are one row short, and none is tiny.
-  void write_tiles(const Index& first) {
-    const Index length = p_.length(p_.m);
-    const Index end = first + p_.tiles_per_task;
-    const Index tall =
-        length.is_constant() ? length - p_.tiles() * (p_.tile.rows - 1) : length / p_.tile.rows;
-    b_.loop(first, min(end, tall),
-            [&](const Index& t) { write_tile(t, t * p_.tile.rows, p_.tile.rows, false); });
-    if (length.is_constant()) {
-      b_.loop(max(first, tall), min(end, p_.tiles()), [&](const Index& t) {
-        write_tile(t, t * (p_.tile.rows - 1) + tall, p_.tile.rows - 1, false);
+  /// A fixed number of rows is shared evenly: some tiles are one row short, and none is tiny. With
+  /// im2col only the last is short, since rows are placed most cheaply from a multiple of the
+  /// height.
+  void for_each_tile(const std::function<void(const Tile&)>& body) {
+    const Index length = p_.length();
+    const Index end = first_tile_ + p_.tiles_per_task;
+    const int rows = p_.tile.rows;
+    const bool is_even = length.is_constant() && !p_.uses_im2col();
+    const Index tall = is_even ? length - p_.tiles() * (rows - 1) : length / rows;
+    b_.loop(first_tile_, min(end, tall),
+            [&](const Index& t) { body(tile_at(t, t * rows, rows, false)); });
+    if (is_even) {
+      return b_.loop(max(first_tile_, tall), min(end, p_.tiles()), [&](const Index& t) {
+        body(tile_at(t, t * (rows - 1) + tall, rows - 1, false));
       });
-    } else {
-      b_.when(b_.holds(Indices{length % p_.tile.rows - 1, end - 1 - tall}),
-              [&] { write_tile(tall, tall * p_.tile.rows, p_.tile.rows - 1, true); });
     }
+    const Index left = length % rows;
+    b_.when(b_.holds(Indices{left - 1, end - 1 - tall}), [&] {
+      const int height = left.is_constant() ? static_cast<int>(left.constant()) : rows - 1;
+      body(tile_at(tall, tall * rows, height, !left.is_constant()));
+    });
   }
 
-  void write_tile(const Index& number, const Index& first_row, int rows, bool guarded) {
-    const Index length = p_.length(p_.m);
+  Tile tile_at(const Index& number, const Index& first_row, int rows, bool guarded) const {
+    const Index length = p_.length();
     Tile tile{number};
     for (int r = 0; r < rows; ++r) {
       const Index row = first_row + r;
@@ -205,7 +225,32 @@ class MatmulWriter {
       set_position(tile.rows.back(), c_.domain, p_.m, guarded ? min(row, length - 1) : row);
       if (guarded) tile.guards.push_back(length - 1 - row);
     }
-    for_each_panel([&](const Panel& panel) { store(tile, panel, multiply(tile, panel)); });
+    return tile;
+  }
+
+  void write_task() {
+    if (!p_.uses_im2col()) {
+      return for_each_tile([&](const Tile& tile) {
+        for_each_panel([&](const Panel& panel) { store(tile, panel, multiply(tile, panel)); });
+      });
+    }
+    const Index first = first_tile_ * p_.tile.rows;
+    const Index count = min(p_.length() - first, p_.tiles_per_task * p_.tile.rows);
+    im2col_ = write_im2col(w_, p_, point_, first, count);
+    for_each_panel([&](const Panel& panel) {
+      for_each_run(panel, point_, [&](const Indices& point, int, int lanes) {
+        load_invariants(w_, point, lanes, p_.m);
+      });
+      for_each_tile([&](const Tile& tile) { store(tile, panel, multiply(tile, panel)); });
+    });
+  }
+
+  Value read_words(const Tile& tile, int row, const Index& step) {
+    const int step_bytes = p_.instruction.k * bytes(p_.instruction.a);
+    const Value rows =
+        b_.advance(im2col_, (tile.number - first_tile_) * (p_.tile.rows * p_.row_bytes()));
+    return b_.load({DType::i32, p_.instruction.steps_per_load * step_bytes / 4},
+                   b_.advance(rows, step * step_bytes + row * p_.row_bytes()), 1);
   }
 
   Value read_row(const Indices& row, Indices k) {
@@ -233,50 +278,64 @@ class MatmulWriter {
   }
 
   Values multiply(const Tile& tile, const Panel& panel) {
-    TileOperands operands{[&](int row, const Indices& k) { return read_row(tile.rows[row], k); },
+    const auto vectors = static_cast<int>(ceil_div(panel.width * p_.steps_at_once, p_.tile.lanes));
+    TileOperands operands{[&](int row, const Indices& k) {
+                            return p_.uses_im2col() ? read_words(tile, row, k[0])
+                                                    : read_row(tile.rows[row], k);
+                          },
                           [&](int vector, const Indices& k) {
                             if (p_.columns == Matmul::Columns::in_place)
                               return read_columns(panel, k, vector);
-                            return b_.load({p_.panel_dtype, p_.tile.lanes},
+                            return b_.load({p_.panel_dtype, p_.tile.lanes * p_.instruction.k},
                                            address_of(panel, k, vector), panel_alignment());
                           }};
-    // Between them, a block's tiles fetch the next block, unless the last trip has left it near.
-    const auto repeats = [](const Index& i) { return i.uses(Variable::Kind::counter); };
-    if (!p_.rows_first && std::ranges::none_of(w_.problem.destination.layout.origin, repeats) &&
-        p_.columns == Matmul::Columns::packed && p_.panels() > p_.panels_per_block &&
-        p_.tiles() > 1) {
+    if (p_.uses_im2col())
+      operands.unroll = operands.unroll_whole = std::max(p_.instruction.steps_per_load, 2);
+    for (int v = 0; correction_ && v < vectors; ++v) {
+      const int size = p_.tile.lanes * bytes(DType::i32);
+      const Value place = b_.advance(correction_, (first_strip(panel.number) + v) * size);
+      operands.initial.push_back(b_.load({DType::i32, p_.tile.lanes}, place, size));
+    }
+    if (p_.prefetches) {
       // How many tiles a run-time length makes is not known, so then the first few do it all.
       const int64_t shares =
-          p_.length(p_.m).is_constant() ? p_.tiles() : std::min<int64_t>(p_.tiles(), 4);
+          p_.length().is_constant() ? p_.tiles() : std::min<int64_t>(p_.tiles(), 4);
       const Lookahead ahead{b_.advance(panels_, start_of(panel.number + p_.panels_per_block)),
                             min(tile.number, shares - 1), shares, element_count(steps()),
-                            p_.steps_at_once * p_.width() * bytes(p_.panel_dtype)};
+                            p_.step_depth() * p_.width() * bytes(p_.panel_dtype)};
       operands.prefetch = [this, ahead](const Indices& k, int64_t steps) {
         ahead.fetch(b_, step_number(k), steps);
       };
     }
-    const auto vectors = static_cast<int>(ceil_div(panel.width * p_.steps_at_once, p_.tile.lanes));
     const TileShape shape{static_cast<int>(tile.rows.size()), vectors, p_.tile.lanes};
-    Values sums = multiply_tile(w_, shape, c_.accumulator, steps(), operands);
+    Values sums = multiply_tile(w_, shape, p_.instruction, steps(), operands);
     for (int left = p_.steps_at_once; left > 1; left /= 2)
       sums = join_pairs(sums, static_cast<int>(sums.size() / tile.rows.size()));
     return sums;
   }
 
+  /// Visits the runs of a panel's columns that the epilogue takes at once, with their first vector.
+  void for_each_run(const Panel& panel, Indices point,
+                    const std::function<void(const Indices&, int vector, int lanes)>& body) const {
+    // Results that are narrowed to bytes together fill a short vector.
+    const int most = p_.uses_im2col() ? std::max(16, p_.tile.lanes) : p_.tile.lanes;
+    for (int first = 0; first < panel.width; first += most) {
+      const auto lanes = static_cast<int>(std::min<int64_t>(most, panel.width - first));
+      point[p_.n] = column_of(panel, first / p_.tile.lanes, lanes);
+      body(point, first / p_.tile.lanes, lanes);
+    }
+  }
+
   void store(const Tile& tile, const Panel& panel, const Values& sums) {
-    const NodeId result = w_.problem.group.reductions[0].node;
-    const int vectors = vectors_in(panel);
-    for (size_t r = 0; r < tile.rows.size(); ++r) {
-      b_.when(tile.guards.empty() ? Value{} : b_.holds(Indices{tile.guards[r]}), [&] {
-        for (int v = 0; v < vectors; ++v) {
-          const int lanes = static_cast<int>(
-              std::min<int64_t>(p_.tile.lanes, panel.width - (int64_t{v} * p_.tile.lanes)));
-          Indices point = tile.rows[r];
-          point[p_.n] = column_of(panel, v, lanes);
-          w_.define(result, b_.extract(sums[(r * vectors) + v], 0, lanes));
-          w_.store(point, lanes, panel.guarded ? Indices{columns_ - 1 - point[p_.n]} : Indices{});
-        }
-      });
+    for (int64_t r = 0; r < std::ssize(tile.rows); ++r) {
+      const auto store_run = [&](const Indices& point, int vector, int lanes) {
+        const auto first = sums.begin() + (r * vectors_in(panel)) + vector;
+        const Value run = b_.join({first, first + ceil_div(lanes, p_.tile.lanes)});
+        w_.define(w_.problem.group.reductions[0].node, b_.extract(run, 0, lanes));
+        w_.store(point, lanes, panel.guarded ? Indices{columns_ - 1 - point[p_.n]} : Indices{});
+      };
+      b_.when(tile.guards.empty() ? Value{} : b_.holds(Indices{tile.guards[r]}),
+              [&] { for_each_run(panel, tile.rows[r], store_run); });
     }
   }
 
@@ -286,9 +345,12 @@ class MatmulWriter {
   const Contraction& c_;
   Index columns_;
   Value panels_;
+  Value correction_;    // see `offset_correction`
   Value copied_block_;  // where scratch memory says which block it holds
   Indices point_;       // of the current task: its batch coordinates
   Index first_panel_;
+  Index first_tile_;
+  Value im2col_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
-// A contraction as register tiles. The columns come in strips one vector wide, so that weights are
-// packed alike whatever the tile, and a tile's strips make a panel.
+// A contraction as register tiles of one matrix instruction. The columns come in strips as wide as
+// the instruction, so that weights are packed alike whatever the tile, and a tile's strips make a
+// panel.
 #pragma once
 
 #include <vector>
@@ -19,6 +20,7 @@ struct Matmul {
   };
 
   Contraction contraction;
+  MatrixInstruction instruction;
   std::vector<int> batch;  // all result axes but those below
   std::vector<int> m;      // these count as one
   int n;                   // the axis that fills the vectors
@@ -32,23 +34,37 @@ struct Matmul {
   TileShape tile;
   int64_t panels_per_block = 0;  // a block of panels stays in cache while all rows pass by
   int64_t tiles_per_task = 0;
+  int64_t task_work = 0;  // as `for_each_point` takes it
   /// Small weights stay in every worker's cache, so workers can keep to rows that they wrote.
   bool rows_first = false;
+  bool prefetches = false;  // between them, a block's tiles fetch the next block
 
   bool is_copied() const { return columns == Columns::copied || columns == Columns::transposed; }
-  /// The product of some extents, of which only the first may be a run-time value.
-  Index length(const std::vector<int>& axes) const;
+  /// An instruction that takes k in groups gets a task's rows from `write_im2col`, and each panel
+  /// passes over them all. Otherwise a tile reads its rows where they lie, and all panels pass by.
+  bool uses_im2col() const { return !instruction.is_elementwise(); }
+  /// The number of rows, which may be a run-time value.
+  Index length() const;
   /// The batch axes that the column operand depends on.
   std::vector<int> column_batch() const;
-  int64_t depth() const { return contraction.size(contraction.k); }
+  /// With the zeros that fill the last step.
+  int64_t depth() const { return round_up(contraction.size(k), instruction.k); }
+  int step_depth() const { return steps_at_once * instruction.k; }
+  int64_t row_bytes() const { return depth() * bytes(instruction.a); }
   int panel_strips() const { return (tile.vectors + steps_at_once - 1) / steps_at_once; }
   int64_t width() const { return int64_t{panel_strips()} * tile.lanes; }
   int64_t panels() const { return ceil_div(contraction.domain[n].high(), width()); }
   int64_t strips() const { return ceil_div(contraction.domain[n].high(), tile.lanes); }
-  int64_t panel_bytes() const { return depth() * width() * bytes(panel_dtype); }
+  int64_t strip_bytes() const { return depth() * tile.lanes * bytes(panel_dtype); }
+  int64_t panel_bytes() const { return panel_strips() * strip_bytes(); }
   int64_t tiles() const { return ceil_div(contraction.size(m), tile.rows); }
 };
 
 void write_matmul(KernelWriter& writer, const Matmul& matmul);
+
+/// A pointer to `count` rows from `first` on, of the batch at `point`, `row_bytes` apart. They are
+/// gathered into scratch memory, unless they lie so already.
+Value write_im2col(KernelWriter& writer, const Matmul& matmul, const Indices& point,
+                   const Index& first, const Index& count);
 
 }  // namespace ingot::cpu

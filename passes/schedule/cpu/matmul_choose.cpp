@@ -1,6 +1,7 @@
 // Tile shapes from the register file, blocks from the caches, and what each would cost.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "ir/error.h"
 #include "passes/schedule/cpu/generators.h"
@@ -14,6 +15,14 @@ Index offset_of(const Problem& problem, const Contraction::Operand& operand) {
   return problem.placements[operand.node.number].layout.offset(operand.access.coordinates);
 }
 
+/// Quantized weights, which `KernelWriter::read` decodes as their panels are copied.
+bool is_decoded(const Problem& problem, const Contraction::Operand& operand) {
+  return problem.graph[operand.node].is<node::Weights>();
+}
+
+/// The size of the parts, if `count` is shared evenly among the fewest that have at most `most`.
+int64_t even_part(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
+
 bool suits_squares(const Problem& problem, const Matmul& p) {
   const Contraction& c = p.contraction;
   const auto columns = problem.locate(c.columns.node, c.columns.access);
@@ -22,9 +31,21 @@ bool suits_squares(const Problem& problem, const Matmul& p) {
          c.domain[p.k.back()].low() >= lanes_of(problem.target, DType::f32);
 }
 
+/// Narrow weights stay so, and are widened in registers.
+DType packed_dtype(const Problem& problem, const Matmul& p) {
+  const DType wanted = p.instruction.b;
+  const DType stored = problem.graph[p.contraction.columns.node].dtype;
+  const bool has_f16 = problem.target.cpu.converts_half;
+  if (wanted == DType::bf16) return wanted;
+  if (bytes(stored) < bytes(wanted) && (stored != DType::f16 || has_f16)) return stored;
+  return is_float(wanted) && p.contraction.precision == Precision::f16 && has_f16 ? DType::f16
+                                                                                  : wanted;
+}
+
 Matmul analyse(const Problem& problem) {
   Matmul p{Contraction(problem.graph, *problem.contraction())};
   const Contraction& c = p.contraction;
+  p.instruction = choose_instruction(problem, c);
   p.n = c.n.back();
   p.batch = c.batch;
   p.batch.insert(p.batch.end(), c.n.begin(), c.n.end() - 1);
@@ -39,25 +60,20 @@ Matmul analyse(const Problem& problem) {
   // Unrolled taps would share inputs between a tile's rows, and keep them in registers that it
   // lacks.
   constexpr int64_t unrolled = 9;
-  if (p.m.size() == 1 && p.k.size() > 1 && c.domain[p.k.back()].high() <= unrolled &&
+  if (!p.uses_im2col() && p.m.size() == 1 && p.k.size() > 1 &&
+      c.domain[p.k.back()].high() <= unrolled &&
       step_along(rows, p.m[0]) < step_along(rows, p.k.back()) * c.domain[p.k.back()].high()) {
     std::ranges::rotate(p.k, p.k.end() - 1);
   }
 
-  p.panel_dtype = c.accumulator;
-
+  p.panel_dtype = p.instruction.b;
   if (is_packable(problem.graph, c.columns)) {
     p.columns = Matmul::Columns::packed;
-    // Narrow weights stay so, and are widened in registers.
-    const DType stored = problem.graph[c.columns.node].dtype;
-    const bool is_half = c.precision == Precision::f16 && problem.target.cpu.converts_half;
-    if (is_half) p.panel_dtype = DType::f16;
-    const bool widens_cheaply = stored != DType::f16 || problem.target.cpu.converts_half;
-    if (widens_cheaply && bytes(stored) < bytes(c.accumulator)) p.panel_dtype = stored;
+    p.panel_dtype = packed_dtype(problem, p);
   } else {
     const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
-    const bool is_plain = contiguous && c.columns.access.guards.empty() &&
-                          !problem.graph[c.columns.node].is<node::Weights>();
+    const bool is_plain =
+        contiguous && c.columns.access.guards.empty() && !is_decoded(problem, c.columns);
     constexpr int64_t few_rows = 64;
     p.columns =
         is_plain && c.size(p.m) <= few_rows ? Matmul::Columns::in_place : Matmul::Columns::copied;
@@ -66,44 +82,71 @@ Matmul analyse(const Problem& problem) {
   return p;
 }
 
-double tile_cycles(const Problem& problem, const Matmul& p, int64_t vectors) {
-  const double rows = static_cast<double>(p.contraction.size(p.m)) / static_cast<double>(p.tiles());
+double tile_cycles(const Problem& problem, const Matmul& p, double rows, int64_t vectors) {
   const bool is_contiguous = step_along(problem.offsets({}).back(), p.n) == 1;
-  const double epilogue = operation_cycles(problem) + (is_contiguous ? 1 : 1.5 * p.tile.lanes);
-  constexpr double start_cycles = 12;
-  const int64_t steps = p.depth() / p.steps_at_once;
+  double start = 12;
+  double epilogue = operation_cycles(problem) + (is_contiguous ? 1 : 1.5 * p.tile.lanes);
+  LoadCosts loads;
+  if (p.uses_im2col()) {  // whose tiles share a panel and the epilogue's constants
+    start = 8;
+    epilogue = operation_cycles(problem) / 2;
+    loads = {.cycles = 0.1, .bytes_per_cycle = INFINITY};
+  }
+  const int64_t steps = p.depth() / p.step_depth();
   const int64_t strips = ceil_div(vectors, p.steps_at_once);
-  return start_cycles +
-         (static_cast<double>(steps) * step_cycles(problem.target, p.contraction.accumulator, rows,
-                                                   vectors, bytes(p.panel_dtype))) +
+  const double step =
+      step_cycles(p.instruction, rows, vectors, p.instruction.k * bytes(p.panel_dtype), loads);
+  return start + (static_cast<double>(steps) * step) +
          (rows * static_cast<double>(strips) * (epilogue + p.steps_at_once - 1));
+}
+
+double mean_rows(const Matmul& p) {
+  return static_cast<double>(p.contraction.size(p.m)) / static_cast<double>(p.tiles());
+}
+
+/// One tile's rows by all panels.
+double band_cycles(const Problem& problem, const Matmul& p, double rows) {
+  const int64_t columns = p.contraction.domain[p.n].high();
+  const int64_t whole = columns / p.width();
+  const int64_t left = ceil_div(columns % p.width() * p.steps_at_once, p.tile.lanes);
+  const double cycles = static_cast<double>(whole) * tile_cycles(problem, p, rows, p.tile.vectors);
+  return left > 0 ? cycles + ((whole > 0 ? 1.05 : 1) * tile_cycles(problem, p, rows, left))
+                  : cycles;
 }
 
 double total_cycles(const Problem& problem, const Matmul& p) {
   const Contraction& c = p.contraction;
-  const int64_t columns = c.domain[p.n].high();
-  const int64_t whole = columns / p.width();
-  const int64_t left = ceil_div(columns % p.width() * p.steps_at_once, p.tile.lanes);
-  double cycles = static_cast<double>(whole) * tile_cycles(problem, p, p.tile.vectors);
-  if (left > 0) cycles += (whole > 0 ? 1.05 : 1) * tile_cycles(problem, p, left);
-  cycles *= static_cast<double>(p.tiles());
+  const int64_t last = p.uses_im2col() ? c.size(p.m) % p.tile.rows : 0;
+  double cycles = band_cycles(problem, p, p.uses_im2col() ? p.tile.rows : mean_rows(p)) *
+                  static_cast<double>(p.tiles() - (last > 0 ? 1 : 0));
+  if (last > 0) cycles += band_cycles(problem, p, static_cast<double>(last));
   if (p.is_copied()) {
     const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
     double each = contiguous ? 1.0 / p.tile.lanes : 1.5;
     if (p.columns == Matmul::Columns::transposed) each = 4.0 / p.tile.lanes;
-    cycles += static_cast<double>(columns * p.depth()) * each;
+    cycles += static_cast<double>(c.domain[p.n].high() * p.depth()) * each;
+  }
+  if (p.uses_im2col()) {
+    // Tiles that straddle the lines of an image divide to find where each row goes, for each panel.
+    if (p.m.size() > 1 && c.domain[p.m.back()].high() % p.tile.rows != 0)
+      cycles += static_cast<double>(c.size(p.m) * p.panels());
+    // Weights that the cache does not hold come from memory, which serves few streams best.
+    if (const int64_t size = p.panels() * p.panel_bytes(); size > problem.target.cpu.l2_bytes / 2)
+      cycles = std::max(cycles, static_cast<double>(size) * (1 + (0.01 * p.tile.vectors)) /
+                                    memory_bytes_per_cycle / 2);
   }
   return cycles * static_cast<double>(c.size(p.batch));
 }
 
-/// Pairs pay where the last strip would be half empty, or is the only one, and fours where a
-/// quarter would do. The number of rows has no say, so that entry points share their weights.
+/// Few columns leave lanes idle. A vector then takes 2 steps of k, if that fills the last strip or
+/// there is only one, or 4 steps, if the columns fill a quarter of it. The number of rows has no
+/// say, so that entry points share their weights.
 int steps_at_once(const Problem& problem, const Matmul& p) {
   const Contraction& c = p.contraction;
   const int lanes = lanes_of(problem.target, DType::f32);
   const auto rows = problem.locate(c.rows.node, c.rows.access);
-  if (p.columns != Matmul::Columns::packed || lanes < 8 || p.k.empty() || !rows ||
-      c.accumulator != DType::f32 || problem.graph[c.rows.node].dtype != DType::f32 ||
+  if (p.uses_im2col() || p.columns != Matmul::Columns::packed || lanes < 8 || p.k.empty() ||
+      !rows || c.accumulator != DType::f32 || problem.graph[c.rows.node].dtype != DType::f32 ||
       !rows->guards.empty() || c.domain[p.k.back()] % 2 != 0 ||
       !c.domain[p.k.back()].is_constant() ||
       rows->offset.stride({Variable::Kind::axis, p.k.back()}) != 1) {
@@ -111,37 +154,86 @@ int steps_at_once(const Problem& problem, const Matmul& p) {
   }
   const int64_t columns = c.domain[p.n].high();
   if (4 * columns <= lanes && c.domain[p.k.back()] % 4 == 0 && p.depth() >= 16) return 4;
-  const int64_t halves = ceil_div(2 * columns, lanes);
-  if (halves == 2) return p.depth() >= 32 ? 2 : 1;
-  return halves % 2 == 1 && p.depth() >= 4 * halves && halves < 16 ? 2 : 1;
+  const int64_t half_vectors = ceil_div(2 * columns, lanes);
+  if (half_vectors == 2) return p.depth() >= 32 ? 2 : 1;
+  return half_vectors % 2 == 1 && p.depth() >= 4 * half_vectors && half_vectors < 16 ? 2 : 1;
 }
 
-void choose_blocks(const Problem& problem, Matmul& p) {
-  constexpr int64_t enough_tasks = 32;
-  const int64_t batch = p.contraction.size(p.batch);
-  int64_t panels =
-      std::clamp<int64_t>(problem.target.cpu.l2_bytes / 8 / p.panel_bytes(), 1, p.panels());
+/// A block of panels stays in the second-level cache, beside the next one, which is being fetched.
+void choose_panels(const CpuTraits& cpu, int64_t enough_tasks, Matmul& p) {
+  // Each block repeats the im2col, so with many rows there are as few as the cache allows.
+  const int64_t cached = p.uses_im2col()
+                             ? ceil_div(cpu.l2_bytes / (p.tiles() > 1 ? 4 : 32), p.panel_bytes())
+                             : std::max<int64_t>(cpu.l2_bytes / 8 / p.panel_bytes(), 1);
   // With few rows, only the columns can give every worker something to do.
-  const int64_t row_tasks = p.is_copied() ? batch : batch * p.tiles();
-  panels = std::min(panels, ceil_div(p.panels(), ceil_div(enough_tasks, row_tasks)));
-  p.panels_per_block = ceil_div(p.panels(), ceil_div(p.panels(), panels));
+  const int64_t row_tasks = p.contraction.size(p.batch) * (p.is_copied() ? 1 : p.tiles());
+  const int64_t blocks = ceil_div(enough_tasks, row_tasks);
+  p.panels_per_block = even_part(p.panels(), std::min(cached, ceil_div(p.panels(), blocks)));
+}
 
-  p.rows_first = p.columns == Matmul::Columns::packed && p.tiles() >= 8 &&
-                 p.panels() * p.panel_bytes() <= problem.target.cpu.l2_bytes / 4;
-
-  const double cycles =
-      tile_cycles(problem, p, p.tile.vectors) * static_cast<double>(p.panels_per_block);
+/// A task is short, so that workers finish together, unless its tiles share some preparation.
+void choose_tiles(const Problem& problem, int64_t enough_tasks, Matmul& p) {
+  const double cycles = tile_cycles(problem, p, mean_rows(p), p.tile.vectors) *
+                        static_cast<double>(p.panels_per_block);
   int64_t tiles = static_cast<int64_t>(task_cycles / cycles) + 1;
   // A worker that takes a task may have to copy its panels for that alone.
   if (p.is_copied()) tiles = std::max<int64_t>(tiles, 8);
-  p.tiles_per_task = ceil_div(p.tiles(), ceil_div(p.tiles(), tiles));
+  if (p.uses_im2col()) {
+    // Each panel reads all of a task's rows again, so they stay in the first-level cache.
+    const int64_t cached = problem.target.cpu.l1_bytes / (p.tile.rows * p.row_bytes());
+    const int64_t blocks = p.contraction.size(p.batch) * ceil_div(p.panels(), p.panels_per_block);
+    tiles = std::clamp<int64_t>(cached, 1, ceil_div(p.tiles(), ceil_div(enough_tasks, blocks)));
+  }
+  p.tiles_per_task = even_part(p.tiles(), tiles);
+  p.task_work = p.tiles_per_task *
+                (p.uses_im2col() ? static_cast<int64_t>(cycles) * 2
+                                 : p.panels_per_block * p.depth() * p.tile.rows * p.tile.vectors) /
+                2;
+}
+
+void choose_blocks(const Problem& problem, double cycles, Matmul& p) {
+  const CpuTraits& cpu = problem.target.cpu;
+  const int64_t enough_tasks =
+      p.uses_im2col() ? std::clamp<int64_t>(static_cast<int64_t>(cycles / task_cycles), 1, 16) : 32;
+  choose_panels(cpu, enough_tasks, p);
+  choose_tiles(problem, enough_tasks, p);
+
+  const bool is_packed = p.columns == Matmul::Columns::packed;
+  p.rows_first = is_packed && p.tiles() >= 8 && p.panels() * p.panel_bytes() <= cpu.l2_bytes / 4;
+  // The last trip of a loop around the kernel leaves its weights near.
+  const auto repeats = [](const Index& i) { return i.uses(Variable::Kind::counter); };
+  p.prefetches = p.uses_im2col()
+                     ? p.strips() * p.strip_bytes() > cpu.l2_bytes / 8
+                     : is_packed && !p.rows_first && p.panels() > p.panels_per_block &&
+                           p.tiles() > 1 &&
+                           std::ranges::none_of(problem.destination.layout.origin, repeats);
+}
+
+/// With im2col, rows need no address register each, and a tile that divides a line of the image may
+/// beat a taller one.
+std::vector<TileShape> shapes_of(const Problem& problem, const Matmul& p, int64_t span) {
+  const int64_t length = p.contraction.size(p.m);
+  if (!p.uses_im2col()) return tile_shapes(problem.target, p.instruction, length, span);
+  constexpr int most_rows = 12;
+  const int64_t any_length = length > 1 ? INT32_MAX : 1;
+  std::vector<TileShape> shapes;
+  for (const TileShape& tallest :
+       tile_shapes(problem.target, p.instruction, any_length, span, most_rows)) {
+    for (int rows = 1; rows <= std::min<int64_t>(tallest.rows, length); ++rows)
+      shapes.push_back({rows, tallest.vectors, tallest.lanes});
+  }
+  return shapes;
+}
+
+std::string name_of(const Matmul& p) {
+  const char* kind = std::array{"matmul", "matmul_pairs", "matmul_fours"}[p.steps_at_once / 2];
+  return fmt::format("{}_{}x{}", p.uses_im2col() ? "dot" : kind, p.tile.rows,
+                     p.tile.width() / p.steps_at_once);
 }
 
 }  // namespace
 
-Index Matmul::length(const std::vector<int>& axes) const {
-  return Sweep{{}, axes}.length(contraction.domain);
-}
+Index Matmul::length() const { return Sweep{{}, m}.length(contraction.domain); }
 
 std::vector<int> Matmul::column_batch() const {
   std::vector<int> used = batch;
@@ -150,24 +242,27 @@ std::vector<int> Matmul::column_batch() const {
   return used;
 }
 
-void add_matmul(const Problem& problem, Candidates& candidates) {
+bool add_matmul(const Problem& problem, Candidates& candidates) {
   if (!problem.contraction() || Contraction(problem.graph, *problem.contraction()).n.empty())
-    return;
+    return false;
   Matmul p = analyse(problem);
   const Contraction& c = p.contraction;
+  const bool owns_weights =
+      p.uses_im2col() || is_decoded(problem, c.columns) ||
+      (p.columns == Matmul::Columns::packed && c.size(c.n) >= natural_lanes(problem));
   p.steps_at_once = steps_at_once(problem, p);
-  if (p.steps_at_once == 1 && add_matvec(problem, p.panel_dtype, candidates)) return;
+  if (!p.uses_im2col() && p.steps_at_once == 1 && add_matvec(problem, p.panel_dtype, candidates))
+    return owns_weights;
   const int64_t span = c.domain[p.n].high() * p.steps_at_once;
-  for (const TileShape& tile : tile_shapes(problem.target, c.accumulator, c.size(p.m), span)) {
+  for (const TileShape& tile : shapes_of(problem, p, span)) {
     if (tile.vectors % p.steps_at_once != 0 && tile.width() < span) continue;
     p.tile = tile;
-    choose_blocks(problem, p);
-    candidates.push_back(
-        {fmt::format("matmul{}_{}x{}", std::array{"", "_pairs", "_fours"}[p.steps_at_once / 2],
-                     tile.rows, tile.width() / p.steps_at_once),
-         total_cycles(problem, p) * nanoseconds_per_cycle,
-         [p](KernelWriter& writer) { write_matmul(writer, p); }});
+    const double cycles = total_cycles(problem, p);
+    choose_blocks(problem, cycles, p);
+    candidates.push_back({name_of(p), cycles * nanoseconds_per_cycle,
+                          [p](KernelWriter& writer) { write_matmul(writer, p); }});
   }
+  return owns_weights && !candidates.empty();
 }
 
 }  // namespace ingot::cpu

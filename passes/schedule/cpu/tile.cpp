@@ -1,6 +1,7 @@
 #include "passes/schedule/cpu/tile.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/writer/reduction.h"
@@ -10,89 +11,156 @@ namespace {
 
 constexpr int most_vectors = 8;
 
-bool has_fma(const Target& target, DType dtype) { return target.cpu.fma && is_float(dtype); }
+/// The sums are kept as the instruction has them, for a group of its m rows at a time.
+class TileWriter {
+ public:
+  TileWriter(KernelWriter& writer, const TileShape& shape, const MatrixInstruction& instruction,
+             const TileOperands& operands)
+      : w_(writer),
+        b_(writer.b),
+        shape_(shape),
+        instruction_(instruction),
+        operands_(operands),
+        loaded_(shape.rows) {}
+
+  Values write(const Shape& extents) {
+    Values initial;
+    for (int row = 0; row < shape_.rows; row += instruction_.m) {
+      for (int v = 0; v < shape_.vectors; ++v) {
+        initial.push_back(operands_.initial.empty()
+                              ? b_.literal({instruction_.sums, 0}, instruction_.m * shape_.lanes)
+                              : b_.join(Values(instruction_.m, operands_.initial[v])));
+      }
+    }
+    const Values groups = loop(extents, initial);
+    Values sums;
+    for (int row = 0; row < shape_.rows; ++row) {
+      for (int v = 0; v < shape_.vectors; ++v) {
+        const Value group = groups[(row / instruction_.m * shape_.vectors) + v];
+        sums.push_back(b_.extract(group, row % instruction_.m * shape_.lanes, shape_.lanes));
+      }
+    }
+    return sums;
+  }
+
+ private:
+  Values loop(const Shape& extents, const Values& initial) {
+    const int64_t unroll = operands_.unroll;
+    const int64_t unroll_whole = operands_.unroll_whole;
+    const Summation summation =
+        Summation::of_tile(instruction_.sums, element_count(extents) * instruction_.k);
+    if (extents.empty() ||
+        (extents.back().is_constant() && extents.back().constant() <= unroll_whole)) {
+      return summation.nest(w_, extents, instruction_.k, initial, unroll_whole,
+                            [&](const Indices& k, const Values& sums) { return step(k, sums); });
+    }
+    const Index& inner = extents.back();
+    const auto take_line = [&](Indices k, const Values& carried) {
+      k.emplace_back();
+      const auto one = [&](const Index& position, const Values& sums) {
+        k.back() = position;
+        return step(k, sums);
+      };
+      const auto several = [&](const Index& trip, int64_t count, Values sums) {
+        for (int64_t u = 0; u < count; ++u) sums = one(trip * unroll + u, sums);
+        return sums;
+      };
+      const auto trip = [&](const Index& number, const Values& sums) {
+        k.back() = number * unroll;
+        if (operands_.prefetch) operands_.prefetch(k, unroll);
+        return several(number, unroll, sums);
+      };
+      const Values most =
+          summation.loop(w_, inner / unroll, unroll * instruction_.k, carried, trip);
+      // Which of a load's steps an instruction takes is part of its encoding.
+      if (instruction_.steps_per_load > 1)
+        return several(inner / unroll, inner.constant() % unroll, most);
+      return b_.loop(inner / unroll * unroll, inner, most, one);
+    };
+    return summation.nest(w_, {extents.begin(), extents.end() - 1}, inner.high() * instruction_.k,
+                          initial, 1, take_line);
+  }
+
+  Values step(const Indices& k, Values sums) {
+    Values columns;
+    for (int v = 0; v < shape_.vectors; ++v)
+      columns.push_back(w_.convert(operands_.columns(v, k), instruction_.b));
+    auto sum = sums.begin();
+    for (int row = 0; row < shape_.rows; row += instruction_.m) {
+      const Value a = read_group(row, k);
+      for (const Value column : columns) {
+        *sum = instruction_.is_elementwise()
+                   ? multiply_add(w_, a, column, *sum)
+                   : b_.emit(instruction::Dot{instruction_},
+                             {*sum, a, b_.bitcast(column, DType::i32)}, {b_.type(*sum)})[0];
+        ++sum;
+      }
+    }
+    b_.emit(instruction::Barrier{});  // there are no registers for the next step's loads
+    return sums;
+  }
+
+  /// The instruction's A. A group that overhangs the tile repeats its last row.
+  Value read_group(int first, const Indices& k) {
+    if (instruction_.is_elementwise())
+      return b_.broadcast(w_.convert(operands_.row(first, k), instruction_.a), shape_.lanes);
+    const auto phase = static_cast<int>((k.back() % instruction_.steps_per_load).constant());
+    const int words = instruction_.k * bytes(instruction_.a) / 4;
+    Values rows;
+    for (int row = first; row < first + instruction_.m; ++row) {
+      if (phase == 0 && row < shape_.rows) loaded_[row] = operands_.row(row, k);
+      rows.push_back(b_.extract(loaded_[std::min(row, shape_.rows - 1)], phase * words, words));
+    }
+    return instruction_.m > 1 ? b_.join(rows) : b_.broadcast(rows[0], shape_.lanes);
+  }
+
+  KernelWriter& w_;
+  Builder& b_;
+  const TileShape& shape_;
+  const MatrixInstruction& instruction_;
+  const TileOperands& operands_;
+  Values loaded_;  // each row's latest words
+};
 
 }  // namespace
 
-std::vector<TileShape> tile_shapes(const Target& target, DType accumulator, int64_t m, int64_t n,
-                                   int most_rows) {
-  const int lanes = lanes_of(target, accumulator);
-  const int spare = has_fma(target, accumulator) ? 1 : 2;  // for the broadcast, and the product
+std::vector<TileShape> tile_shapes(const Target& target, const MatrixInstruction& instruction,
+                                   int64_t m, int64_t n, int most_rows) {
+  // A load that serves several steps stays in a register. Otherwise all rows take turns in one.
+  const int kept = instruction.steps_per_load > 1 ? 1 : 0;
+  const int spare = instruction.operations - kept;
   std::vector<TileShape> shapes;
-  for (int vectors = 1; vectors <= std::min<int64_t>(most_vectors, ceil_div(n, lanes)); ++vectors) {
+  for (int vectors = 1; vectors <= std::min<int64_t>(most_vectors, ceil_div(n, instruction.n));
+       ++vectors) {
     // A single row takes its vectors straight from memory.
     const int registers = std::max(target.cpu.vector_registers, 8) - spare - (m > 1 ? vectors : 0);
-    const int64_t rows = std::min<int64_t>({registers / vectors, most_rows, m});
+    const int groups = registers / (vectors + kept);
+    const int64_t rows = std::min<int64_t>({int64_t{groups} * instruction.m, most_rows, m});
     if (rows < 1) break;
-    shapes.push_back({static_cast<int>(ceil_div(m, ceil_div(m, rows))), vectors, lanes});
+    shapes.push_back({static_cast<int>(ceil_div(m, ceil_div(m, rows))), vectors, instruction.n});
   }
   return shapes;
 }
 
-// A step is bound by its multiplications, their latency, its loads, or the second-level cache.
-double step_cycles(const Target& target, DType accumulator, double rows, int64_t vectors,
-                   int column_bytes) {
-  constexpr double cache_bytes_per_cycle = 24;
+// A step is bound by its products, their latency, its loads, or the second-level cache.
+double step_cycles(const MatrixInstruction& instruction, double rows, int64_t vectors,
+                   int column_bytes, const LoadCosts& costs) {
   const auto columns = static_cast<double>(vectors);
-  const double operations = rows * columns * (has_fma(target, accumulator) ? 1 : 2);
-  const double loads = rows + columns;
-  const double streaming =
-      columns * lanes_of(target, accumulator) * column_bytes / cache_bytes_per_cycle;
-  return std::max({operations * cycles_per_operation, operation_latency,
-                   loads * cycles_per_operation, streaming}) +
-         (0.05 * loads);
+  const double groups = instruction.m > 1 ? std::ceil(rows / instruction.m) : rows;
+  const bool widens =
+      !instruction.is_elementwise() && column_bytes < instruction.k * bytes(instruction.b);
+  const double products =
+      columns * ((groups * instruction.cycles) + (widens ? cycles_per_operation / 2 : 0));
+  const double loads = (rows / instruction.steps_per_load) + columns;
+  const double streaming = columns * instruction.n * column_bytes / costs.bytes_per_cycle;
+  return std::max({products, instruction.latency, loads * cycles_per_operation, streaming}) +
+         (costs.cycles * loads);
 }
 
-Values multiply_tile(KernelWriter& writer, const TileShape& shape, DType accumulator,
-                     const Shape& extents, const TileOperands& operands) {
-  Builder& b = writer.b;
-  const auto step = [&](const Indices& k, Values sums) {
-    Values columns;
-    for (int v = 0; v < shape.vectors; ++v)
-      columns.push_back(writer.convert(operands.columns(v, k), accumulator));
-    auto sum = sums.begin();
-    for (int r = 0; r < shape.rows; ++r) {
-      const Value spread =
-          b.broadcast(writer.convert(operands.row(r, k), accumulator), shape.lanes);
-      for (const Value column : columns) {
-        *sum = operands.are_words ? b.emit(instruction::Dot{matrix_instruction(
-                                               MatrixOpcode::pmaddwd, 4 * shape.lanes)},
-                                           {*sum, spread, column}, {b.type(*sum)})[0]
-                                  : multiply_add(writer, spread, column, *sum);
-        ++sum;
-      }
-    }
-    b.emit(instruction::Barrier{});  // there are no registers for the next step's loads
-    return sums;
-  };
-
-  constexpr int64_t unroll_whole = 9;
-  constexpr int64_t unroll_by = 4;
-  const Values zeros(static_cast<size_t>(shape.rows) * shape.vectors,
-                     b.literal({accumulator, 0}, shape.lanes));
-  const Summation summation = Summation::of_tile(accumulator, element_count(extents));
-  if (extents.empty() ||
-      (extents.back().is_constant() && extents.back().constant() <= unroll_whole)) {
-    return summation.nest(writer, extents, 1, zeros, unroll_whole, step);
-  }
-  const Index& inner = extents.back();
-  const auto take_line = [&](Indices k, const Values& carried) {
-    k.emplace_back();
-    const auto one = [&](const Index& position, const Values& sums) {
-      k.back() = position;
-      return step(k, sums);
-    };
-    const auto several = [&](const Index& i, Values sums) {
-      k.back() = i * unroll_by;
-      if (operands.prefetch) operands.prefetch(k, unroll_by);
-      for (int64_t u = 0; u < unroll_by; ++u) sums = one(i * unroll_by + u, sums);
-      return sums;
-    };
-    const Values most = summation.loop(writer, inner / unroll_by, unroll_by, carried, several);
-    return b.loop(inner / unroll_by * unroll_by, inner, most, one);
-  };
-  return summation.nest(writer, {extents.begin(), extents.end() - 1}, inner.high(), zeros, 1,
-                        take_line);
+Values multiply_tile(KernelWriter& writer, const TileShape& shape,
+                     const MatrixInstruction& instruction, const Shape& extents,
+                     const TileOperands& operands) {
+  return TileWriter(writer, shape, instruction, operands).write(extents);
 }
 
 void Lookahead::fetch(Builder& b, const Index& step, int64_t steps) const {

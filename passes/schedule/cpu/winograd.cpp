@@ -240,11 +240,11 @@ class WinogradWriter {
           const auto tap = [&](int i) {
             return load_weights(weights_, start + k[0] * step_bytes(), i, v);
           };
-          return b_.bitcast(p_.is_late ? filter.weight(w_, late, tap) : tap(0), c_.accumulator);
+          return p_.is_late ? filter.weight(w_, late, tap) : tap(0);
         },
-        [&](const Indices& k, int64_t steps) { ahead.fetch(b_, k[0], steps); }, p_.is_exact()};
+        [&](const Indices& k, int64_t steps) { ahead.fetch(b_, k[0], steps); }};
 
-    const Values sums = multiply_tile(w_, tile_, c_.accumulator, {p_.chunk}, operands);
+    const Values sums = multiply_tile(w_, tile_, p_.instruction, {p_.chunk}, operands);
     const double scale = p_.is_late && !p_.is_exact() ? filter.scale(late) : 1;
     const auto keep = [&](bool adds) {
       for (int i = 0; i < std::ssize(sums); ++i) {

@@ -54,6 +54,7 @@ struct Winograd {
   };
 
   Contraction contraction;
+  MatrixInstruction instruction;
   std::vector<Axis> axes;
   /// Weights are transformed along the last axis in registers, so the stored ones grow less.
   bool is_late = false;
@@ -66,8 +67,8 @@ struct Winograd {
 
   bool is_exact() const { return contraction.accumulator == DType::i32; }
   /// Of transformed inputs and weights. A step multiplies four bytes of them.
-  DType operands() const { return is_exact() ? DType::i16 : DType::f32; }
-  int depth_a_step() const { return is_exact() ? 2 : 1; }
+  DType operands() const { return instruction.a; }
+  int depth_a_step() const { return instruction.k; }
   /// Whether the direct path gets a copy of the weights, as it does if they are few. Otherwise it
   /// recovers them from their transforms, and loses digits of a tap far below its neighbours.
   bool keeps_plain_weights() const;

@@ -5,7 +5,6 @@
 
 #include "ir/error.h"
 #include "passes/graph/sensitivity.h"
-#include "passes/schedule/cpu/dot_form.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/winograd.h"
 #include "passes/schedule/cpu/winograd_weights.h"
@@ -91,13 +90,6 @@ Sweep sweep_of_inputs(const Problem& problem, const Winograd& p) {
   return best_sweep(domain, c.k, {offset, offset}, lanes_of(problem.target, p.operands()));
 }
 
-/// Bytes gain only where the direct product would widen them to i16 too.
-bool suits_types(const Problem& problem, const Contraction& c) {
-  if (c.accumulator == DType::f32) return true;
-  const std::optional<DotForm> form = DotForm::of(problem, c);
-  return form && form->data == DType::i16;
-}
-
 /// Whether, for any operands, transforms fit an i16, and sums an i32 with their denominator's twos.
 bool stays_exact(const Problem& problem, const Winograd& p) {
   const Contraction& c = p.contraction;
@@ -154,9 +146,8 @@ double transform_cycles(const Problem& problem, const Winograd& p) {
 double total_cycles(const Problem& problem, const Winograd& p) {
   // A late weight takes a load for each tap and an operation between them, at all points but two.
   const double late_rows = (p.late_taps() - 1) * (1 - (2.0 / p.late_points()));
-  // A dot product of pairs keeps the pace of a multiply-add of floats.
-  const double step = step_cycles(problem.target, DType::f32, p.tile.rows + late_rows,
-                                  p.tile.vectors, p.is_late ? 3 * p.late_taps() : 4);
+  const double step = step_cycles(p.instruction, p.tile.rows + late_rows, p.tile.vectors,
+                                  p.is_late ? 3 * p.late_taps() : 4);
   constexpr double start_cycles = 24;
   const int64_t chunks = p.steps() / p.chunk;
   const double multiplying = (start_cycles + (static_cast<double>(p.chunk) * step)) *
@@ -188,7 +179,7 @@ Candidate best_tile(const Problem& problem, Winograd p) {
   // The inputs lie at fixed distances, so a tall tile needs no more address registers.
   constexpr int most_rows = 14;
   Candidate best{.cost = INFINITY};
-  for (const TileShape& tile : tile_shapes(problem.target, p.contraction.accumulator,
+  for (const TileShape& tile : tile_shapes(problem.target, p.instruction,
                                            element_count(p.patches()), p.columns(), most_rows)) {
     p.tile = tile;
     choose_blocks(problem.target.cpu, p);
@@ -277,7 +268,12 @@ void add_winograd(const Problem& problem, WinogradUse use, Candidates& candidate
   if (use == WinogradUse::never || !problem.contraction()) return;
   Winograd p{Contraction(problem.graph, *problem.contraction())};
   const Contraction& c = p.contraction;
-  if (!suits_types(problem, c) || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
+  const bool is_f32 = c.accumulator == DType::f32;
+  p.instruction =
+      is_f32 ? elementwise_instruction(problem.target, DType::f32) : choose_instruction(problem, c);
+  // Bytes gain only where the direct product would widen them to i16 too.
+  const bool suits_types = is_f32 || (p.is_exact() && p.instruction.a == DType::i16);
+  if (!suits_types || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
       !is_packable(problem.graph, c.columns)) {
     return;
   }

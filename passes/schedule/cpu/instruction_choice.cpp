@@ -1,0 +1,77 @@
+#include "passes/schedule/cpu/instruction_choice.h"
+
+#include "ir/elements.h"
+
+namespace ingot::cpu {
+namespace {
+
+constexpr int sign_bit = 128;
+
+bool fits(DType dtype, DType wanted) {
+  return dtype == wanted || (is_integer(dtype) && !is_storage_only(dtype) && is_signed(wanted) &&
+                             bits(dtype) < bits(wanted));
+}
+
+bool takes(const MatrixInstruction& instruction, const Graph& graph, const Contraction& c) {
+  if (instruction.a == DType::bf16) return c.precision == Precision::bf16;
+  const DType a = graph[c.rows.node].dtype;
+  return (fits(a, instruction.a) || offset_of_a(instruction, a) != 0) &&
+         fits(graph[c.columns.node].dtype, instruction.b);
+}
+
+}  // namespace
+
+MatrixInstruction elementwise_instruction(const Target& target, DType dtype) {
+  return target.cpu.matrix_instructions(dtype).back();
+}
+
+MatrixInstruction choose_instruction(const Problem& problem, const Contraction& c, int most_rows) {
+  // The others take k in groups, which weights are packed in when compiling.
+  const bool packs = !c.k.empty() && is_static(extents_of(c.domain, c.k)) &&
+                     (c.n.empty() || c.domain[c.n.back()].is_constant()) &&
+                     is_packable(problem.graph, c.columns);
+  for (const MatrixInstruction& row : problem.target.cpu.matrix_instructions(c.accumulator)) {
+    // Sums that are narrower saturate, and those in general registers are for `micro`.
+    const bool has_vector_sums = row.n > 1 && bits(row.sums) == 32;
+    if (packs && has_vector_sums && row.m <= most_rows && takes(row, problem.graph, c)) return row;
+  }
+  return elementwise_instruction(problem.target, c.accumulator);
+}
+
+int offset_of_a(const MatrixInstruction& instruction, DType dtype) {
+  if (instruction.is_elementwise()) return 0;
+  if (dtype == DType::i8 && instruction.a == DType::u8) return sign_bit;
+  return dtype == DType::u8 && instruction.a == DType::i8 ? -sign_bit : 0;
+}
+
+Value to_a(KernelWriter& writer, const MatrixInstruction& instruction, Value elements) {
+  Builder& b = writer.b;
+  if (offset_of_a(instruction, b.type(elements).element) == 0)
+    return writer.convert(elements, instruction.a);
+  const Value same_bits = b.bitcast(elements, instruction.a);
+  return b.compute(Op::bit_xor, {same_bits, b.literal({instruction.a, sign_bit})});
+}
+
+Value offset_correction(KernelWriter& writer, const MatrixInstruction& instruction,
+                        const Contraction& c, PackedConstant columns, int64_t depth) {
+  const int offset = offset_of_a(instruction, writer.problem.graph[c.rows.node].dtype);
+  if (offset == 0) return {};
+  const int64_t count = element_count(columns.shape) / depth;
+  const auto column_sums = [=, n = instruction.n, packing = instruction.packing](const Tensor& b) {
+    TensorBuffer result(DType::i32, {count});
+    const std::span<uint32_t> sums = result.as<uint32_t>();  // which wrap as the kernel's do
+    int64_t position = 0;
+    for (int64_t k = 0; k < count / n * depth; k += packing) {
+      for (uint32_t& sum : sums.subspan(k / depth * n, n)) {
+        for (int i = 0; i < packing; ++i)
+          sum -= offset * load_element<uint32_t>(b.data, position++);
+      }
+    }
+    return result.tensor();
+  };
+  columns.dtype = DType::i32;
+  columns.transform = {count, column_sums};
+  return writer.constant(std::move(columns));
+}
+
+}  // namespace ingot::cpu
