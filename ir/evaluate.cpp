@@ -8,6 +8,7 @@
 #include "ir/elements.h"
 #include "ir/error.h"
 #include "ir/evaluate_reductions.h"
+#include "ir/quantization.h"
 #include "ir/walk.h"
 
 namespace ingot {
@@ -120,16 +121,17 @@ Tensor scatter(std::span<const Tensor> operands, const Access& access, std::opti
   return result.tensor();
 }
 
-Tensor attend(Node node, std::span<const Tensor> operands, const Bindings& bindings) {
-  auto& how = std::get<node::Attention>(node.kind);
-  node.shape = to_shape(current(node.shape, bindings));
-  how.extents = to_shape(current(how.extents, bindings));
+/// A node that is defined by what it expands to.
+Tensor by_expansion(Node node, std::span<const Tensor> operands, const Bindings& bindings) {
   Graph graph;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    node.operands[i] = graph.constant(operands[i]);
-    how.accesses[i] = how.accesses[i].substitute(values_of(bindings));
+  node.shape = to_shape(current(node.shape, bindings));
+  for (size_t i = 0; i < operands.size(); ++i) node.operands[i] = graph.constant(operands[i]);
+  auto* attention = std::get_if<node::Attention>(&node.kind);
+  if (attention) {
+    attention->extents = to_shape(current(attention->extents, bindings));
+    for (Access& access : attention->accesses) access = access.substitute(values_of(bindings));
   }
-  graph.output("result", add_expanded(graph, node));
+  graph.output("result", attention ? add_expanded(graph, node) : add_arithmetic(graph, node));
   return evaluate(graph, {})[0];
 }
 
@@ -177,7 +179,6 @@ void check_inputs(const Graph& graph, std::span<const Tensor> inputs, const Bind
 
 Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindings& bindings) {
   if (const auto* constant = node.as<node::Constant>()) return constant->value;
-  if (const auto* weights = node.as<node::Weights>()) return weights->packed->unpack();
   if (node.is<node::Check>()) return operands[0];
   const Dims shape = current(node.shape, bindings);
   if (element_count(shape) == 0) return TensorBuffer(node.dtype, shape).tensor();
@@ -199,7 +200,7 @@ Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindin
         operands[0], operands[1], node.dtype, shape, current(how->extents, bindings),
         {how->left.substitute(values), how->right.substitute(values), how->extents});
   }
-  if (node.is<node::Attention>()) return attend(node, operands, bindings);
+  if (node.is<node::Attention>() || blocks_of(node)) return by_expansion(node, operands, bindings);
   if (const auto* how = node.as<node::Concat>()) {
     return concat(node.dtype, shape, operands, how->axis);
   }

@@ -13,7 +13,6 @@
 
 #include "ir/access.h"
 #include "ir/tensor.h"
-#include "ir/weights.h"
 
 namespace ingot {
 
@@ -39,11 +38,6 @@ struct Input {
 
 struct Constant {
   Tensor value;
-};
-
-/// A constant f32 matrix that stays packed in the bundle, and is decoded where it is read.
-struct Weights {
-  std::shared_ptr<const PackedWeights> packed;
 };
 
 /// An integer computed from coordinates, symbols and loop counters, converted to the node's dtype.
@@ -100,6 +94,27 @@ struct Attention {
   const Index& features() const { return extents[1]; }
   /// The position of the first operand after the modifiers.
   size_t key_range() const;
+};
+
+/// (values - zero points) × scales + minima, in the node's dtype. ir/quantization.h writes it out.
+/// It says nothing of layout, and is never folded, so constant values stay as narrow as they are.
+struct Dequantize {
+  /// The values have the node's shape. The others are its parameters, and the last two may be left
+  /// out. A parameter has the node's rank, and along each axis one element, or one for each block.
+  /// Any may be computed: 4-bit values by unpacking bytes, or scales by a `Dequantize` of their
+  /// own.
+  enum Operand : uint8_t { values, scales, zero_points, minima };
+
+  Dims blocks;   // for each axis, the positions that share a parameter
+  int bits = 0;  // that every value fits, once that has been worked out
+};
+
+/// round(values / scales) + zero points, saturated to the node's integer dtype. Operands and blocks
+/// are as in `Dequantize`, with no minima. The division is in the values' dtype, and the rest in
+/// f32.
+struct Quantize {
+  Dims blocks;
+  bool ties_away = false;  // from zero; otherwise they go to even
 };
 
 struct Concat {
@@ -162,10 +177,10 @@ struct Result {
 
 }  // namespace node
 
-using NodeKind =
-    std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map, node::Reduce,
-                 node::Contract, node::Concat, node::Gather, node::Scatter, node::Scan, node::Sort,
-                 node::Loop, node::Result, node::Weights, node::Check, node::Attention>;
+using NodeKind = std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map,
+                              node::Reduce, node::Contract, node::Concat, node::Gather,
+                              node::Scatter, node::Scan, node::Sort, node::Loop, node::Result,
+                              node::Check, node::Attention, node::Quantize, node::Dequantize>;
 
 /// The trip number of a loop at `depth` that runs `trips` times.
 Index counter(int depth, const Index& trips);

@@ -19,13 +19,6 @@ class Checker {
            "a constant has its tensor's type");
   }
 
-  void operator()(const node::Weights& weights) const {
-    has_operands(0);
-    const WeightFormat& format = weights.packed->format;
-    expect(node_.dtype == DType::f32 && node_.shape == Shape{format.depth, format.columns},
-           "weights are an f32 matrix of their format's size");
-  }
-
   void operator()(const node::Iota& iota) const {
     has_operands(0);
     uses_only(iota.value, node_.shape, 0);
@@ -122,6 +115,17 @@ class Checker {
       fits(attention.accesses[i], operand(i), domain(attention.extents));
   }
 
+  void operator()(const node::Dequantize& dequantize) const {
+    has_parameters(dequantize.blocks, node::Dequantize::minima);
+    takes(Op::multiply, node_.dtype);
+  }
+
+  void operator()(const node::Quantize& quantize) const {
+    has_parameters(quantize.blocks, node::Dequantize::zero_points);
+    takes(Op::divide, operand(0).dtype);
+    expect(is_integer(node_.dtype) && !is_storage_only(node_.dtype), "quantized values are whole");
+  }
+
   void operator()(const node::Check&) const {
     has_operands(3);
     if (!is_integer(node_.dtype)) fail("indices must be integers, not {}", to_string(node_.dtype));
@@ -180,6 +184,22 @@ class Checker {
   void has_axis(int axis) const {
     if (axis < 0 || axis >= node_.rank())
       fail("shape {} has no axis {}", to_string(node_.shape), axis);
+  }
+
+  void has_parameters(const Dims& blocks, size_t last) const {
+    expect(node_.operands.size() > node::Dequantize::scales && node_.operands.size() <= last + 1 &&
+               blocks.size() == node_.shape.size(),
+           "quantized values have scales, and a block size for each axis");
+    same_shape(operand(0), node_);
+    for (size_t i = 1; i < node_.operands.size(); ++i) {
+      const Shape& shape = operand(i).shape;
+      bool fits = shape.size() == blocks.size();
+      for (size_t k = 0; fits && k < shape.size(); ++k)
+        fits = shape[k] == 1 || shape[k] == ceil_div(node_.shape[k], blocks[k]);
+      if (fits) continue;
+      fail("scales or zero points of shape {} do not fit shape {} in blocks of {}",
+           to_string(shape), to_string(node_.shape), to_string(to_shape(blocks)));
+    }
   }
 
   static void takes(Op op, DType dtype) {

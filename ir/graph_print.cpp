@@ -49,10 +49,15 @@ std::string text_of(const node::Constant& constant) {
   return splat ? "constant " + to_string(*splat) : "constant";
 }
 
-std::string text_of(const node::Weights& weights) {
-  const WeightFormat& format = weights.packed->format;
-  if (!format.is_quantized()) return fmt::format("weights in {}", to_string(format.element));
-  return fmt::format("weights of {} bits in blocks of {}", format.bits, format.block);
+std::string text_of(const node::Dequantize& dequantize) {
+  return fmt::format("dequantize{} in blocks of {}",
+                     dequantize.bits > 0 ? fmt::format(" {} bits", dequantize.bits) : "",
+                     to_string(to_shape(dequantize.blocks)));
+}
+
+std::string text_of(const node::Quantize& quantize) {
+  return fmt::format("quantize in blocks of {}{}", to_string(to_shape(quantize.blocks)),
+                     quantize.ties_away ? ", ties away from zero" : "");
 }
 
 std::string text_of(const node::Reduce& reduce) {

@@ -8,12 +8,13 @@
 #include "passes/legalize/tabulate.h"
 #include "passes/schedule/gpu/attention.h"
 #include "passes/schedule/gpu/normalised_row.h"
+#include "passes/schedule/writer/weights.h"
 
 namespace ingot {
 namespace {
 
 constexpr LayoutRules cpu_layouts{.halos = true, .least_transposed_depth = 8};
-constexpr LayoutRules gpu_layouts{.stores_narrow_operands = true};
+constexpr LayoutRules gpu_layouts{.stores_narrow_operands = true, .weights_by_column = true};
 
 bool accepts_nothing(const Graph&, const Node&) { return false; }
 
@@ -23,8 +24,18 @@ auto with(Function pass, Arguments... arguments) {
   return [=](const Graph& graph) { return pass(graph, arguments...); };
 }
 
+/// Every generator reads the weight matrices that have a layout. Not all targets fuse attention.
+Pass expand(const Target& target, const Accepts& attention) {
+  const Accepts accepts = [=](const Graph& graph, const Node& node) {
+    if (node.is<node::Attention>()) return attention(graph, node);
+    return common_format(target, graph, node).has_value();
+  };
+  return {"expand", with(expand_unaccepted, accepts)};
+}
+
 Family cpu_family(const Target& target, const Accepts& attention) {
-  return {.passes = {{"expand", with(expand_unaccepted, attention)},
+  return {.passes = {expand(target, attention),
+                     {"tie_embeddings", tie_embeddings},
                      {"tabulate", with(tabulate_bytes, target.cpu)},
                      {"requantize", with(simplify_requantization, target.cpu)},
                      {"isolate_outputs", isolate_outputs},
@@ -33,8 +44,9 @@ Family cpu_family(const Target& target, const Accepts& attention) {
           .plan = {.alignment = 64, .row_pipelines = true}};
 }
 
-Family microcontroller_family() {
-  return {.passes = {{"expand", with(expand_unaccepted, accepts_nothing)},
+Family microcontroller_family(const Target& target) {
+  return {.passes = {expand(target, accepts_nothing),
+                     {"tie_embeddings", tie_embeddings},
                      {"isolate_outputs", isolate_outputs},
                      {"isolate_windows", isolate_windows}},
           .layouts = cpu_layouts,
@@ -42,17 +54,14 @@ Family microcontroller_family() {
 }
 
 Family gpu_family(const Target& target, const Accepts& attention) {
-  return {.passes = {{"expand", with(expand_unaccepted, attention)},
-                     {"unpack_weights", unpack_weights},
-                     {"isolate_outputs", isolate_outputs}},
+  return {.passes = {expand(target, attention), {"isolate_outputs", isolate_outputs}},
           .computes_norm = std::bind_front(gpu::accepts_normalised_row, target.gpu),
           .layouts = gpu_layouts,
           .plan = {.alignment = 256, .images = target.gpu.image_side > 0}};
 }
 
 Family mobile_gpu_family(const Target& target) {
-  return {.passes = {{"expand", with(expand_unaccepted, accepts_nothing)},
-                     {"unpack_weights", unpack_weights},
+  return {.passes = {expand(target, accepts_nothing),
                      {"clamp_windows", clamp_windows},
                      {"levels", order_by_level},
                      {"isolate_outputs", isolate_outputs}},
@@ -67,7 +76,7 @@ Family for_all_generators(const Target& target, bool fuses_attention) {
   if (target.gpu.mobile) return mobile_gpu_family(target);
   if (target.is_gpu())
     return gpu_family(target, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
-  if (target.cpu.microcontroller) return microcontroller_family();
+  if (target.cpu.microcontroller) return microcontroller_family(target);
   return cpu_family(target, accepts_nothing);
 }
 

@@ -8,6 +8,7 @@
 #include "passes/fuse/fuse.h"
 #include "passes/graph/attention.h"
 #include "passes/graph/checks.h"
+#include "passes/graph/integers.h"
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
 #include "passes/graph/reciprocals.h"
@@ -41,7 +42,9 @@ Graph run(const Passes& passes, Graph graph, const std::string& prefix,
 Passes first_passes(const Model& model, const PassOptions& options) {
   return {
       {"imported", std::identity()},
-      {"pack_weights", pack_weights},
+      {"integers", compute_in_integers},
+      {"weights", find_narrow_weights},
+      {"quantization", expand_quantization},
       {"simplify", simplify},
       {"checks", [&](const Graph& graph) { return refuse_failing_checks(graph, model.symbols); }},
       {"precision", [&](const Graph& graph) { return settle_precision(graph, options.precision); }},

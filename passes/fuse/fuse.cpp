@@ -53,7 +53,7 @@ bool multiplies_code(const std::vector<Use>& uses) {
 }
 
 bool is_stored_already(const Node& node) {
-  return node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Weights>() ||
+  return node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Dequantize>() ||
          node.is<node::Result>();
 }
 
@@ -147,6 +147,10 @@ class Fuser {
   void visit(NodeId id) {
     const Node& node = graph_[id];
     const std::vector<Use> uses = std::move(uses_[id.number]);
+    // What a weight matrix is made from is computed when the bundle is written.
+    if (uses.empty() && !node.is<node::Loop>() && !forced_.contains(id) &&
+        !must_store_.contains(id))
+      return;
     if (!is_stored_already(node) && !forced_.contains(id) && !must_store_.contains(id) &&
         joins(id, uses)) {
       for (const Use& use : uses) compute(id, use);

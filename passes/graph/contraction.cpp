@@ -14,7 +14,7 @@ Contraction::Contraction(const Graph& graph, const Node& node)
   const auto* attention = node.as<node::Attention>();
   const auto operand = [&](size_t i) { return Operand{node.operands[i], *accesses_of(node)[i]}; };
   const auto is_known = [&](NodeId id) {
-    return graph[id].is<node::Constant>() || graph[id].is<node::Weights>();
+    return graph[id].is<node::Constant>() || graph[id].is<node::Dequantize>();
   };
   precision = attention ? attention->precision : node.as<node::Contract>()->precision;
   rows = operand(0);

@@ -54,7 +54,7 @@ bool overflows_f16(const Tensor& result) {
 }  // namespace
 
 std::optional<Tensor> fold(const Graph& graph, const Node& node) {
-  if (node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Weights>() ||
+  if (node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Dequantize>() ||
       node.is<node::Loop>() || node.is<node::Check>())
     return {};
   std::vector<Tensor> operands;

@@ -40,6 +40,7 @@ Range of_map(Op op, DType dtype, const std::vector<Range>& operands) {
     case Op::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
     case Op::round:
     case Op::convert: return {std::floor(a.low), std::ceil(a.high)};
+    case Op::bit_and: return b.low >= 0 ? Range{0, b.high} : unbounded;
     case Op::sigmoid: return {0, 1};
     case Op::requantize_double_rounding: {
       const double factor = operands[1].magnitude() * std::exp2(std::max(b.high, -31.0) - 31);

@@ -72,6 +72,11 @@ bool is_output(const Graph& graph, NodeId id) {
   return std::ranges::count(graph.outputs, id, &Port::node) > 0;
 }
 
+bool is_map(const Node& node, Op op) {
+  const auto* map = node.as<node::Map>();
+  return map && map->op == op;
+}
+
 const node::View* as_plain_view(const Node& node) {
   const auto* view = node.as<node::View>();
   return view && !view->keep && view->access.guards.empty() ? view : nullptr;

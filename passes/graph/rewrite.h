@@ -23,6 +23,8 @@ std::vector<NodeIds> users_of(const Graph& graph);
 
 bool is_output(const Graph& graph, NodeId id);
 
+bool is_map(const Node& node, Op op);
+
 /// The node as a view that only moves elements: it has no guards, and no buffer of its own.
 const node::View* as_plain_view(const Node& node);
 

@@ -12,6 +12,7 @@
 #include "passes/graph/rewrite.h"
 #include "passes/graph/simplify_access.h"
 #include "passes/graph/simplify_concat.h"
+#include "passes/graph/weights.h"
 
 namespace ingot {
 namespace {
@@ -26,7 +27,7 @@ bool widens(DType from, DType to) {
 
 /// Equal for nodes that are sure to have one value; empty for those that are not compared.
 std::string identity_of(const Node& node) {
-  if (node.is<node::Input>() || node.is<node::Weights>() || node.is<node::Loop>()) return {};
+  if (node.is<node::Input>() || node.is<node::Loop>()) return {};
   if (const auto* view = node.as<node::View>(); view && view->keep) return {};
   std::string key =
       fmt::format("{} {}{}", node.kind.index(), to_string(node.dtype), to_string(node.shape));
@@ -41,9 +42,25 @@ std::string identity_of(const Node& node) {
   return key + describe(node.kind);
 }
 
+/// For each node, whether the values of a weight matrix are made from it. Folding those would hold
+/// every 4-bit weight of a model in a byte.
+std::vector<bool> find_deferred(const Graph& graph) {
+  std::vector<bool> deferred(graph.size());
+  for (int i = graph.size(); i-- > 0;) {
+    const Node& node = graph[{i}];
+    if (is_weight_matrix(node)) deferred[node.operands[node::Dequantize::values].number] = true;
+    if (!deferred[i]) continue;
+    for (const NodeId operand : node.operands) deferred[operand.number] = true;
+  }
+  return deferred;
+}
+
 class Simplifier {
  public:
-  NodeId operator()(Graph& result, Node node, NodeId) {
+  explicit Simplifier(const Graph& original) : deferred_(find_deferred(original)) {}
+
+  NodeId operator()(Graph& result, Node node, NodeId old_id) {
+    if (deferred_[old_id.number]) return result.add(std::move(node));
     graph_ = &result;
     rewrite_body(node, simplify);
     if (const auto* concat = node.as<node::Concat>()) {
@@ -289,6 +306,7 @@ class Simplifier {
     return splat(Scalar::of(DType::boolean, margin.low() >= 0 ? 1 : 0), node.shape);
   }
 
+  std::vector<bool> deferred_;
   Graph* graph_ = nullptr;
   bool has_checks_ = false;  // so far
   std::unordered_map<std::string, NodeId> known_;
@@ -297,6 +315,6 @@ class Simplifier {
 
 }  // namespace
 
-Graph simplify(const Graph& graph) { return rewrite(graph, Simplifier()); }
+Graph simplify(const Graph& graph) { return rewrite(graph, Simplifier(graph)); }
 
 }  // namespace ingot

@@ -7,14 +7,11 @@
 #include "ir/layout.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/ranges.h"
+#include "passes/graph/requantization.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
 namespace {
-
-bool is_map(const Node& node, Op op) {
-  return node.is<node::Map>() && node.as<node::Map>()->op == op;
-}
 
 /// Both roundings of `Op::requantize_double_rounding`, and a zero point, as
 ///   (multiply_high(x << before, multiplier, addend) + (x >> 31 & sign)) >> after.
@@ -22,19 +19,19 @@ bool is_map(const Node& node, Op op) {
 struct FixedPoint {
   Dims before, addend, sign, after;
 
-  /// Where negative results are `rectified` away, it does not matter which way their halves go.
-  static std::optional<FixedPoint> of(const Dims& shifts, int64_t zero_point, bool rectified) {
+  /// Before a ReLU, it does not matter which way negative ties go.
+  static std::optional<FixedPoint> of(const Dims& shifts, int64_t zero_point, bool has_relu) {
     FixedPoint result;
     for (const int64_t shift : shifts) {
       const int64_t right = std::max<int64_t>(-shift, 0);
       // `multiply_high` drops one bit more than the first rounding does.
-      const int doubled = !rectified || right == 0 ? 1 : 0;
+      const int doubled = !has_relu || right == 0 ? 1 : 0;
       const int64_t half = right > 0 ? 1 : 0;
       const int64_t addend = (1 + ((half + (2 * zero_point)) << right)) << doubled;
       if (addend != static_cast<int32_t>(addend)) return {};
       result.before.push_back(std::max<int64_t>(shift, 0) + doubled);
       result.addend.push_back(addend);
-      result.sign.push_back(rectified ? 0 : -half);
+      result.sign.push_back(has_relu ? 0 : -half);
       result.after.push_back(right - 1 + doubled);
     }
     return result;
@@ -67,43 +64,19 @@ struct Reciprocal {
 class RequantizeSimplifier {
  public:
   RequantizeSimplifier(const Graph& original, const CpuTraits& cpu)
-      : original_(original),
-        cpu_(cpu),
-        users_(users_of(original)),
-        ranges_(find_ranges(original)) {}
+      : original_(original), cpu_(cpu), matcher_(original), ranges_(find_ranges(original)) {}
 
   NodeId operator()(Graph& result, Node node, NodeId old_id) {
     graph_ = &result;
     shape_ = node.shape;
     if (absorbed_.contains(old_id)) return node.operands[0];
-    NodeId lighter;
-    if (is_map(node, Op::requantize_double_rounding)) lighter = requantize(node, old_id);
-    if (is_map(node, Op::round) && node.dtype == DType::f32) lighter = quantize(node, old_id);
-    return lighter ? lighter : result.add(std::move(node));
+    NodeId simpler;
+    if (is_map(node, Op::requantize_double_rounding)) simpler = requantize(node, old_id);
+    if (is_map(node, Op::round) && node.dtype == DType::f32) simpler = quantize(node, old_id);
+    return simpler ? simpler : result.add(std::move(node));
   }
 
  private:
-  /// The node's one user, if that is a map of this kind with the node first.
-  NodeId only_user(NodeId id, Op op) const {
-    const NodeIds& users = users_[id.number];
-    if (users.size() != 1 || is_output(original_, id)) return {};
-    const Node& user = original_[users[0]];
-    return is_map(user, op) && user.operands[0] == id ? users[0] : NodeId{};
-  }
-
-  std::optional<double> second_operand(NodeId id) const {
-    const auto splat = id ? as_splat(original_, original_[id].operands[1]) : std::nullopt;
-    return splat ? std::optional(splat->as_double()) : std::nullopt;
-  }
-
-  /// The addition of a zero point that follows a node, or else the node itself and 0.
-  std::pair<NodeId, int64_t> with_zero_point(NodeId id) const {
-    const NodeId sum = only_user(id, Op::add);
-    const std::optional<double> zero = second_operand(sum);
-    if (!zero || *zero != std::floor(*zero) || !(std::abs(*zero) <= UINT16_MAX)) return {id, 0};
-    return {sum, static_cast<int64_t>(*zero)};
-  }
-
   NodeId apply(Op op, NodeId x, double number) {
     return graph_->map(op, {x, graph_->splat(Scalar::of((*graph_)[x].dtype, number), shape_)});
   }
@@ -115,18 +88,15 @@ class RequantizeSimplifier {
     if (!constant || ranges_[operands[1].number].low < 0 || shifts.low < -31 || shifts.high > 29)
       return {};
     // TFLite halves the coarser operand of a sum.
-    if (second_operand(old_id) == 0x1p30 && shifts.magnitude() == 0 &&
+    if (matcher_.second_operand(old_id) == 0x1p30 && shifts.magnitude() == 0 &&
         ranges_[operands[0].number].high < INT32_MAX)
       return apply(Op::shift_right, apply(Op::add, node.operands[0], 1), 1);
-    const auto [sum, zero_point] = with_zero_point(old_id);
-    const std::optional<double> floor = second_operand(only_user(sum, Op::max));
-    const bool rectified = floor && *floor >= static_cast<double>(zero_point);
+    const auto [sum, zero_point, has_relu] = matcher_.match(old_id);
     const Tensor shift = without_broadcasts(constant->value);
 
     // With a long shift, the zero point is too large to go into the addend.
     for (const int64_t included : {zero_point, int64_t{0}, int64_t{-1}}) {
-      const std::optional<FixedPoint> how =
-          FixedPoint::of(shift.to_integers(), included, rectified);
+      const std::optional<FixedPoint> how = FixedPoint::of(shift.to_integers(), included, has_relu);
       if (!how) continue;
       const auto before = static_cast<int>(std::ranges::max(how->before));
       if (before > 0 && std::ldexp(ranges_[operands[0].number].magnitude(), before) > INT32_MAX)
@@ -166,11 +136,11 @@ class RequantizeSimplifier {
   /// For convert(round(x) + zero point). Floats around 1.5 × 2^23 are whole numbers, so adding that
   /// rounds, and leaves the integer in the lowest bits.
   NodeId quantize(const Node& node, NodeId old_id) {
-    const auto [sum, zero_point] = with_zero_point(old_id);
-    const NodeId narrowing = only_user(sum, Op::convert);
-    const NodeId old_steps = original_[old_id].operands[0];
-    const Range& steps = ranges_[old_steps.number];
-    if (!narrowing || !steps.fits(DType::f32)) return {};
+    const auto [sum, zero_point, has_relu] = matcher_.match(old_id);
+    const NodeId narrowing = matcher_.only_user(sum, Op::convert);
+    const NodeId old_quotient = original_[old_id].operands[0];
+    const Range& quotients = ranges_[old_quotient.number];
+    if (!narrowing || !quotients.fits(DType::f32)) return {};
     const DType dtype = original_[narrowing].dtype;
     if (!is_integer(dtype) || bits(dtype) > 16) return {};
 
@@ -180,8 +150,9 @@ class RequantizeSimplifier {
     const auto zero = static_cast<double>(zero_point);
     NodeId x = node.operands[0];
     if (bits(dtype) == 8)
-      x = without_division(x, old_steps, Range{limits.low - zero, limits.high - zero}.magnitude());
-    if (steps.magnitude() > reach) x = apply(Op::min, apply(Op::max, x, -reach), reach);
+      x = without_division(x, old_quotient,
+                           Range{limits.low - zero, limits.high - zero}.magnitude());
+    if (quotients.magnitude() > reach) x = apply(Op::min, apply(Op::max, x, -reach), reach);
     x = graph_->bitcast(apply(Op::add, x, whole), DType::i32);
     x = apply(Op::add, x, zero - static_cast<double>(Scalar::of(DType::f32, whole).bits));
     if (sum != old_id) absorbed_.insert(sum);
@@ -189,9 +160,10 @@ class RequantizeSimplifier {
   }
 
   NodeId without_division(NodeId quotient, NodeId old_id, double most) {
-    if (!cpu_.fma || !is_map(original_[old_id], Op::divide) || !only_user(old_id, Op::round))
+    if (!cpu_.fma || !is_map(original_[old_id], Op::divide) ||
+        !matcher_.only_user(old_id, Op::round))
       return quotient;
-    const auto divisor = static_cast<float>(second_operand(old_id).value_or(0));
+    const auto divisor = static_cast<float>(matcher_.second_operand(old_id).value_or(0));
     // Nothing on the way may be subnormal, since a thread may flush those.
     if (!(divisor > 0x1p-30F && divisor < 0x1p30F)) return quotient;
     const Reciprocal reciprocal(divisor);
@@ -203,7 +175,7 @@ class RequantizeSimplifier {
 
   const Graph& original_;
   const CpuTraits& cpu_;
-  std::vector<NodeIds> users_;
+  RequantizationMatcher matcher_;
   std::vector<Range> ranges_;
   std::set<NodeId> absorbed_;  // additions that their operand's replacement has done
   Graph* graph_ = nullptr;

@@ -88,7 +88,7 @@ class Assigner {
 
   void place_constants() {
     for (const NodeId id : graph_.ids()) {
-      if (const auto* weights = graph_[id].as<node::Weights>()) place_weights(id, *weights->packed);
+      if (graph_[id].is<node::Dequantize>()) place_weights(id);
       const auto* constant = graph_[id].as<node::Constant>();
       if (!constant) continue;
       const Layout& layout = layouts_[id.number];
@@ -104,11 +104,10 @@ class Assigner {
     }
   }
 
-  /// Their layout only serves to judge loop orders: the format says where things lie.
-  void place_weights(NodeId id, const PackedWeights& weights) {
-    const int64_t size = weights.storage.size();
-    buffers_.push_back({{Space::constants, 0, 0, size},
-                        PackedConstant{weights.storage, {size}, {{axis(0, size)}}, DType::u8}});
+  /// The first generator to read them fills the buffer. Their layout only serves to judge loop
+  /// orders.
+  void place_weights(NodeId id) {
+    buffers_.push_back({{Space::constants}});
     placement(id) = {static_cast<int>(buffers_.size()) - 1, layouts_[id.number]};
   }
 

@@ -5,6 +5,7 @@
 
 #include "ir/layout.h"
 #include "ir/program.h"
+#include "ir/weights.h"
 
 namespace ingot {
 
@@ -13,7 +14,8 @@ struct Buffer {
   Region region;  // in the arena and among the constants, its place is settled last
   std::optional<PackedConstant> constant;
   std::optional<Image> image;
-  bool keeps_size = false;  // a kernel counts on the zeros beyond the image's edges
+  bool keeps_size = false;             // a kernel counts on the zeros beyond the image's edges
+  std::optional<WeightFormat> format;  // if the constant is a weight matrix
 };
 
 struct Placement {

@@ -32,6 +32,8 @@ class Chooser {
         const Shape extents = to_shape(without_broadcasts(constant->value).shape);
         layouts_[id.number] = Layout::dense(node.dtype, extents, wanted_axis(id));
       }
+      if (node.is<node::Dequantize>() && rules_.weights_by_column)
+        layouts_[id.number] = Layout::dense(node.dtype, node.shape, 0);
     }
     find_wishes_of_outputs(groups);
     for (const Group& group : groups) {

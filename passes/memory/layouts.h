@@ -13,6 +13,8 @@ struct LayoutRules {
   bool halos = false;
   /// What a contraction may round is stored rounded.
   bool stores_narrow_operands = false;
+  /// A weight matrix is contiguous along its depth.
+  bool weights_by_column = false;
   /// A tensor is not transposed for a contraction that sums fewer neighbours than this.
   int64_t least_transposed_depth = 0;
 };

@@ -90,13 +90,27 @@ def test_an_embedding_that_the_exporter_stored_twice_is_stored_once(tmp_path):
     check(make_model(graph, table=table, turned=table.T.copy()), 32, "cpu", tmp_path)
 
 
-def test_halves_that_are_only_multiplied_by_stay_halves(tmp_path):
+def test_f16_weights_that_are_only_multiplied_by_stay_f16(tmp_path):
     graph = f"""(int64[n] tokens) => (float[n, {WORDS}] y) {{
         x = OneHot(tokens, depth, values) matrix = Cast<to = 1>(w) y = MatMul(x, matrix) }}"""
     model = make_model(
         graph, w=random(DEPTH, WORDS).astype(np.float16), depth=DEPTH, values=np.float32([0.25, 1])
     )
     check(model, 16.5, "cpu", tmp_path)  # OneHot has a small table too
+
+
+def test_weights_that_a_loop_takes_from_outside_stay_narrow(tmp_path):
+    nodes, weights, bits = TABLES["int4 by block"]
+    graph = f"""(float[1, {DEPTH}] x, int64 trips) => (float[1, {DEPTH}] y) {{ {nodes}
+        y = Loop<body = step (int64 i, bool on, float[1, {DEPTH}] a)
+                => (bool more, float[1, {DEPTH}] b) {{
+            more = Identity(on) wide = Gemm<transB = 1>(a, table) b = Slice(wide, start, end, one)
+        }}>(trips, , x) }}"""
+    model = make_model(graph, 21, start=[0], end=[DEPTH], one=[1], **weights)
+    bundle = compile_model(model, tmp_path)
+    inputs = {"x": random(1, DEPTH), "trips": np.array(2)}
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))
+    assert inspect(bundle)["variants"][0]["weight_bytes"] <= 208 * DEPTH * bits / 8
 
 
 def test_a_product_of_constants_is_still_folded(tmp_path):
@@ -121,3 +135,18 @@ def test_onnx_runtimes_four_bit_operators_keep_their_weights_narrow(tmp_path):
     model = make_model(graph, 21, scales=random(WORDS, 5), **weights)
     model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     check(model, 5.4, "cpu", tmp_path)
+
+
+@pytest.mark.parametrize("target", ["opencl", "ptx:sm_90a"])
+def test_a_gpu_holds_four_bit_weights_narrow_and_once(target, tmp_path):
+    depth, columns = 512, 64
+    graph = f"""(float16[n, {depth}] x) => (float16[n, {columns}] y) {{
+        y = com.microsoft.MatMulNBits<K = {depth}, N = {columns}, bits = 4, block_size = 32>(
+            x, w, scales) }}"""
+    w = integers(np.uint8, 0, 255, columns, depth // 32, 16)
+    scales = random(columns, depth // 32).astype(np.float16)
+    model = make_model(graph, 21, w=w, scales=scales)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    entries = ["--entry", "prefill", "--dim", "n=1..128", "--entry", "decode", "--dim", "n=1"]
+    bundle = compile_model(model, tmp_path, "--target", target, *entries)
+    assert inspect(bundle)["variants"][0]["weight_bytes"] == w.nbytes + scales.nbytes

@@ -170,6 +170,35 @@ TEST_CASE("a length chosen at run time may be zero") {
   CHECK_THROWS_AS(value_of(graph, y, {floats({1}, {2})}, {{3}}), Error);
 }
 
+TEST_CASE("dequantized blocks may have minima, and scales that are quantized themselves") {
+  Graph graph;
+  const NodeId scales = graph.add(
+      {node::Dequantize{{1, 2}},
+       {graph.constant(counting(DType::u8, {1, 3})), graph.constant(floats({1, 2}, {8, 0.5}))},
+       DType::f32,
+       {1, 3}});
+  const NodeIds operands{graph.constant(counting(DType::i4, {2, 5})), scales,
+                         graph.splat(Scalar::of(DType::i8, 1), {1, 1}),
+                         graph.constant(floats({2, 1}, {100, 200}))};
+  const NodeId real = graph.add({node::Dequantize{{1, 2}}, operands, DType::f32, {2, 5}});
+  // The scales are 0, 8 and 1. In four bits, 8 and 9 are -8 and -7.
+  CHECK(value_of(graph, real).to_doubles() ==
+        Doubles{100, 100, 108, 116, 103, 200, 200, 248, 128, 192});
+  CHECK_THROWS_AS(graph.add({node::Dequantize{{1, 3}}, operands, DType::f32, {2, 5}}), Error);
+}
+
+TEST_CASE("quantizing rounds ties either way, adds the zero point, and saturates") {
+  for (const bool ties_away : {false, true}) {
+    Graph graph;
+    const NodeIds operands{graph.constant(floats({4}, {1, -5, 999, -999})),
+                           graph.constant(floats({1}, {2})),
+                           graph.splat(Scalar::of(DType::u8, 10), {1})};
+    const NodeId id = graph.add({node::Quantize{{1}, ties_away}, operands, DType::u8, {4}});
+    CHECK(value_of(graph, id).to_integers() ==
+          (ties_away ? Dims{11, 7, 255, 0} : Dims{10, 8, 255, 0}));
+  }
+}
+
 TEST_CASE("a conditional loop stops when its flag falls") {
   auto body = std::make_shared<Graph>();
   body->input("running", DType::boolean, {});

@@ -10,11 +10,11 @@ random_cases = static_library('random_cases',
   'sketch.cpp',
   'tiny_cases.cpp',
   cpp_pch: precompiled,
-  dependencies: import_dep)
+  dependencies: [import_dep, passes_dep])
 
 test('the comparison of random graphs', executable('reference_test', 'reference_test.cpp',
   link_with: random_cases,
-  dependencies: [import_dep, doctest_dep]),
+  dependencies: [import_dep, passes_dep, doctest_dep]),
   protocol: 'tap')
 
 random_graphs = executable('random_graphs',

@@ -7,6 +7,7 @@
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/quantize.h"
+#include "aot/import/ops/window.h"
 #include "tests/random/steps.h"
 
 namespace ingot::testing {
@@ -33,21 +34,22 @@ Sums integer_sums(Sketch& sketch, Value x) {
   Dice& dice = sketch.dice;
   const DType dtype = dice.among({DType::i8, DType::u8});
   const Value zero = zero_point(sketch, dtype);
-  const Value data = quantize(x, full(sketch.graph(), sketch.dtype(), 1.0 / 64), zero, dtype);
+  const Value data = subtract_zero_point(
+      quantize(x, full(sketch.graph(), sketch.dtype(), 1.0 / 64), zero, dtype), zero);
   const Value weights_zero = dice.one_in(4) ? sketch.integers(DType::i8, {}, -5, 5) : Value();
   if (is_image(x)) {
     const Window window = random_window(dice, x);
     const Filters filters = random_filters(dice, x, window);
     const Value weights = sketch.integers(DType::i8, filters.shape, -128, 127);
-    return {integer_convolve(data, zero, weights, weights_zero, window, filters.groups), 1};
+    return {convolve(data, subtract_zero_point(weights, weights_zero), window, filters.groups), 1};
   }
   const Dims shape{x.size(-1), dice.extent(std::min(room_along(x, -1), 160L))};
   const Value weights = sketch.integers(DType::i8, shape, -128, 127);
-  const Value sums = integer_matmul(data, zero, weights, weights_zero);
+  const Value sums = matmul(data, subtract_zero_point(weights, weights_zero));
   return {sums, sums.rank() - 1};
 }
 
-/// Requantizes in integers, as TFLite does. Few bits in a multiplier make halves common.
+/// Requantizes in integers, as TFLite does. Few bits in a multiplier make ties common.
 Tracked fixed_point_layer(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
   if (!x.exact) return {};
   Dice& dice = sketch.dice;
@@ -74,17 +76,17 @@ Tracked rounded_layer(Sketch& sketch, const Tracked& x, const Tracked& /*other*/
   const Value scales = convert(sketch.integers(DType::i32, sums.channels(), 1, 99), DType::f32);
   Value real =
       dequantize(sums.value, sums.per_channel(scales * dice.among({0x1p-20, 1e-6, 9.0})), {});
-  Value steps;
+  Value values;
   for (int64_t trips = dice.between(1, 2); trips > 0; --trips) {
     const DType dtype = dice.among({DType::i8, DType::u8});
     const Value scale =
         full(sketch.graph(), DType::f32, static_cast<double>(dice.between(3, 40)) / 1000);
     const Value zero = zero_point(sketch, dtype);
-    steps = quantize(real, scale, zero, dtype);
-    real = dequantize(steps, scale, zero);
+    values = quantize(real, scale, zero, dtype);
+    real = dequantize(values, scale, zero);
     real = dice.one_in(2) ? real + 0.3 : real / (abs(real) + 1) / 0.7 / 1.3;
   }
-  return {convert(steps, sketch.dtype()) * (1.0 / 128), true};
+  return {convert(values, sketch.dtype()) * (1.0 / 128), true};
 }
 
 /// [depth, columns] floats that are made from 2, 4, 8 or 16 bits each.
@@ -107,14 +109,11 @@ Value narrow_matrix(Sketch& sketch, int64_t depth, int64_t columns) {
   const int64_t middle = low + (count / 2);
   const int64_t block = dice.among<int64_t>({depth, depth, 32, 32, 16, 128, 24, 6});
   const int64_t blocks = ceil_div(depth, block);
-  const auto spread = [&](Value parameters) {
-    return view(parameters, {depth, columns}, {axis(0, depth) / block, axis(1, columns)});
-  };
-  const Value steps = matrix(depth, dtype, low, low + count - 1);
-  const Value zero = dice.one_in(2) ? spread(matrix(blocks, dtype, low, low + count - 1))
+  const Value values = matrix(depth, dtype, low, low + count - 1);
+  const Value zero = dice.one_in(2) ? matrix(blocks, dtype, low, low + count - 1)
                                     : full(sketch.graph(), dtype, static_cast<double>(middle));
   const Value scales = sketch.weights({blocks, columns}, depth * count * count / 16);
-  return convert(dequantize(steps, spread(scales), zero), sketch.dtype());
+  return convert(dequantize(values, scales, zero, {0, block}), sketch.dtype());
 }
 
 /// A product with narrow weights, often of so few rows as in decoding, and often with a look-up in

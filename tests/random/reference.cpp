@@ -5,6 +5,7 @@
 #include <map>
 
 #include "ir/error.h"
+#include "passes/legalize/expand.h"
 
 namespace ingot::testing {
 namespace {
@@ -69,8 +70,8 @@ void Reference::compare(size_t call, const std::vector<Tensor>& outputs) {
 
 std::vector<double> Reference::rounding_errors(size_t call, int port) {
   if (analysed_.empty()) {
-    analysed_ = make_calls(subject_, [&](const auto&... arguments) {
-      return estimate(arguments..., subject_.rounding);
+    analysed_ = make_calls(subject_, [&](const Graph& graph, const auto&... arguments) {
+      return estimate(expand_quantization(graph), arguments..., subject_.rounding);
     });
   }
   return analysed_[call][port].error.to_doubles();

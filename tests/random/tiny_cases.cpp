@@ -40,7 +40,8 @@ Case int8_convolution() {
   const auto per_channel = [&](int64_t low, int64_t high) {
     return sketch.integers(DType::i32, {6, 1, 1}, low, high);
   };
-  const Value sums = integer_convolve(x, zero, weights, {}, square_window(3, 2, x), 1);
+  const Value sums = convolve(subtract_zero_point(x, zero), subtract_zero_point(weights, {}),
+                              square_window(3, 2, x), 1);
   const Value scaled =
       apply(Op::requantize_double_rounding,
             {sums + per_channel(-999, 999), per_channel(1 << 30, INT32_MAX), per_channel(-9, -8)});

@@ -188,8 +188,9 @@ Results projected_attention(Call& call) {
 }
 
 Results quantized_attention(Call& call) {
-  const Value sums = integer_matmul(call.input(0), call.optional_input(6), call.input(1),
-                                    call.folded(call.optional_input(7)));
+  const Value sums =
+      matmul(subtract_zero_point(call.input(0), call.optional_input(6)),
+             subtract_zero_point(call.input(1), call.folded(call.optional_input(7))));
   const Value projected =
       dequantize(sums, call.input(3) * call.input(4), {}) + widen(call.input(2));
   return self_attention(call, convert(projected, call.input(2).dtype()), call.optional_input(5),

@@ -75,7 +75,7 @@ Results fused_matmul(Call& call) {
 }
 
 Results fused_conv(Call& call) {
-  Value y = convolve_items(call, call.input(0), call.input(1));
+  Value y = convolve_as(call, call.input(0), call.input(1));
   if (call.has(2)) y = plus(y, align(call.input(2), 1, y.rank()));
   y = plus(y, call.optional_input(3));
   if (!call.has("activation")) return narrowed(call, y);
@@ -88,31 +88,14 @@ Results fused_conv(Call& call) {
 }
 
 Results fused_gemm(Call& call) {
-  Value y =
-      multiply_items(call, call.input(0), call.input(1), call.flag("transA"), call.flag("transB")) *
-      call.real("alpha", 1);
+  Value y = matmul_turned(call.input(0), call.input(1), call.flag("transA"), call.flag("transB")) *
+            call.real("alpha", 1);
   if (call.has(2)) y = y + widen(call.input(2)) * call.real("beta", 1);
   const auto number = [&](std::string_view name) {
     return call.has(name) ? std::vector{call.real(name, 0)} : std::vector<double>{};
   };
   return narrowed(call, parse_activations({call.text("activation")}, number("activation_alpha"),
                                           number("activation_beta"))[0](y));
-}
-
-/// The first `count` numbers along the last axis, whose bytes hold them lowest bits first.
-Value unpack_bits(Value packed, int64_t width, int64_t count) {
-  if (width != 2 && width != 4 && width != 8) fail("{} bits a weight are not supported", width);
-  const int64_t per_byte = 8 / width;
-  if (packed.dtype() != DType::u8 || count < 0 || count > packed.size(-1) * per_byte) {
-    fail("{}{} does not hold rows of {} numbers of {} bits", to_string(packed.dtype()),
-         to_string(packed.shape()), count, width);
-  }
-  Shape shape = packed.shape();
-  shape.back() = count;
-  Indices coordinates = axes(shape);
-  const Value shifts = iota(packed.graph(), DType::u8, {count}, axis(0, count) % per_byte * width);
-  coordinates.back() = coordinates.back() / per_byte;
-  return (view(packed, shape, coordinates) >> shifts) & ((1 << width) - 1);
 }
 
 Value middle_of_range(Call& call, int64_t width) {
@@ -141,7 +124,7 @@ Results matmul_n_bits(Call& call) {
     return reshape(call.input(input), {count, missing_extent(call.input(input).shape(), {count})});
   };
   Value x = call.input(0);
-  Value steps = unpack_bits(rows(1), width, call.integer("K"));
+  Value values = unpack_bits(rows(1), width, call.integer("K"));
   Value scales = rows(2);
   Value zero_points = call.has(3) ? rows(3) : middle_of_range(call, width);
   if (call.has(3) && zero_points.dtype() == DType::u8)
@@ -150,40 +133,40 @@ Results matmul_n_bits(Call& call) {
   if (call.has(4)) {
     // GPTQ's activation order scatters each group over the columns.
     require_rank(call.input(4), 1, "the group indices");
-    const Value groups = slice(call.input(4), 0, 0, steps.extent(1));
+    const Value groups = slice(call.input(4), 0, 0, values.extent(1));
     if (const std::optional<Dims> order = order_by_group(call, groups, block)) {
-      if (x.extent(-1) != steps.extent(1)) fail("input {} does not fit K", to_string(x.shape()));
+      if (x.extent(-1) != values.extent(1)) fail("input {} does not fit K", to_string(x.shape()));
       const Value columns =
           constant(call.graph(), Tensor::of_integers(DType::i32, {std::ssize(*order)}, *order));
       x = take_unwrapped(x, columns, -1);
-      steps = take_unwrapped(steps, columns, 1);
+      values = take_unwrapped(values, columns, 1);
     } else {
       scales = take(scales, groups, 1);
       if (call.has(3)) zero_points = take(zero_points, groups, 1);
       block = 1;
     }
   }
-  const Value weights = narrowed(call, dequantized(steps, scales, zero_points, 1, block).tensor);
+  const Value weights = narrowed(call, dequantized(call, {values, scales, zero_points}, 1, block));
   return narrowed(call, plus(matmul_transposed(x, weights), call.optional_input(5)));
 }
 
 Results gather_block_quantized(Call& call) {
-  Value steps = call.input(0);
+  Value values = call.input(0);
   Value zero_points = call.optional_input(3);
   const Value scales = call.input(2);
   const Value indices = call.input(1);
-  const int gathered = steps.axis(call.integer("gather_axis", 0));
-  const int blocked = steps.axis(call.integer("quantize_axis", 1));
+  const int gathered = values.axis(call.integer("gather_axis", 0));
+  const int blocked = values.axis(call.integer("quantize_axis", 1));
   if (gathered == blocked) fail("gathering along the quantized axis is not supported");
-  const bool is_packed = steps.dtype() == DType::u8;
+  const bool is_packed = values.dtype() == DType::u8;
   const int64_t width = call.integer("bits", 4);
   if (is_packed) {
-    steps = unpack_bits(steps, width, steps.size(-1) * 8 / std::max<int64_t>(width, 1));
+    values = unpack_bits(values, width, values.size(-1) * 8 / std::max<int64_t>(width, 1));
     zero_points = zero_points ? unpack_bits(zero_points, width, scales.size(-1))
                               : middle_of_range(call, width);
   }
   const Value table =
-      dequantized(steps, scales, zero_points, blocked, call.integer("block_size", 128)).tensor;
+      dequantized(call, {values, scales, zero_points}, blocked, call.integer("block_size", 128));
   const Value real = take(table, indices, gathered);
   const Value size = iota(call.graph(), indices.dtype(), {}, call.input(0).extent(gathered));
   const Value is_inside =
@@ -192,23 +175,21 @@ Results gather_block_quantized(Call& call) {
 }
 
 Results dynamic_quantize_matmul(Call& call) {
-  const Quantized a = quantize_dynamically(call.input(0));
-  return plus(multiply_items(call, dequantized(a.steps, a.scale, a.zero_point, 0),
-                             dequantized_input(call, 1, -1)),
-              call.optional_input(4));
+  const Value a = dequantized(call, quantize_dynamically(call.input(0)), 0);
+  return plus(matmul(a, dequantized_input(call, 1, -1)), call.optional_input(4));
 }
 
 Results matmul_integer_to_float(Call& call) {
-  const Item a = dequantized(call.input(0), call.input(2), call.optional_input(4), -2);
-  const Item b = dequantized(call.input(1), call.input(3), call.optional_input(5), -1);
-  return convert(plus(multiply_items(call, a, b), call.optional_input(6)), call.input(2).dtype());
+  const Value a = dequantized(call, {call.input(0), call.input(2), call.optional_input(4)}, -2);
+  const Value b = dequantized(call, {call.input(1), call.input(3), call.optional_input(5)}, -1);
+  return convert(plus(matmul(a, b), call.optional_input(6)), call.input(2).dtype());
 }
 
 Results quantized_gemm(Call& call) {
   const bool transposed = call.flag("transB");
-  Value real = multiply_items(call, dequantized_input(call, 0),
-                              dequantized_input(call, 3, transposed ? 0 : 1), call.flag("transA"),
-                              transposed);
+  Value real =
+      matmul_turned(dequantized_input(call, 0), dequantized_input(call, 3, transposed ? 0 : 1),
+                    call.flag("transA"), transposed);
   if (call.has(6)) real = real + dequantize(call.input(6), call.input(1) * call.input(4), {});
   real = real * call.real("alpha", 1);
   return call.has(7) ? requantized(call, real, 7) : real;
@@ -216,13 +197,12 @@ Results quantized_gemm(Call& call) {
 
 template <Op op>
 Results quantized_binary(Call& call) {
-  return requantized(
-      call, apply(op, {dequantized_input(call, 0).tensor, dequantized_input(call, 3).tensor}), 6);
+  return requantized(call, apply(op, {dequantized_input(call, 0), dequantized_input(call, 3)}), 6);
 }
 
 template <Value (*function)(Call&, Value)>
 Results quantized_unary(Call& call) {
-  const Value x = dequantized_input(call, 0).tensor;
+  const Value x = dequantized_input(call, 0);
   const bool is_turned = call.flag("channels_last");
   const Value y = function(call, is_turned ? move_axis(x, -1, 1) : x);
   return requantized(call, is_turned ? move_axis(y, 1, -1) : y, 3);
@@ -246,7 +226,7 @@ Value real_softmax(Call& call, Value x) {
 Results quantized_concat(Call& call) {
   Values parts;
   for (int first = 2; first < call.input_count(); first += 3)
-    parts.push_back(dequantized_input(call, first).tensor);
+    parts.push_back(dequantized_input(call, first));
   return requantized(call, concat(parts, call.integer("axis")), 0);
 }
 

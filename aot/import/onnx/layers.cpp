@@ -8,7 +8,6 @@
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
-#include "aot/import/ops/quantize.h"
 #include "aot/import/ops/reduction.h"
 
 namespace ingot::onnx {
@@ -40,20 +39,7 @@ Window explicit_window(const Call& call, const Shape& input, const Dims& kernel)
   return window;
 }
 
-/// Whether 8-bit integers have one scale for all, or one for each position along `axis`.
-bool is_quantized_along(const Item& item, std::optional<int> axis) {
-  if (!item.quantized) return false;
-  const auto& [steps, scale, zero_point] = *item.quantized;
-  if (steps.dtype() != DType::i8 && steps.dtype() != DType::u8) return false;
-  for (int i = -scale.rank(); i < 0; ++i) {
-    if (scale.extent(i) != 1 && (!axis || steps.axis(i) != steps.axis(*axis))) return false;
-  }
-  return true;
-}
-
-Value as_vector(Value parameters) {
-  return parameters ? reshape(parameters, {product(parameters.shape())}) : parameters;
-}
+Value as_vector(Value x) { return reshape(x, {product(x.shape())}); }
 
 Value with_bias(Call& call, Value sums) {
   if (call.has(2)) sums = sums + align(convert(call.input(2), sums.dtype()), 1, sums.rank());
@@ -61,7 +47,7 @@ Value with_bias(Call& call, Value sums) {
 }
 
 Results conv(Call& call) {
-  return with_bias(call, convolve_items(call, call.item(0), call.item(1)));
+  return with_bias(call, convolve_as(call, call.input(0), call.input(1)));
 }
 
 Results conv_transpose(Call& call) {
@@ -96,9 +82,9 @@ Results gemm(Call& call) {
     rows.reset();
   if (!rows && call.opset() < 29) require_rank(call.input(0), 2, "A");
   require_rank(call.input(1), 2, "B");
-  const Item a = rows ? rows->apart : call.item(0);
-  const bool transposes_a = call.flag("transA") && a.as_tensor().rank() > 1;
-  Value sums = multiply_items(call, a, call.item(1), transposes_a, call.flag("transB"));
+  const Value a = rows ? rows->apart : call.input(0);
+  const bool transposes_a = call.flag("transA") && a.rank() > 1;
+  Value sums = matmul_turned(a, call.input(1), transposes_a, call.flag("transB"));
   const auto scaled = [&](Value x, std::string_view name) {
     const double factor = call.real(name, 1);
     if (factor == 1) return x;
@@ -108,12 +94,12 @@ Results gemm(Call& call) {
   if (call.has(2) && call.real("beta", 1) != 0) {
     sums = sums + broadcast(scaled(convert(call.input(2), sums.dtype()), "beta"), sums.shape());
   }
-  sums = convert(sums, a.tensor.dtype());
+  sums = convert(sums, a.dtype());
   return {rows ? Item(Merged{sums, 0, rows->count}) : Item(sums)};
 }
 
 Results matrix_product(Call& call) {
-  return convert(multiply_items(call, call.item(0), call.item(1)), call.input(0).dtype());
+  return convert(matmul(call.input(0), call.input(1)), call.input(0).dtype());
 }
 
 Window pool_window(Call& call) {
@@ -135,21 +121,9 @@ Value flat_positions(Value x, const Values& coordinates, bool column_major) {
   return position;
 }
 
-/// Whether a tensor is dequantized so that its largest integer is its largest number.
-bool keeps_order(const Call& call, const Item& item) {
-  if (!is_quantized_along(item, std::nullopt)) return false;
-  const Value scale = call.folded(item.quantized->scale);
-  const auto* known = scale.graph()[scale.id()].as<node::Constant>();
-  return known && known->value.at(0).as_double() > 0;
-}
-
 Results max_pool(Call& call) {
   const Value x = call.input(0);
   const Window window = pool_window(call);
-  if (!call.wants(1) && keeps_order(call, call.item(0))) {
-    const auto [steps, scale, zero_point] = *call.item(0).quantized;
-    return convert(dequantize(pool(Op::max, steps, window), scale, zero_point), x.dtype());
-  }
   const Value largest = pool(Op::max, x, window);
   if (!call.wants(1)) return largest;
   return {largest, flat_positions(x, max_pool_coordinates(x, window), call.flag("storage_order"))};
@@ -272,37 +246,16 @@ Dims kernel_of(Value weights) {
   return kernel;
 }
 
-Value convolve_items(const Call& call, const Item& x, const Item& weights) {
-  const Window window = window_of(call, x.as_tensor().shape(), kernel_of(weights.as_tensor()));
-  const int64_t groups = call.integer("group", 1);
-  if (!is_quantized_along(x, std::nullopt) || !is_quantized_along(weights, 0)) {
-    return convolve(x.tensor, weights.tensor, window, groups);
-  }
-  const Quantized& left = *x.quantized;
-  const Quantized& right = *weights.quantized;
-  const Value sums = integer_convolve(left.steps, call.folded(left.zero_point), right.steps,
-                                      call.folded(as_vector(right.zero_point)), window, groups);
-  const Value scale = widen(as_vector(left.scale)) * widen(as_vector(right.scale));
-  return dequantize(sums, align(scale, 1, sums.rank()), {});
+Value convolve_as(const Call& call, Value x, Value weights) {
+  return convolve(x, weights, window_of(call, x.shape(), kernel_of(weights)),
+                  call.integer("group", 1));
 }
 
-Value multiply_items(const Call& call, const Item& a, const Item& b, bool transpose_a,
-                     bool transpose_b) {
+Value matmul_turned(Value a, Value b, bool transpose_a, bool transpose_b) {
   const auto turned = [](Value x, bool asked) {
-    return x && asked && x.rank() > 0 ? move_axis(x, -1, -2) : x;
+    return asked && x.rank() > 0 ? move_axis(x, -1, -2) : x;
   };
-  if (std::min(a.as_tensor().rank(), b.as_tensor().rank()) < 2 ||
-      !is_quantized_along(a, transpose_a ? -1 : -2) ||
-      !is_quantized_along(b, transpose_b ? -2 : -1)) {
-    return matmul(turned(a.tensor, transpose_a), turned(b.tensor, transpose_b));
-  }
-  const Quantized& left = *a.quantized;
-  const Quantized& right = *b.quantized;
-  const Value sums = integer_matmul(
-      turned(left.steps, transpose_a), call.folded(turned(left.zero_point, transpose_a)),
-      turned(right.steps, transpose_b), call.folded(turned(right.zero_point, transpose_b)));
-  return dequantize(
-      sums, widen(turned(left.scale, transpose_a)) * widen(turned(right.scale, transpose_b)), {});
+  return matmul(turned(a, transpose_a), turned(b, transpose_b));
 }
 
 Operators layer_operators() { return table; }

@@ -11,10 +11,9 @@ ops::Window window_of(const Call& call, const Shape& input, const Dims& kernel);
 /// The spatial extents of convolution weights.
 Dims kernel_of(Value weights);
 
-/// These take operands that may have been dequantized, and then multiply the integers. Results are
-/// in the accumulator's float type.
-Value convolve_items(const Call& call, const Item& x, const Item& weights);
-Value multiply_items(const Call& call, const Item& a, const Item& b, bool transpose_a = false,
-                     bool transpose_b = false);
+/// With the window and the groups that the call's attributes give. The results of these two are
+/// as wide as their sums.
+Value convolve_as(const Call& call, Value x, Value weights);
+Value matmul_turned(Value a, Value b, bool transpose_a, bool transpose_b);
 
 }  // namespace ingot::onnx

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "aot/import/source/source.h"
+#include "aot/io/tensor_proto.h"
 
 namespace ingot::onnx {
 
@@ -87,11 +88,13 @@ class TensorReader {
   explicit TensorReader(MappedFile model) : files_{std::move(model)} {}
 
   Tensor read(const EncodedTensor& encoded);
+  /// The same as a node. Many 4-bit integers stay packed in the file, and are unpacked by nodes.
+  NodeId add(Graph& graph, const EncodedTensor& encoded);
   /// All that were mapped, the model first.
   const std::vector<MappedFile>& files() const { return files_; }
 
  private:
-  Tensor read_dense(std::string_view bytes);
+  Tensor read_dense(TensorProto tensor);
   Tensor read_sparse(std::string_view bytes);
   const MappedFile& external_file(const std::string& location);
 

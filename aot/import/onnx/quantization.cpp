@@ -4,7 +4,7 @@
 
 #include "aot/import/onnx/layers.h"
 #include "aot/import/onnx/operators.h"
-#include "aot/import/ops/cast.h"
+#include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/quantize.h"
 #include "aot/import/ops/reduction.h"
@@ -27,9 +27,13 @@ Value spread(Value parameters, Value x, int64_t axis, int64_t block) {
     fail("blocks of {} need scales of shape {}, not {}", block, to_string(blocks),
          to_string(parameters.shape()));
   }
-  Indices coordinates = axes(x.shape());
-  coordinates[along] = coordinates[along] / block;
-  return view(parameters, x.shape(), coordinates);
+  return parameters;
+}
+
+Blocks blocks_along(const Quantized& x, int64_t axis, int64_t block) {
+  const auto varies = [](Value part) { return part && element_count(part.shape()) > 1; };
+  if (block <= 0 || !(varies(x.scale) || varies(x.zero_point))) return {};
+  return {x.values.axis(axis), block};
 }
 
 Results quantize_linear(Call& call) {
@@ -43,41 +47,39 @@ Results quantize_linear(Call& call) {
   const int64_t block = call.integer("block_size", 0);
   return quantize(x, spread(scale, x, along, block), spread(zero_point, x, along, block),
                   zero_point ? zero_point.dtype() : call.dtype("output_dtype", DType::u8),
-                  call.flag("saturate", true));
+                  {.blocks = blocks_along({x, scale, zero_point}, along, block),
+                   .saturate = call.flag("saturate", true)});
 }
 
 Results dequantize_linear(Call& call) {
   const Value scale = call.input(1);
-  Item real = dequantized(call.input(0), scale, call.optional_input(2), call.integer("axis", 1),
-                          call.integer("block_size", 0));
-  real.tensor = convert(
-      real.tensor,
-      call.dtype("output_dtype", is_storage_only(scale.dtype()) ? DType::f32 : scale.dtype()));
-  return {real};
+  const Value real = dequantized(call, {call.input(0), scale, call.optional_input(2)},
+                                 call.integer("axis", 1), call.integer("block_size", 0));
+  return convert(real, call.dtype("output_dtype",
+                                  is_storage_only(scale.dtype()) ? DType::f32 : scale.dtype()));
 }
 
 Results dynamic_quantize_linear(Call& call) {
   const Quantized result = quantize_dynamically(call.input(0));
-  return {result.steps, result.scale, result.zero_point};
+  return {result.values, result.scale, result.zero_point};
+}
+
+/// Input 0 or 1 of an integer product, whose zero point is two inputs on, and runs along `axis`.
+Value integer_operand(const Call& call, int input, int64_t axis) {
+  const Value x = call.input(input);
+  return subtract_zero_point(x, spread(call.folded(call.optional_input(input + 2)), x, axis, 0));
 }
 
 Results conv_integer(Call& call) {
-  const Value x = call.input(0);
-  const Value weights = call.input(1);
-  return integer_convolve(x, call.folded(call.optional_input(2)), weights,
-                          call.folded(call.optional_input(3)),
-                          window_of(call, x.shape(), kernel_of(weights)), call.integer("group", 1));
+  return convolve_as(call, integer_operand(call, 0, -1), integer_operand(call, 1, 0));
 }
 
 Results matmul_integer(Call& call) {
-  const Value a = call.input(0);
-  const Value b = call.input(1);
-  return integer_matmul(a, call.folded(spread(call.optional_input(2), a, -2, 0)), b,
-                        call.folded(spread(call.optional_input(3), b, -1, 0)));
+  return matmul(integer_operand(call, 0, -2), integer_operand(call, 1, -1));
 }
 
 Results qlinear_conv(Call& call) {
-  Value real = convolve_items(call, dequantized_input(call, 0), dequantized_input(call, 3, 0));
+  Value real = convolve_as(call, dequantized_input(call, 0), dequantized_input(call, 3, 0));
   if (call.has(8))
     real =
         real + align(dequantize(call.input(8), call.input(1) * call.input(4), {}), 1, real.rank());
@@ -85,9 +87,8 @@ Results qlinear_conv(Call& call) {
 }
 
 Results qlinear_matmul(Call& call) {
-  return requantized(
-      call, multiply_items(call, dequantized_input(call, 0, -2), dequantized_input(call, 3, -1)),
-      6);
+  return requantized(call, matmul(dequantized_input(call, 0, -2), dequantized_input(call, 3, -1)),
+                     6);
 }
 
 constexpr std::string_view convolution = "auto_pad dilations group kernel_shape pads strides";
@@ -106,24 +107,18 @@ constexpr auto table = std::to_array<Operator>({
 
 }  // namespace
 
-Item dequantized(Value steps, Value scale, Value zero_point, int64_t axis, int64_t block) {
-  // Decoded before it is spread, a zero point is still seen to be one for each block.
-  if (zero_point && (zero_point.dtype() == DType::i4 || zero_point.dtype() == DType::u4))
-    zero_point = cast(zero_point, DType::i8);
-  const Quantized parts{steps, spread(scale, steps, axis, block),
-                        spread(zero_point, steps, axis, block)};
-  Item real(broadcast(dequantize(steps, parts.scale, parts.zero_point), steps.shape()));
-  if (!is_storage_only(scale.dtype()) &&
-      (!zero_point || parts.zero_point.shape() == parts.scale.shape() ||
-       parts.zero_point.rank() == 0)) {
-    real.quantized = parts;
-  }
-  return real;
+Value dequantized(const Call& call, const Quantized& x, int64_t axis, int64_t block) {
+  // Integer products look for zero points that are constants, and pools for such a scale too.
+  const Value scale = element_count(x.scale.shape()) == 1 ? call.folded(x.scale) : x.scale;
+  const Value real = dequantize(x.values, spread(scale, x.values, axis, block),
+                                spread(call.folded(x.zero_point), x.values, axis, block),
+                                blocks_along(x, axis, block));
+  return broadcast(real, x.values.shape());
 }
 
-Item dequantized_input(const Call& call, int first, int64_t axis) {
-  return dequantized(call.input(first), call.input(first + 1), call.optional_input(first + 2),
-                     axis);
+Value dequantized_input(const Call& call, int first, int64_t axis) {
+  return dequantized(
+      call, {call.input(first), call.input(first + 1), call.optional_input(first + 2)}, axis);
 }
 
 Value requantized(const Call& call, Value real, int scale_input) {

@@ -5,11 +5,17 @@
 
 namespace ingot::onnx {
 
-/// The real tensor that `steps` stand for, which remembers them. A scale that is a vector runs
-/// along `axis`; with `block`, each of its elements serves that many positions there.
-Item dequantized(Value steps, Value scale, Value zero_point, int64_t axis, int64_t block = 0);
+struct Quantized {
+  Value values;
+  Value scale;
+  Value zero_point;
+};
+
+/// The real tensor that quantized values stand for. A scale that is a vector runs along `axis`;
+/// with `block`, each of its elements serves that many positions there.
+Value dequantized(const Call& call, const Quantized& x, int64_t axis, int64_t block = 0);
 /// The same for inputs `first`, `first + 1` and `first + 2`.
-Item dequantized_input(const Call& call, int first, int64_t axis = 1);
+Value dequantized_input(const Call& call, int first, int64_t axis = 1);
 /// Quantizes with the scale at input `scale_input` and the zero point after it. Without a zero
 /// point, the dtype is that of input 0.
 Value requantized(const Call& call, Value real, int scale_input);

@@ -98,7 +98,8 @@ Item Scope::find(const std::string& name) {
   if (name.empty()) return {};
   if (const auto found = names_.find(name); found != names_.end()) return found->second;
   if (const auto found = proto_.initializers.find(name); found != proto_.initializers.end()) {
-    return names_[name] = ops::constant(region_.graph, translation_.tensors.read(found->second));
+    return names_[name] =
+               Value(region_.graph, translation_.tensors.add(region_.graph, found->second));
   }
   if (!parent_) fail("nothing computes '{}'", name);
   const Item outer = parent_->find(name);

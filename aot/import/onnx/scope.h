@@ -15,13 +15,6 @@ namespace ingot::onnx {
 using ops::Value;
 using ops::Values;
 
-/// The integers that a DequantizeLinear read. The scale and zero point broadcast against them.
-struct Quantized {
-  Value steps;
-  Value scale;
-  Value zero_point;
-};
-
 /// A tensor with an axis that is the product of variable lengths, which no extent can be. Exporters
 /// make these on the way into a few operators, which therefore work on the axes kept apart.
 struct Merged {
@@ -43,7 +36,6 @@ struct Item {
 
   Value tensor;
   std::optional<Values> sequence;
-  std::optional<Quantized> quantized;
   std::optional<Merged> merged;
 };
 using Items = std::vector<Item>;

@@ -1,8 +1,11 @@
 // A model's dense, external and sparse tensors. The field numbers are those of onnx.proto.
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "aot/import/onnx/proto.h"
+#include "aot/import/ops/movement.h"
+#include "aot/import/ops/quantize.h"
 #include "aot/import/source/model_limits.h"
 #include "aot/io/tensor_proto.h"
 #include "aot/io/wire.h"
@@ -39,7 +42,24 @@ size_t external_number(const TensorProto& tensor, const std::string& key, size_t
 DType to_dtype(int64_t element_type) { return dtype_of_onnx(element_type); }
 
 Tensor TensorReader::read(const EncodedTensor& encoded) {
-  return encoded.is_sparse ? read_sparse(encoded.bytes) : read_dense(encoded.bytes);
+  return encoded.is_sparse ? read_sparse(encoded.bytes) : read_dense(parse_tensor(encoded.bytes));
+}
+
+NodeId TensorReader::add(Graph& graph, const EncodedTensor& encoded) {
+  constexpr int64_t few = 1024;
+  constexpr int64_t onnx_uint8 = 2;
+  if (encoded.is_sparse) return graph.constant(read_sparse(encoded.bytes));
+  TensorProto tensor = parse_tensor(encoded.bytes);
+  check_shape(tensor.shape, tensor.name);
+  const DType dtype = to_dtype(tensor.element_type);
+  const int64_t count = element_count(tensor.shape);
+  if (!is_integer(dtype) || bits(dtype) != 4 || count < few)
+    return graph.constant(read_dense(std::move(tensor)));
+
+  const Shape shape = to_shape(std::exchange(tensor.shape, {ceil_div(count, 2)}));
+  tensor.element_type = onnx_uint8;
+  const ops::Value packed = ops::constant(graph, read_dense(std::move(tensor)));
+  return bitcast(reshape(unpack_bits(packed, 4, count), shape), dtype).id();
 }
 
 const MappedFile& TensorReader::external_file(const std::string& location) {
@@ -50,8 +70,7 @@ const MappedFile& TensorReader::external_file(const std::string& location) {
   return files_[positions_[location]];
 }
 
-Tensor TensorReader::read_dense(std::string_view bytes) {
-  TensorProto tensor = parse_tensor(bytes);
+Tensor TensorReader::read_dense(TensorProto tensor) {
   check_shape(tensor.shape, tensor.name);
   if (!tensor.is_external) return decode_tensor(tensor, files_[0].owner);
 
@@ -73,8 +92,8 @@ Tensor TensorReader::read_sparse(std::string_view bytes) {
   Dims indices;
   Dims shape;
   for_each_field(bytes, [&](Field& field) {
-    if (field.number() == 1) values = read_dense(field.bytes());
-    if (field.number() == 2) indices = read_dense(field.bytes()).to_integers();
+    if (field.number() == 1) values = read_dense(parse_tensor(field.bytes()));
+    if (field.number() == 2) indices = read_dense(parse_tensor(field.bytes())).to_integers();
     if (field.number() == 3) field.append_integers(shape);
   });
   check_shape(shape, "sparse");

@@ -1,8 +1,21 @@
 #include "aot/import/ops/loop.h"
 
 #include "aot/import/ops/indexing.h"
+#include "ir/constants.h"
 
 namespace ingot::ops {
+namespace {
+
+/// Whether folding would widen it: it is 4-bit integers, or a view or a cast of a `Dequantize`.
+bool is_quantized(Value value) {
+  const Graph& graph = value.graph();
+  const Node* node = &graph[value.id()];
+  while (node->is<node::View>() || (node->is<node::Map>() && node->operands.size() == 1))
+    node = &graph[node->operands[0]];
+  return bits(value.dtype()) == 4 || node->is<node::Dequantize>();
+}
+
+}  // namespace
 
 LoopBuilder::LoopBuilder(Graph& outer, const Index& trips, int depth, bool conditional)
     : outer_(outer),
@@ -23,7 +36,9 @@ Value LoopBuilder::capture(Value outer) {
   expect(&outer.graph() == &outer_, "a loop captures values of the graph around it");
   Value& inner = captured_[outer.id()];
   if (inner) return inner;
-  if (const std::optional<Tensor> known = folder_.tensor(outer.id())) {
+  if (is_quantized(outer) && folder_.is_constant(outer.id())) {
+    inner = {*body_, copy_constant(outer_, outer.id(), *body_)};
+  } else if (const std::optional<Tensor> known = folder_.tensor(outer.id())) {
     inner = constant(*body_, *known);
   } else if (const std::optional<Indices> elements = folder_.indices(outer.id())) {
     inner = from_indices(*body_, outer.dtype(), outer.shape(), *elements);

@@ -1,93 +1,89 @@
 #include "aot/import/ops/quantize.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "aot/import/ops/cast.h"
-#include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
-#include "aot/import/ops/reduction.h"
+#include "ir/quantization.h"
 
 namespace ingot::ops {
 namespace {
 
-/// The one value of a Constant node whose elements are all equal; zero for an absent value.
-std::optional<int64_t> uniform_value(Value zero_point) {
-  if (!zero_point) return 0;
-  const auto* known = zero_point.graph()[zero_point.id()].as<node::Constant>();
-  if (!known || known->value.size() == 0) return std::nullopt;
-  const std::vector<int64_t> values = known->value.to_integers();
-  if (std::ranges::count(values, values[0]) != std::ssize(values)) return std::nullopt;
-  return values[0];
+Value without_small_floats(Value x) {
+  return x && is_float(x.dtype()) && is_storage_only(x.dtype()) ? cast(x, DType::f32) : x;
 }
 
-/// The difference of two 8-bit integers fits 16 bits.
-Value shifted(Value x, Value zero_point) {
-  const Value wide = convert(x, DType::i16);
-  return zero_point ? wide - convert(zero_point, DType::i16) : wide;
-}
-
-/// Unsigned weights around 128 are signed ones around zero.
-void centre_weights(Value& weights, Value& zero_point) {
-  if (weights.dtype() == DType::u8 && uniform_value(zero_point) == 128) {
-    weights = convert(shifted(weights, zero_point), DType::i8);
-    zero_point = {};
+/// A `Quantize` or a `Dequantize`, with its operands brought to one rank.
+template <class Kind>
+Node node_of(Kind how, DType dtype, Value x, Values parameters, const Blocks& blocks) {
+  std::erase(parameters, Value());
+  for (const Value parameter : parameters) {
+    if (blocks.size == 1) x = broadcast(x, broadcast_shapes(x.shape(), parameter.shape()));
   }
+  how.blocks.assign(x.rank(), 1);
+  if (blocks.size > 1) how.blocks[blocks.axis] = blocks.size;
+  NodeIds operands{without_small_floats(x).id()};
+  for (const Value parameter : parameters) {
+    operands.push_back(
+        align(without_small_floats(parameter), x.rank() - parameter.rank(), x.rank()).id());
+  }
+  return {std::move(how), std::move(operands), dtype, x.shape()};
 }
 
-void require_bytes(Value a, Value b) {
-  for (const DType dtype : {a.dtype(), b.dtype()}) {
-    if (dtype != DType::i8 && dtype != DType::u8)
-      fail("the operands must be i8 or u8, not {}", to_string(dtype));
-  }
+/// To a float, where only the cast rounds.
+Value quantize_to_float(Graph& graph, const Node& node, bool saturate) {
+  const Value x(graph, node.operands[0]);
+  const auto parameter = [&](size_t i, DType dtype) {
+    const Value given = cast({graph, node.operands[i]}, dtype);
+    return view(given, node.shape, parameter_at(node, given.shape(), axes(node.shape)));
+  };
+  Value ratio = convert(x / parameter(node::Dequantize::scales, x.dtype()), DType::f32);
+  if (node.operands.size() > node::Dequantize::zero_points)
+    ratio = ratio + parameter(node::Dequantize::zero_points, DType::f32);
+  return cast(ratio, node.dtype, {.saturate = saturate});
 }
 
 }  // namespace
 
-Value quantize(Value x, Value scale, Value zero_point, DType dtype, bool saturate) {
-  const Value ratio = convert(x / cast(scale, x.dtype()), DType::f32);
-  Value steps = is_float(dtype) ? ratio : round(ratio);
-  if (zero_point) steps = steps + cast(zero_point, DType::f32);
-  if (is_integer(dtype) && is_storage_only(dtype)) {
-    const double range = std::ldexp(1, bits(dtype));
-    const double least = is_signed(dtype) ? -range / 2 : 0;
-    steps = clip(steps, least, least + range - 1);
-  }
-  return cast(steps, dtype, {.saturate = saturate});
+Value quantize(Value x, Value scale, Value zero_point, DType dtype,
+               const QuantizeOptions& options) {
+  if (dtype == DType::boolean) fail("cannot quantize to bool");
+  Graph& graph = x.graph();
+  Node node = node_of(node::Quantize{.ties_away = options.ties_away}, dtype, x, {scale, zero_point},
+                      options.blocks);
+  if (is_float(dtype)) return quantize_to_float(graph, node, options.saturate);
+  if (!is_storage_only(dtype)) return {graph, graph.add(std::move(node))};
+  node.dtype = DType::i8;
+  const double range = std::ldexp(1, bits(dtype));
+  const double least = is_signed(dtype) ? -range / 2 : 0;
+  return cast(clip({graph, graph.add(std::move(node))}, least, least + range - 1), dtype);
 }
 
-Value dequantize(Value x, Value scale, Value zero_point) {
+Value dequantize(Value x, Value scale, Value zero_point, const Blocks& blocks) {
   const DType dtype = is_storage_only(scale.dtype()) ? DType::f32 : widened(scale.dtype());
-  Value steps = cast(x, dtype);
-  if (zero_point) steps = steps - cast(zero_point, dtype);
-  return steps * cast(scale, dtype);
+  return {x.graph(),
+          x.graph().add(node_of(node::Dequantize{}, dtype, x, {scale, zero_point}, blocks))};
 }
 
-Value integer_convolve(Value x, Value x_zero, Value weights, Value weights_zero,
-                       const Window& window, int64_t groups) {
-  require_bytes(x, weights);
-  centre_weights(weights, weights_zero);
-  const std::optional<int64_t> offset = uniform_value(x_zero);
-  if (!offset || uniform_value(weights_zero) != 0) {
-    if (weights_zero) weights_zero = align(weights_zero, 0, weights.rank());
-    return convolve(shifted(x, x_zero), shifted(weights, weights_zero), window, groups);
-  }
-  // Padding holds the zero point, so that one correction a channel is right at the border too.
-  const Value sums = convolve(x, weights, window, groups, Scalar::of_integer(x.dtype(), *offset));
-  if (*offset == 0) return sums;
-  const Value totals = sum(convert(weights, DType::i32), axes_from(weights, 1), false);
-  return sums + align(totals * static_cast<double>(-*offset), 1, sums.rank());
+Value subtract_zero_point(Value x, Value zero_point) {
+  if (x.dtype() != DType::i8 && x.dtype() != DType::u8)
+    fail("the operands must be i8 or u8, not {}", to_string(x.dtype()));
+  return dequantize(x, full(x.graph(), DType::i32, 1), zero_point);
 }
 
-Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero) {
-  require_bytes(a, b);
-  centre_weights(b, b_zero);
-  if (uniform_value(b_zero) != 0 || a.rank() < 2 || b.rank() < 2) {
-    return matmul(shifted(a, a_zero), shifted(b, b_zero));
+Value unpack_bits(Value packed, int64_t width, int64_t count) {
+  if (width != 2 && width != 4 && width != 8) fail("{} bits a weight are not supported", width);
+  const int64_t per_byte = 8 / width;
+  if (packed.dtype() != DType::u8 || count < 0 || count > packed.size(-1) * per_byte) {
+    fail("{}{} does not hold rows of {} numbers of {} bits", to_string(packed.dtype()),
+         to_string(packed.shape()), count, width);
   }
-  const Value sums = matmul(a, b);
-  if (uniform_value(a_zero) == 0) return sums;
-  return sums + convert(a_zero, DType::i32) * -sum(convert(b, DType::i32), {-2}, true);
+  Shape shape = packed.shape();
+  const Index fields = shape.back() * per_byte;
+  const Value shifts = iota(packed.graph(), DType::u8, {per_byte}, axis(0, per_byte) * width);
+  const Value numbers = (unsqueeze(packed, {packed.rank()}) >> shifts) & ((1 << width) - 1);
+  shape.back() = fields;
+  return slice(reshape(numbers, shape), -1, 0, count);
 }
 
 }  // namespace ingot::ops

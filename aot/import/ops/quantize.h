@@ -2,20 +2,32 @@
 // against the data, and an absent zero point is zero.
 #pragma once
 
-#include "aot/import/ops/window.h"
+#include "aot/import/ops/value.h"
 
 namespace ingot::ops {
 
-/// Divides, rounds halves to even, adds the zero point and saturates.
-Value quantize(Value x, Value scale, Value zero_point, DType dtype, bool saturate = true);
-/// The result has the dtype of `scale`, widened.
-Value dequantize(Value x, Value scale, Value zero_point);
+/// Along `axis`, each scale and zero point serves `size` positions.
+struct Blocks {
+  int axis = 0;
+  int64_t size = 1;
+};
 
-/// Exact i32 sums of (x - x_zero) × (weights - weights_zero). Where `x_zero` is a Constant node and
-/// the weights have no zero point, the contraction reads the 8-bit operands as they are.
-/// `weights_zero` is a scalar, or has one element an output channel.
-Value integer_convolve(Value x, Value x_zero, Value weights, Value weights_zero,
-                       const Window& window, int64_t groups);
-Value integer_matmul(Value a, Value a_zero, Value b, Value b_zero);
+struct QuantizeOptions {
+  Blocks blocks;
+  bool ties_away = false;  // from zero; otherwise they go to even
+  bool saturate = true;    // as in `CastOptions`, for 8-bit floats. Integers always do.
+};
+
+/// Divides, rounds, adds the zero point and saturates.
+Value quantize(Value x, Value scale, Value zero_point, DType dtype,
+               const QuantizeOptions& options = {});
+/// The result has the dtype of `scale`, widened.
+Value dequantize(Value x, Value scale, Value zero_point, const Blocks& blocks = {});
+
+/// Bytes less their zero point, as i32. A product of two of these is computed on the bytes.
+Value subtract_zero_point(Value x, Value zero_point);
+
+/// The first `count` numbers along the last axis, whose bytes hold them lowest bits first.
+Value unpack_bits(Value packed, int64_t width, int64_t count);
 
 }  // namespace ingot::ops

@@ -8,6 +8,7 @@
 
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
+#include "aot/import/ops/quantize.h"
 #include "ir/evaluate.h"
 
 namespace ingot::tflite {
@@ -138,16 +139,19 @@ Value round_away(Value x) {
 
 Value quantize(Value x, const Encoding& encoding) {
   if (!encoding.is_quantized()) fail("the result has no quantization scale");
-  const Value steps = round_away(convert(x, DType::f32) / spread(encoding.scales, encoding, x));
-  return convert(steps + spread(encoding.zero_points, encoding, x), encoding.dtype);
+  return ops::quantize(convert(x, DType::f32), spread(encoding.scales, encoding, x),
+                       spread(encoding.zero_points, encoding, x), encoding.dtype,
+                       {.ties_away = true});
 }
 
 Value dequantize(Value x, const Encoding& encoding) {
   if (!encoding.is_quantized()) return convert(x, DType::f32);
-  if (encoding.scales.size() == 1)
-    return convert(centered(x, encoding), DType::f32) * encoding.scale();
-  return (convert(x, DType::f32) - spread(encoding.zero_points, encoding, x)) *
-         spread(encoding.scales, encoding, x);
+  const Value zero_points = encoding.scales.size() == 1
+                                ? ops::full(x.graph(), DType::i32, encoding.zero())
+                                : spread(encoding.zero_points, encoding, x);
+  const bool is_symmetric = encoding.scales.size() == 1 && encoding.zero() == 0;
+  return ops::dequantize(x, spread(encoding.scales, encoding, x),
+                         is_symmetric ? Value() : zero_points);
 }
 
 Value look_up(const Tensor& table, Value position) {

@@ -1,4 +1,4 @@
-// The steps that TFLite's quantized operators share: from stored integers to i32, from one scale to
+// What TFLite's quantized operators share: from stored integers to i32, from one scale to
 // another, back to stored integers, and through tables. Where its reference kernels work out a
 // constant in float rather than double, so do the callers: the last bit of a multiplier shows.
 #pragma once
@@ -39,7 +39,7 @@ Value encode_sum(Value sum, const Encoding& in, const Encoding& out);
 /// A fused activation, on numbers that are not quantized.
 Value activate(Value x, Activation activation);
 
-/// Rounds halves away from zero.
+/// Rounds ties away from zero.
 Value round_away(Value x);
 Value quantize(Value x, const Encoding& encoding);
 Value dequantize(Value x, const Encoding& encoding);

@@ -6,6 +6,7 @@
 
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
+#include "aot/import/ops/quantize.h"
 #include "aot/import/ops/reduction.h"
 
 namespace ingot::tflite {
@@ -32,23 +33,21 @@ void check_scales(const Weights& weights) {
   }
 }
 
-struct Quantized {
-  Value integers;  // without a zero point
-  Value scale;
-};
+// These two quantize floats on the spot, and give what the integers stand for.
 
-Quantized quantize_symmetrically(Value x, const Dims& axes) {
+Value quantize_symmetrically(Value x, const Dims& axes) {
   const Value range = ops::reduce(Op::max, abs(x), axes, true);
-  const Value steps = round_away(x * select(equal(range, 0), 0, 127 / range));
-  return {convert(steps, DType::i8), range / 127};
+  const Value values = round_away(x * select(equal(range, 0), 0, 127 / range));
+  return ops::dequantize(convert(values, DType::i8), range / 127, {});
 }
 
-Quantized quantize_asymmetrically(Value x, const Dims& axes) {
+Value quantize_asymmetrically(Value x, const Dims& axes) {
   const Value low = minimum(ops::reduce(Op::min, x, axes, true), 0);
   const Value high = maximum(ops::reduce(Op::max, x, axes, true), 0);
   const Value scale = select(equal(low, high), 1, (high - low) / 255);
   const Value zero = round_away(-128 - low / scale);
-  return {convert(clip(round_away(zero + x * (1 / scale)), -128, 127) - zero, DType::i16), scale};
+  const Value values = round_away(zero + x * (1 / scale));
+  return ops::dequantize(convert(values, DType::i8), scale, convert(zero, DType::i8));
 }
 
 }  // namespace
@@ -103,16 +102,17 @@ Value float_sums(Value x, const Weights& weights, Value bias, const Hybrid& hybr
   } else {
     check_scales(weights);
     const Dims axes = ops::axes_from(x, x.rank() - hybrid.shared_axes);
-    const auto [integers, scale] = hybrid.asymmetric ? quantize_asymmetrically(widen(x), axes)
-                                                     : quantize_symmetrically(widen(x), axes);
+    const Value rounded = hybrid.asymmetric ? quantize_asymmetrically(widen(x), axes)
+                                            : quantize_symmetrically(widen(x), axes);
     // The first hybrid models declared their signed weights as unsigned.
     const Value w =
         weights.value.dtype() == DType::u8 ? bitcast(weights.value, DType::i8) : weights.value;
     const std::vector<double> scales(weights.encoding.scales.begin(),
                                      weights.encoding.scales.end());
-    sums =
-        convert(weights.product(integers, Scalar{integers.dtype()}, w, DType::i32), accumulator) *
-        (scale * per_channel(x.graph(), accumulator, scales));
+    const Value by_channel =
+        align(per_channel(x.graph(), accumulator, scales), weights.channel_axis, w.rank());
+    sums = weights.product(rounded, Scalar{accumulator}, ops::dequantize(w, by_channel, {}),
+                           accumulator);
   }
   if (bias) sums = sums + convert(reshape(bias, {sums.extent(-1)}), accumulator);
   return convert(sums, x.dtype());

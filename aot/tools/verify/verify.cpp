@@ -13,7 +13,9 @@
 #include "aot/tools/verify/runner.h"
 #include "ir/error.h"
 #include "ir/evaluate.h"
+#include "passes/graph/integers.h"
 #include "passes/graph/precision.h"
+#include "passes/legalize/expand.h"
 
 namespace ingot {
 namespace {
@@ -31,10 +33,13 @@ struct Case {
   bool is_seeded = false;          // so its indices may be out of range, and are then clamped
 };
 
-/// What a graph should give. Half-precision models compute in f32 here too.
+/// With the exact integer sums that compiled code has, and with its roundings written out.
+Graph as_arithmetic(const Graph& graph) { return expand_quantization(compute_in_integers(graph)); }
+
+/// What a graph should give. Models in f16 or bf16 compute in f32 here too.
 std::vector<Tensor> reference(const Graph& graph, const std::vector<Tensor>& inputs,
                               const std::vector<int64_t>& symbols) {
-  return evaluate(settle_precision(graph, std::nullopt), inputs, {symbols});
+  return evaluate(settle_precision(as_arithmetic(graph), std::nullopt), inputs, {symbols});
 }
 
 fs::path model_in(const fs::path& path) {
@@ -218,7 +223,7 @@ class Verifier {
     model_ = std::move(imported.model);
     // So loose a comparison proves little by itself, and the evaluator adds a strict one.
     const Graph& kept = model_.entries[0].graph;
-    if (!options_.tolerance && model_.symbols.empty() && rounds_integer_sums(kept)) {
+    if (!options_.tolerance && model_.symbols.empty() && rounds_integer_sums(as_arithmetic(kept))) {
       check({call.name + " by the evaluator", 0, call.inputs, {}, reference(kept, call.inputs, {})},
             true);
       call.tolerances = tolerances_for_steps(call.expected);

@@ -17,7 +17,7 @@ Index offset_of(const Problem& problem, const Contraction::Operand& operand) {
 
 /// Quantized weights, which `KernelWriter::read` decodes as their panels are copied.
 bool is_decoded(const Problem& problem, const Contraction::Operand& operand) {
-  return problem.graph[operand.node].is<node::Weights>();
+  return problem.graph[operand.node].is<node::Dequantize>();
 }
 
 /// The size of the parts, if `count` is shared evenly among the fewest that have at most `most`.

@@ -7,11 +7,12 @@
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/cpu/loops.h"
 #include "passes/schedule/writer/reduction.h"
+#include "passes/schedule/writer/weights.h"
 
 namespace ingot::cpu {
 namespace {
 
-constexpr int strip_width = WeightFormat::strip_width;
+constexpr int strip_width = WeightFormat::simd_width;
 constexpr int float_bytes = 4;
 
 class MatvecWriter {
@@ -42,7 +43,7 @@ class MatvecWriter {
 
  private:
   Value find_weights() {
-    if (!p_.is_plain) return w_.pointer(w_.problem.placements[c_.columns.node.number].buffer);
+    if (!p_.is_plain) return w_.weights(c_.columns.node, format_);
     const Dims shape{ceil_div(format_.columns, p_.lanes), format_.depth, p_.lanes};
     const Indices at = axes(to_shape(shape));
     Indices point(c_.domain.size());
@@ -187,15 +188,17 @@ std::optional<Matvec> analyse(const Problem& problem, DType panel_dtype) {
   const Contraction c(problem.graph, *problem.contraction());
   if (!has_few_rows(problem, c)) return {};
   Matvec p{c, {}, static_cast<int>(c.size(c.m)), lanes_of(problem.target, DType::f32)};
-  if (const auto* weights = problem.graph[c.columns.node].as<node::Weights>()) {
-    p.format = weights->packed->format;
-    return reads_all_in_order(c, p.format) ? std::optional(p) : std::nullopt;
+  if (const Node& matrix = problem.graph[c.columns.node]; matrix.is<node::Dequantize>()) {
+    const std::optional<WeightFormat> format = common_format(problem.target, problem.graph, matrix);
+    if (!format || !reads_all_in_order(c, *format)) return {};
+    p.format = *format;
+    return p;
   }
   // Weights that the cache may hold are better served by a wide tile.
   p.format = {c.size(c.k), c.size(c.n), panel_dtype, bits(panel_dtype)};
   p.is_plain = is_packable(problem.graph, c.columns) && is_float(panel_dtype) && c.k.size() == 1 &&
                p.format.columns >= strip_width &&
-               p.format.strips() * p.format.strip_bytes() > problem.target.cpu.l2_bytes / 2;
+               p.format.byte_size() > problem.target.cpu.l2_bytes / 2;
   return p.is_plain ? std::optional(p) : std::nullopt;
 }
 
@@ -221,7 +224,7 @@ double operations(const CpuTraits& cpu, const Matvec& p) {
 double memory_cycles(const Matvec& p) {
   const int streams = p.is_plain ? p.vectors() : p.strips;
   const int misfit = p.prefetches ? p.strips : std::abs(streams - 4);
-  const auto size = static_cast<double>(p.format.strips() * p.format.strip_bytes());
+  const auto size = static_cast<double>(p.format.byte_size());
   return size * (1 + (0.01 * misfit)) / memory_bytes_per_cycle / 2;
 }
 

@@ -22,7 +22,7 @@ struct Matvec {
   bool prefetches = true;
   int strips = 1;  // that are read side by side
 
-  int vectors() const { return strips * WeightFormat::strip_width / lanes; }
+  int vectors() const { return strips * WeightFormat::simd_width / lanes; }
   /// Floats make one block.
   int64_t block() const { return format.is_quantized() ? format.block : format.depth; }
   int64_t blocks() const { return ceil_div(format.depth, block()); }

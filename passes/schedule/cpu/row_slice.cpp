@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/constants.h"
 #include "passes/fuse/fuse.h"
 #include "passes/graph/rewrite.h"
 
@@ -112,8 +113,8 @@ class Slicer {
     NodeId& copy = stored_[id];
     if (copy) return copy;
     const Node& node = whole_.graph[id];
-    const bool is_known = node.is<node::Constant>() || node.is<node::Weights>();
-    copy = is_known ? slice_.graph.add(node)
+    const bool is_known = node.is<node::Constant>() || node.is<node::Dequantize>();
+    copy = is_known ? copy_constant(whole_.graph, id, slice_.graph)
                     : slice_.graph.input(std::to_string(id.number), node.dtype, shape);
     slice_.placements.resize(slice_.graph.size());
     slice_.placements.back() = placement;

@@ -20,8 +20,10 @@ bool accepts_normalised_row(const GpuTraits& gpu, const Graph& graph, const Node
   const Contraction c(graph, contraction);
   const int64_t length = c.size(c.k);
   const int64_t threads = NormalisedRow::least_threads(length);
-  return c.rows.node == contraction.operands[0] && is_packable(graph, c.columns) && c.m.empty() &&
-         c.batch.empty() && c.k.size() == 1 && is_static(c.domain) &&
+  const bool has_weights =
+      is_packable(graph, c.columns) || graph[c.columns.node].is<node::Dequantize>();
+  return c.rows.node == contraction.operands[0] && has_weights && c.m.empty() && c.batch.empty() &&
+         c.k.size() == 1 && is_static(c.domain) &&
          length == element_count(graph[c.rows.node].shape) && length > 0 && length <= longest_row &&
          c.size(c.n) > 0 && c.size(c.n) <= most_columns * gpu.compute_units &&
          threads <= max_threads(gpu.limits) &&

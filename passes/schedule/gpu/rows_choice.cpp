@@ -52,7 +52,8 @@ Stream main_stream(const Problem& problem) {
     for (const Variable& v : offset.variables()) points *= static_cast<double>(v.high - v.low + 1);
     if (points > most && read.within) {
       most = points;
-      best = {offset, placement.layout.dtype};
+      const bool is_quantized = problem.graph[read.node].is<node::Dequantize>();
+      best = {offset, is_quantized ? DType::u8 : placement.layout.dtype};
     }
   }
   return best;

@@ -91,7 +91,7 @@ Value Epilogue::apply(const Rescale& rescale, const Fields& fields, Value input)
   const Value x = b_.compute(Op::add, {input, value_of(fields.bias)});
   const Value multiplier = is_scalar ? in_register(fields.multiplier) : value_of(fields.multiplier);
   Value addend = is_scalar ? in_register(fields.addend) : value_of(fields.addend);
-  if (rescale.signed_halves) addend = b_.compute(Op::add, {addend, with(Op::shift_right, x, 31)});
+  if (rescale.ties_away) addend = b_.compute(Op::add, {addend, with(Op::shift_right, x, 31)});
   const Value shift = value_of(fields.shift);
   if (!is_scalar) {
     const Value high = b_.emit(instruction::MultiplyHigh{}, {x, multiplier}, {b_.type(x)})[0];

@@ -6,6 +6,8 @@
 
 #include "passes/graph/fold.h"
 #include "passes/graph/ranges.h"
+#include "passes/graph/requantization.h"
+#include "passes/graph/rewrite.h"
 
 namespace ingot::micro {
 namespace {
@@ -46,50 +48,47 @@ class Finder {
         group_(problem.group),
         channel_axes_(channel_axes),
         channel_dims_(bounds(extents_of(group_.domain, channel_axes))),
-        ranges_(find_ranges(graph_)) {
+        ranges_(find_ranges(graph_)),
+        matcher_(graph_, [this](NodeId id) { return group_.computes(id); }) {
     trace_coordinates();
   }
 
   std::vector<Rescale> run() const {
     std::vector<Rescale> found;
     for (const NodeId id : group_.members) {
-      if (!is_map(id, Op::requantize_double_rounding) || !coordinates_.at(id)) continue;
+      if (!computes(id, Op::requantize_double_rounding) || !coordinates_.at(id)) continue;
       if (std::optional<Rescale> rescale = match(id)) found.push_back(std::move(*rescale));
     }
     return found;
   }
 
  private:
-  bool is_map(NodeId id, Op op) const {
-    const auto* map = graph_[id].as<node::Map>();
-    return group_.computes(id) && map && map->op == op;
-  }
+  bool computes(NodeId id, Op op) const { return group_.computes(id) && is_map(graph_[id], op); }
 
-  /// Finds the one place where each member is needed for a point, if there is just one.
+  /// Finds the one place where each map is needed for a point, if there is just one.
   void trace_coordinates() {
-    coordinates_[group_.root] = group_.place;
+    const auto need = [&](NodeId id, std::optional<Indices> at) {
+      if (at) {
+        const Read read = trace(graph_, {id, *at});
+        id = read.node;
+        at = read.coordinates;
+      }
+      std::optional<Indices>& known = coordinates_.try_emplace(id, at).first->second;
+      if (known != at) known.reset();
+    };
+    need(group_.root, group_.place);
     for (auto id = group_.members.rbegin(); id != group_.members.rend(); ++id) {
       const Node& node = graph_[*id];
-      std::optional<Indices> passed = coordinates_[*id];
-      const auto* view = node.as<node::View>();
-      if (passed && view && view->access.guards.empty()) {
-        passed = view->access.at(*passed).coordinates;
-      } else if (!node.is<node::Map>()) {
-        passed.reset();
-      }
-      for (const NodeId operand : node.operands) {
-        users_[operand].push_back(*id);
-        std::optional<Indices>& known = coordinates_.try_emplace(operand, passed).first->second;
-        if (known != passed) known.reset();
-      }
+      if (!coordinates_.contains(*id)) continue;
+      for (const NodeId operand : node.operands)
+        need(operand, node.is<node::Map>() ? coordinates_[*id] : std::nullopt);
     }
   }
 
   /// A constant's value in each channel, if it has one.
-  std::optional<Dims> by_channel(NodeId id, const Indices& coordinates) const {
-    if (const auto* seen = graph_[id].as<node::View>(); seen && seen->access.guards.empty())
-      return by_channel(graph_[id].operands[0], seen->access.at(coordinates).coordinates);
-    const auto* constant = graph_[id].as<node::Constant>();
+  std::optional<Dims> by_channel(NodeId id, const Indices& wanted) const {
+    const auto [source, coordinates] = trace(graph_, {id, wanted});
+    const auto* constant = graph_[source].as<node::Constant>();
     if (!constant) return {};
     const Tensor distinct = without_broadcasts(constant->value);
     Access access{coordinates};
@@ -106,17 +105,6 @@ class Finder {
     return view(distinct, channel_dims_, access.at(point)).to_integers();
   }
 
-  /// The node and the number, if all that is done with a value is `op` with one number.
-  std::optional<std::pair<NodeId, int64_t>> followed_by(NodeId id, Op op) const {
-    const auto users = users_.find(id);
-    if (users == users_.end() || users->second.size() != 1) return {};
-    const NodeId user = users->second[0];
-    if (!is_map(user, op)) return {};
-    const std::optional<Scalar> number = as_splat(graph_, graph_[user].operands[1]);
-    if (!number) return {};
-    return {{user, number->as_integer()}};
-  }
-
   std::optional<Rescale> match(NodeId id) const {
     const NodeIds& operands = graph_[id].operands;
     Rescale rescale{operands[0], id, *coordinates_.at(id)};
@@ -125,15 +113,15 @@ class Finder {
     if (!multipliers || !shifts) return {};
 
     Dims biases(shifts->size());
-    if (is_map(rescale.input, Op::add)) {
+    if (computes(rescale.input, Op::add)) {
       const NodeIds& terms = graph_[rescale.input].operands;
       if (std::optional<Dims> given = by_channel(terms[1], rescale.coordinates)) {
         biases = std::move(*given);
         rescale.input = terms[0];
       }
     }
-    int64_t zero_point = 0;
-    if (const auto sum = followed_by(id, Op::add)) std::tie(rescale.result, zero_point) = *sum;
+    const auto [result, zero_point, has_relu] = matcher_.match(id);
+    rescale.result = result;
     for (size_t i = 0; i < biases.size(); ++i) {
       const auto channel = fit(ranges_[rescale.input.number], biases[i], (*multipliers)[i],
                                (*shifts)[i], zero_point);
@@ -141,15 +129,13 @@ class Finder {
       rescale.channels.push_back(*channel);
     }
 
-    const auto floor = followed_by(rescale.result, Op::max);
     const auto rounds = [](const Rescale::Channel& c) { return c.shift > 0; };
     const auto is_whole = [](const Rescale::Channel& c) { return c.shift == 0 && c.multiplier; };
-    rescale.signed_halves =
-        !(floor && floor->second >= zero_point) && std::ranges::any_of(rescale.channels, rounds);
-    if (rescale.signed_halves && std::ranges::any_of(rescale.channels, is_whole)) return {};
+    rescale.ties_away = !has_relu && std::ranges::any_of(rescale.channels, rounds);
+    if (rescale.ties_away && std::ranges::any_of(rescale.channels, is_whole)) return {};
     // Where there is one result, the step down for a negative x must be shifted out.
     for (Rescale::Channel& c : rescale.channels) {
-      if (!rescale.signed_halves || c.multiplier != 0) continue;
+      if (!rescale.ties_away || c.multiplier != 0) continue;
       c = {0, 0, (2 * c.addend) + 1, 1};
       if (!fits(c.addend - 1, c.addend, 32)) return {};
     }
@@ -161,8 +147,8 @@ class Finder {
   const std::vector<int>& channel_axes_;
   Dims channel_dims_;
   std::vector<Range> ranges_;
+  RequantizationMatcher matcher_;
   std::map<NodeId, std::optional<Indices>> coordinates_;
-  std::map<NodeId, NodeIds> users_;  // among the members
 };
 
 }  // namespace

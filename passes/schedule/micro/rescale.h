@@ -10,7 +10,7 @@ namespace ingot::micro {
 /// A bias, a requantization and a zero point, as
 ///
 ///     x = input + bias
-///     result = (((x × multiplier + 2^30) >> 31) + addend - (x < 0 and `signed_halves`)) >> shift
+///     result = (((x × multiplier + 2^30) >> 31) + addend - (x < 0 and `ties_away`)) >> shift
 ///
 /// in which 2x fits in 32 bits, and so does the sum before the last shift.
 struct Rescale {
@@ -25,8 +25,8 @@ struct Rescale {
   NodeId result;
   Indices coordinates;            // of both, over the group's domain
   std::vector<Channel> channels;  // row-major over the channel axes
-  /// Whether negative halves must go away from zero. They need not if a ReLU follows.
-  bool signed_halves;
+  /// Whether negative ties must go away from zero. They need not if a ReLU follows.
+  bool ties_away;
 };
 
 /// Operands come first. Their constants vary only along `channel_axes` of the group's domain.

@@ -42,7 +42,7 @@ std::vector<int> Problem::row_axes() const {
 std::optional<Location> Problem::locate(NodeId node, const Access& access) const {
   const Placement& placement = placements[node.number];
   if (group.computes(node) || !placement || !placement.layout.has_fixed_strides() ||
-      placement.layout.image || graph[node].is<node::Weights>())
+      placement.layout.image || graph[node].is<node::Dequantize>())
     return {};
   return Location{&placement, placement.layout.offset(access.coordinates),
                   placement.layout.needed_guards(access, graph[node].shape)};

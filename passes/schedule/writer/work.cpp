@@ -5,6 +5,7 @@
 
 #include "passes/graph/contraction.h"
 #include "passes/schedule/writer/reduction.h"
+#include "passes/schedule/writer/weights.h"
 
 namespace ingot {
 namespace {
@@ -45,10 +46,11 @@ Launch describe_work(const Problem& problem) {
     const int64_t size =
         std::min({element_count(graph[read.node].shape), element_count(layout.extents),
                   element_count(group.domain) * reduced});
-    const auto* weights = graph[read.node].as<node::Weights>();
-    launch.bytes_moved += weights ? weights->packed->storage.size() / layout.extents[1].high() *
-                                        size / layout.extents[0].high()
-                                  : size * bytes(layout.dtype);
+    const Node& node = graph[read.node];
+    const auto format =
+        node.is<node::Dequantize>() ? common_format(problem.target, graph, node) : std::nullopt;
+    launch.bytes_moved += format ? format->byte_size() / format->columns * size / format->depth
+                                 : size * bytes(layout.dtype);
   }
   return launch;
 }

@@ -121,7 +121,7 @@ Value KernelWriter::through(NodeId node, const Access& access, int lanes, bool s
   const Value value = convert(element(request), dtype);
   if (guards.empty()) return value;
   // The load's own mask may have done it all.
-  if (is_loaded && access.fill.bits == 0 && !problem.graph[node].is<node::Weights>()) {
+  if (is_loaded && access.fill.bits == 0 && !problem.graph[node].is<node::Dequantize>()) {
     const Indices mask = protection(request);
     const auto is_masked = [&](const Index& guard) { return std::ranges::count(mask, guard) > 0; };
     if (std::ranges::all_of(guards, is_masked)) return value;
@@ -151,8 +151,8 @@ Value KernelWriter::element(const Request& request) {
     value = compute(request);
   } else if (const std::optional<Scalar> splat = as_splat(problem.graph, request.node)) {
     value = b.literal(*splat);
-  } else if (const auto* weights = problem.graph[request.node].as<node::Weights>()) {
-    value = decode(request, weights->packed->format);
+  } else if (problem.graph[request.node].is<node::Dequantize>()) {
+    value = decode(request);
   } else {
     const Placement& from = problem.placements[request.node.number];
     expect(static_cast<bool>(from), "what a group does not compute is stored");

@@ -52,6 +52,8 @@ class KernelWriter {
   Value constant(PackedConstant packed);
   Value workspace(int64_t bytes);
   Value counters(int64_t count);
+  /// A weight matrix, which is packed in `format` when the bundle is written.
+  Value weights(NodeId matrix, const WeightFormat& format);
   /// Weights that lie as a layout says, which may be in an image; and a load from such a place.
   Placement constant(PackedConstant packed, const Layout& layout);
   /// What comes from an image is f32, and the guards are not applied to it.
@@ -82,7 +84,8 @@ class KernelWriter {
   Value compute(const Request& request);
   Value gather(const Request& request, const Access& access);
   Value concatenate(const Request& request, int axis);
-  Value decode(const Request& request, const WeightFormat& format);
+  Value decode(const Request& request);
+  int weights_buffer(NodeId matrix, const WeightFormat& format);
 
   /// The guards that keep a load inside its buffer.
   Indices protection(const Request& request) const;
