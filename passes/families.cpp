@@ -1,12 +1,12 @@
 #include "passes/families.h"
 
-#include "passes/graph/weights.h"
 #include "passes/legalize/clamp_windows.h"
 #include "passes/legalize/isolate.h"
 #include "passes/legalize/levels.h"
 #include "passes/legalize/requantize.h"
 #include "passes/legalize/tabulate.h"
 #include "passes/schedule/gpu/attention.h"
+#include "passes/schedule/gpu/embeddings.h"
 #include "passes/schedule/gpu/normalised_row.h"
 #include "passes/schedule/writer/weights.h"
 
@@ -33,9 +33,9 @@ Pass expand(const Target& target, const Accepts& attention) {
   return {"expand", with(expand_unaccepted, accepts)};
 }
 
-Family cpu_family(const Target& target, const Accepts& attention) {
+Family cpu_family(const Target& target, const TiedEmbeddings& tied, const Accepts& attention) {
   return {.passes = {expand(target, attention),
-                     {"tie_embeddings", tie_embeddings},
+                     {"tie_embeddings", with(tie_embeddings, tied)},
                      {"tabulate", with(tabulate_bytes, target.cpu)},
                      {"requantize", with(simplify_requantization, target.cpu)},
                      {"isolate_outputs", isolate_outputs},
@@ -44,17 +44,19 @@ Family cpu_family(const Target& target, const Accepts& attention) {
           .plan = {.alignment = 64, .row_pipelines = true}};
 }
 
-Family microcontroller_family(const Target& target) {
+Family microcontroller_family(const Target& target, const TiedEmbeddings& tied) {
   return {.passes = {expand(target, accepts_nothing),
-                     {"tie_embeddings", tie_embeddings},
+                     {"tie_embeddings", with(tie_embeddings, tied)},
                      {"isolate_outputs", isolate_outputs},
                      {"isolate_windows", isolate_windows}},
           .layouts = cpu_layouts,
           .plan = {.alignment = 64, .row_pipelines = true, .saves_memory = true}};
 }
 
-Family gpu_family(const Target& target, const Accepts& attention) {
-  return {.passes = {expand(target, attention), {"isolate_outputs", isolate_outputs}},
+Family gpu_family(const Target& target, const TiedEmbeddings& tied, const Accepts& attention) {
+  return {.passes = {expand(target, attention),
+                     {"tie_embeddings", with(gpu::gather_from_packed_weights, tied, target.gpu)},
+                     {"isolate_outputs", isolate_outputs}},
           .computes_norm = std::bind_front(gpu::accepts_normalised_row, target.gpu),
           .layouts = gpu_layouts,
           .plan = {.alignment = 256, .images = target.gpu.image_side > 0}};
@@ -69,21 +71,21 @@ Family mobile_gpu_family(const Target& target) {
           .plan = {.alignment = 256, .images = target.gpu.image_side > 0, .merges_launches = true}};
 }
 
-Family for_all_generators(const Target& target, bool fuses_attention) {
+Family for_all_generators(const Target& target, const TiedEmbeddings& tied, bool fuses_attention) {
   const auto if_fused = [&](Accepts accepts) {
     return fuses_attention ? accepts : accepts_nothing;
   };
   if (target.gpu.mobile) return mobile_gpu_family(target);
   if (target.is_gpu())
-    return gpu_family(target, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
-  if (target.cpu.microcontroller) return microcontroller_family(target);
-  return cpu_family(target, accepts_nothing);
+    return gpu_family(target, tied, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
+  if (target.cpu.microcontroller) return microcontroller_family(target, tied);
+  return cpu_family(target, tied, accepts_nothing);
 }
 
 }  // namespace
 
-Family family_of(const Target& target, const PassOptions& options) {
-  Family family = for_all_generators(target, !options.generic_only);
+Family family_of(const Target& target, const TiedEmbeddings& tied, const PassOptions& options) {
+  Family family = for_all_generators(target, tied, !options.generic_only);
   if (options.generic_only) {
     family.computes_norm = nullptr;
     family.plan.row_pipelines = family.plan.images = false;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ir/target.h"
+#include "passes/graph/embeddings.h"
 #include "passes/legalize/expand.h"
 #include "passes/memory/layouts.h"
 #include "passes/plan/options.h"
@@ -29,6 +30,6 @@ struct Family {
 };
 
 /// The result refers to `target`.
-Family family_of(const Target& target, const PassOptions& options);
+Family family_of(const Target& target, const TiedEmbeddings& tied, const PassOptions& options);
 
 }  // namespace ingot

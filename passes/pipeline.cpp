@@ -180,7 +180,7 @@ int64_t choose_most_whole_bytes(const std::function<int64_t(int64_t)>& memory_wi
 
 Variant lower_variant(std::vector<Entry> entries, Program& program, const Target& target,
                       const PassOptions& options) {
-  const Family family = family_of(target, options);
+  const Family family = family_of(target, TiedEmbeddings(entries), options);
   for (auto& [name, graph] : entries)
     graph = run(family.passes, std::move(graph), name + "." + target.name, options);
   const auto plan = [&](const PassOptions& how, int64_t most_whole_bytes) {

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <map>
 #include <numeric>
-#include <set>
 
 #include "ir/constants.h"
 #include "ir/quantization.h"
@@ -271,9 +270,12 @@ class NarrowWeights {
   std::map<std::pair<NodeId, std::string>, NodeId> matrices_;  // no node for what cannot be one
 };
 
-/// An operand that is a constant matrix of floats, and its values.
-std::optional<std::pair<Matrix, Tensor>> float_matrix(const Graph& graph, const Node& reader,
-                                                      size_t operand) {
+}  // namespace
+
+Graph find_narrow_weights(const Graph& graph) { return rewrite(graph, NarrowWeights(graph)); }
+
+std::optional<FloatMatrix> float_matrix(const Graph& graph, const Node& reader, size_t operand) {
+  if (operand >= weight_operands(reader)) return {};
   const NodeId id = reader.operands[operand];
   const auto* constant = graph[id].as<node::Constant>();
   const Access& access = *accesses_of(reader)[operand];
@@ -281,51 +283,7 @@ std::optional<std::pair<Matrix, Tensor>> float_matrix(const Graph& graph, const 
   const std::optional<Matrix> matrix = matrix_of(graph, reader, {id, access.coordinates});
   if (!matrix || constant->value.stored_size() < element_count(matrix->size)) return {};
   const auto values = lazy_view(constant->value, matrix->size, {matrix->elements.coordinates});
-  return values ? std::optional(std::pair(*matrix, *values)) : std::nullopt;
-}
-
-/// Alike for equal matrices, whichever way they lie. A false match costs nothing.
-Dims fingerprint(const Tensor& matrix) {
-  Dims marks = matrix.shape;
-  constexpr int samples = 8;
-  for (int i = 0; i < samples; ++i) {
-    const Indices at{matrix.shape[0] * i / samples, matrix.shape[1] * i / samples};
-    marks.push_back(static_cast<int64_t>(matrix.at(flatten(at, matrix.shape).constant()).bits));
-  }
-  return marks;
-}
-
-}  // namespace
-
-Graph find_narrow_weights(const Graph& graph) { return rewrite(graph, NarrowWeights(graph)); }
-
-Graph tie_embeddings(const Graph& graph) {
-  std::set<Dims> gathered;
-  std::set<Dims> multiplied;
-  for (const NodeId id : graph.ids()) {
-    for (size_t i = 0; i < weight_operands(graph[id]); ++i) {
-      if (const auto found = float_matrix(graph, graph[id], i))
-        (graph[id].is<node::Gather>() ? gathered : multiplied).insert(fingerprint(found->second));
-    }
-  }
-  return rewrite(graph, [&](Graph& result, Node node, NodeId) {
-    rewrite_body(node, tie_embeddings);
-    for (size_t i = 0; i < weight_operands(node); ++i) {
-      const auto found = float_matrix(result, node, i);
-      const Dims marks = found ? fingerprint(found->second) : Dims{};
-      if (!found || !gathered.contains(marks) || !multiplied.contains(marks)) continue;
-      const auto& [matrix, values] = *found;
-      const auto everywhere = [&](double number) {
-        return result.splat(Scalar::of(values.dtype, number), {1, matrix.size[1]});
-      };
-      node.operands[i] = result.add({node::Dequantize{{matrix.size[0], 1}, bits(values.dtype)},
-                                     {result.constant(values), everywhere(1), everywhere(0)},
-                                     values.dtype,
-                                     to_shape(matrix.size)});
-      *accesses_of(node)[i] = {matrix.place};
-    }
-    return result.add(std::move(node));
-  });
+  return values ? std::optional(FloatMatrix{*values, matrix->place}) : std::nullopt;
 }
 
 bool is_weight_matrix(const Node& node) {

@@ -1,4 +1,4 @@
-// Keeps weights as narrow as the model stores them, and stores each of them once.
+// Keeps weights as narrow as the model stores them.
 #pragma once
 
 #include "ir/graph.h"
@@ -10,9 +10,13 @@ namespace ingot {
 /// `Dequantize` or by the same in arithmetic, become a weight matrix.
 Graph find_narrow_weights(const Graph& graph);
 
-/// Makes a weight matrix of floats that are both gathered from and multiplied by, as a tied
-/// embedding is. Both readers then ask for one layout.
-Graph tie_embeddings(const Graph& graph);
+struct FloatMatrix {
+  Tensor values;  // [depth, columns]
+  Indices place;  // the row and the column that the reader wants
+};
+
+/// The operand of a contraction or a gather, if it is a constant matrix of floats.
+std::optional<FloatMatrix> float_matrix(const Graph& graph, const Node& reader, size_t operand);
 
 /// A weight matrix is a `Dequantize` of [depth, columns] whose `bits` are set. Its scales and zero
 /// points are constants of [blocks, columns], and integer zero points fit those bits. Its values

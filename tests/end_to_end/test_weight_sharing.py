@@ -8,12 +8,14 @@ import pytest
 from tool import (
     assert_close,
     compile_model,
+    ingot,
     inspect,
     make_model,
     random,
     reference,
     require_driver,
     run_bundle,
+    save,
 )
 
 TARGETS = [
@@ -32,6 +34,20 @@ PRECISIONS = {"f32": 4, "f16": 2}
 # Neither size is a whole number of panels.
 TABLE = random(1000, 312) / 8
 LAYER = make_model("(float[n, 312] x) => (float[n, 1000] y) { y = MatMul(x, w) }", w=TABLE.T.copy())
+ENCODER = make_model("(int64[5] ids) => (float[5, 312] y) { y = Gather(table, ids) }", table=TABLE)
+DECODER = make_model(
+    "(int64[5] ids) => (float[5, 1000] y) { x = Gather(table, ids) y = MatMul(x, projection) }",
+    table=TABLE,
+    projection=TABLE.T.copy(),
+)
+
+
+def compile_both(folder, *options):
+    models = {"encoder": ENCODER, "decoder": DECODER}
+    files = {name: save(model, folder / f"{name}.onnx") for name, model in models.items()}
+    entries = [f"--entry={name}={path}" for name, path in files.items()]
+    ingot("compile", files["encoder"], "-o", folder / "both.bundle", *options, *entries)
+    return folder / "both.bundle"
 
 
 def stored_bytes(bundle):
@@ -64,6 +80,28 @@ def test_wgmma_and_a_gemv_read_the_same_panels(backend_name, target, tmp_path):
         x = random(rows, 312).astype(np.float16)
         expected = (x.astype(np.float32) @ weights.astype(np.float32)).astype(np.float16)
         assert_close(run_bundle(bundle, {"x": x}, "--entry", entry), [expected], 2e-3)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_an_embedding_that_two_files_gather_and_one_multiplies_is_stored_once(precision, tmp_path):
+    targets = [f"--target={target}" for target in TARGETS if "adreno" not in target]
+    bundle = compile_both(tmp_path, *targets, "--precision", precision)
+    for target, size in stored_bytes(bundle).items():
+        width = 4 if target.startswith("cpu") else PRECISIONS[precision]
+        assert size <= 1.1 * TABLE.size * width, target
+
+
+@pytest.mark.parametrize(
+    ("backend_name", "target"),
+    [("cpu", "cpu"), ("opencl", "opencl:expanded-mma"), ("cuda", "ptx:sm_90a")],
+)
+def test_rows_are_gathered_from_the_layout_of_the_product(backend_name, target, tmp_path):
+    require_driver(backend_name, target)
+    bundle = compile_both(tmp_path, "--target", target, "--precision=f16")
+    ids = np.array([0, 37, 510, 995, -1])
+    rows = TABLE if backend_name == "cpu" else TABLE.astype(np.float16)
+    (gathered,) = run_bundle(bundle, {"ids": ids}, "--entry=encoder")
+    np.testing.assert_array_equal(gathered, rows[ids])
 
 
 def test_weights_that_are_packed_in_pieces_do_not_depend_on_the_cores(tmp_path):

@@ -19,10 +19,13 @@ void read_stored(KernelWriter& writer, const Element& element, int lanes, const 
 
 }  // namespace
 
+DType weight_dtype(Precision precision, DType given) {
+  if (precision == Precision::f16) return DType::f16;
+  return precision == Precision::bf16 ? DType::bf16 : given;
+}
+
 DType weight_dtype(const Graph& graph, const Contraction& contraction) {
-  if (contraction.precision == Precision::f16) return DType::f16;
-  if (contraction.precision == Precision::bf16) return DType::bf16;
-  return graph[contraction.columns.node].dtype;
+  return weight_dtype(contraction.precision, graph[contraction.columns.node].dtype);
 }
 
 Access operand_at(const Contraction::Operand& operand, const Indices& point,

@@ -9,6 +9,7 @@
 namespace ingot::gpu {
 
 /// The type that packed weights are kept in: as narrow as the precision allows.
+DType weight_dtype(Precision precision, DType given);
 DType weight_dtype(const Graph& graph, const Contraction& contraction);
 
 /// An operand's access at a point of its contraction's domain, with further guards.

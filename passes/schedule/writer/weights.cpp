@@ -8,6 +8,7 @@
 #include "ir/constants.h"
 #include "ir/error.h"
 #include "ir/evaluate.h"
+#include "passes/graph/rewrite.h"
 #include "passes/schedule/writer/writer.h"
 
 namespace ingot {
@@ -19,8 +20,29 @@ const Tensor& parameter(const Graph& graph, const Node& matrix, Operand which) {
   return graph[matrix.operands[which]].as<node::Constant>()->value;
 }
 
+/// Floats that are a view of a constant need no recipe, and can be packed in pieces.
+std::optional<PackedConstant> packed_view(const Graph& graph, const Node& matrix,
+                                          const WeightFormat& format) {
+  if (format.is_quantized()) return {};
+  const int width = format.strip_width;
+  const Dims shape{format.strips(), format.strip_bytes() / bytes(format.element) / width, width};
+  const Indices at = axes(to_shape(shape));
+  const Node* node = &graph[matrix.operands[Operand::values]];
+  if (is_map(*node, Op::convert)) node = &graph[node->operands[0]];
+  std::optional<Access> access =
+      Access::padded({at[1], at[0] * width + at[2]}, matrix.shape, {node->dtype, 0});
+  if (const auto* view = node->as<node::View>()) {
+    access = compose(*access, view->access);
+    node = &graph[node->operands[0]];
+  }
+  const auto* constant = node->as<node::Constant>();
+  if (!constant || !access) return {};
+  return PackedConstant{constant->value, shape, *access, format.element};
+}
+
 /// Holds the recipe for the values, and not the values: those live only while they are packed.
 PackedConstant packed_later(const Graph& graph, const Node& matrix, const WeightFormat& format) {
+  if (auto packed = packed_view(graph, matrix, format)) return *std::move(packed);
   const auto recipe = std::make_shared<Graph>();
   recipe->output("values", copy_constant(graph, matrix.operands[Operand::values], *recipe));
   const auto pack = [recipe, format, scales = parameter(graph, matrix, Operand::scales),
