@@ -2,6 +2,8 @@
 // format. A profile cannot add instructions, so whatever it says, the code is valid for its base.
 #pragma once
 
+#include <strings.h>
+
 #include <algorithm>
 #include <string>
 #include <string_view>
@@ -10,7 +12,11 @@
 
 namespace ingot {
 
-inline bool is_profile_path(std::string_view name) { return name.ends_with(".json"); }
+inline bool is_profile_path(std::string_view name) {
+  constexpr std::string_view extension = ".json";
+  return name.size() >= extension.size() && strncasecmp(&name[name.size() - extension.size()],
+                                                        extension.data(), extension.size()) == 0;
+}
 
 /// A target as `--target` names it: a built-in one, "cpu" for the build machine's, or a profile's
 /// path. A bad profile throws `Error` with the path and the cause.

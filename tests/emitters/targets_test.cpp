@@ -178,6 +178,12 @@ TEST_CASE("a profile changes the limits of its base") {
   CHECK(cpu.cpu.features == find_target("cpu:aarch64").cpu.features);
 }
 
+TEST_CASE("a profile's extension may be in capitals") {
+  const Folder folder;
+  folder.write("BOARD.JSON", R"({"base": "opencl"})");
+  CHECK(resolve_target(folder.path + "/BOARD.JSON").name == "opencl:BOARD");
+}
+
 TEST_CASE("a profile may take all the shared memory that a card of its base has") {
   CHECK(profile(R"({"base": "ptx:sm_80", "shared_bytes": 166912})").gpu.shared_bytes == 163 << 10);
   CHECK(profile(R"({"base": "ptx:sm_90", "shared_bytes": 232448})").gpu.shared_bytes == 227 << 10);
