@@ -7,7 +7,7 @@
 namespace ingot {
 namespace {
 
-/// A term `weight` × (axis / `unit` % `size`) of a row-major position.
+/// A mixed-radix digit: the term `weight` × (axis / `unit` % `size`) of a row-major position.
 struct Digit {
   int64_t weight;
   int axis;

@@ -168,10 +168,10 @@ Value Builder::holds(std::span<const Index> guards, int lanes) {
 Value Builder::advance(Value pointer, const Index& bytes) {
   expect(!bytes.uses(Variable::Kind::lane), "an address is the same in every lane");
   IndexWriter writer(*this, bytes, 1);
-  Values steps = writer.parts(bytes.terms());
-  if (bytes.constant() != 0) steps.push_back(writer.number(bytes.constant()));
-  for (const Value step : steps) {
-    pointer = state_->pure(instruction::Advance{}, "a", {pointer, step}, type(pointer));
+  Values offsets = writer.parts(bytes.terms());
+  if (bytes.constant() != 0) offsets.push_back(writer.number(bytes.constant()));
+  for (const Value offset : offsets) {
+    pointer = state_->pure(instruction::Advance{}, "a", {pointer, offset}, type(pointer));
   }
   return pointer;
 }

@@ -15,28 +15,28 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 
-float from_half(uint16_t half) {
-  const uint32_t sign = (half & 0x8000U) << 16;
-  const uint32_t rest = half & 0x7fffU;
+float from_f16(uint16_t code) {
+  const uint32_t sign = (code & 0x8000U) << 16;
+  const uint32_t rest = code & 0x7fffU;
   if (rest >= 0x7c00) return std::bit_cast<float>(sign | 0x7f800000U | (rest << 13));
   if (rest >= 0x0400) return std::bit_cast<float>(sign | ((rest << 13) + ((127U - 15) << 23)));
   return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(static_cast<float>(rest) * 0x1p-24F));
 }
 
-uint16_t to_half(float value) {
+uint16_t to_f16(float value) {
   const uint32_t sign = (std::bit_cast<uint32_t>(value) >> 16) & 0x8000;
   const uint32_t rest = std::bit_cast<uint32_t>(value) & 0x7fffffff;
   if (rest >= std::bit_cast<uint32_t>(0x1p16F)) return sign | (rest > 0x7f800000 ? 0x7e00 : 0x7c00);
   if (rest < std::bit_cast<uint32_t>(0x1p-14F)) {
-    // Floats next to 0.5 are as far apart as subnormal halves, so the addition does the rounding.
+    // Floats next to 0.5 are as far apart as f16 subnormals, so the addition does the rounding.
     return sign | (std::bit_cast<uint32_t>(std::bit_cast<float>(rest) + 0.5F) & 0x7ff);
   }
   return sign | ((rest - ((127U - 15) << 23) + 0xfff + ((rest >> 13) & 1)) >> 13);
 }
 
-float from_bfloat(uint16_t value) { return std::bit_cast<float>(uint32_t{value} << 16); }
+float from_bf16(uint16_t value) { return std::bit_cast<float>(uint32_t{value} << 16); }
 
-uint16_t to_bfloat(float value) {
+uint16_t to_bf16(float value) {
   const auto word = std::bit_cast<uint32_t>(value);
   if (std::isnan(value)) return (word >> 16) | 0x40;
   return (word + 0x7fff + ((word >> 16) & 1)) >> 16;
@@ -92,7 +92,7 @@ double from_small_float(DType dtype, unsigned code) {
   switch (dtype) {
     case DType::f8e4m3fn: return (code & 0x7f) == 0x7f ? not_a_number : from_fields(code, 4, 3, 7);
     case DType::f8e4m3fnuz: return code == 0x80 ? not_a_number : from_fields(code, 4, 3, 8);
-    case DType::f8e5m2: return from_half(code << 8);
+    case DType::f8e5m2: return from_f16(code << 8);
     case DType::f8e5m2fnuz: return code == 0x80 ? not_a_number : from_fields(code, 5, 2, 16);
     case DType::f8e8m0:
       return code == 0xff ? not_a_number : std::ldexp(1, static_cast<int>(code) - 127);
@@ -145,10 +145,10 @@ bool convert_directly(DType from, const std::byte* in, DType to, std::byte* out,
   if (from == to) {
     std::copy_n(in, count * bytes(to), out);
   } else if (from == DType::f32 && to == DType::f16) {
-    for (int64_t i = 0; i < count; ++i) store_element(out, i, to_half(load_element<float>(in, i)));
+    for (int64_t i = 0; i < count; ++i) store_element(out, i, to_f16(load_element<float>(in, i)));
   } else if (from == DType::f32 && to == DType::bf16) {
     for (int64_t i = 0; i < count; ++i) {
-      store_element(out, i, to_bfloat(load_element<float>(in, i)));
+      store_element(out, i, to_bf16(load_element<float>(in, i)));
     }
   } else {
     return false;
@@ -160,8 +160,8 @@ bool convert_directly(DType from, const std::byte* in, DType to, std::byte* out,
 
 void widen(DType dtype, const std::byte* in, std::span<double> out) {
   switch (dtype) {
-    case DType::f16: load_all<uint16_t>(in, out, [](uint16_t x) { return from_half(x); }); break;
-    case DType::bf16: load_all<uint16_t>(in, out, [](uint16_t x) { return from_bfloat(x); }); break;
+    case DType::f16: load_all<uint16_t>(in, out, [](uint16_t x) { return from_f16(x); }); break;
+    case DType::bf16: load_all<uint16_t>(in, out, [](uint16_t x) { return from_bf16(x); }); break;
     case DType::f32: load_all<float>(in, out); break;
     case DType::f64: load_all<double>(in, out); break;
     default: load_all<uint8_t>(in, out, [&](uint8_t x) { return from_small_float(dtype, x); });
@@ -188,10 +188,10 @@ void widen(DType dtype, const std::byte* in, std::span<int64_t> out) {
 void narrow(DType dtype, std::span<const double> in, std::byte* out) {
   switch (dtype) {
     case DType::f16:
-      store_all<uint16_t>(in, out, [](double x) { return to_half(round_to_odd(x)); });
+      store_all<uint16_t>(in, out, [](double x) { return to_f16(round_to_odd(x)); });
       break;
     case DType::bf16:
-      store_all<uint16_t>(in, out, [](double x) { return to_bfloat(round_to_odd(x)); });
+      store_all<uint16_t>(in, out, [](double x) { return to_bf16(round_to_odd(x)); });
       break;
     case DType::f32: store_all<float>(in, out); break;
     case DType::f64: store_all<double>(in, out); break;

@@ -50,7 +50,7 @@ int64_t requantize_double_rounding(int64_t value, int64_t multiplier, int64_t sh
   const int64_t high = std::min<int64_t>(((scaled * multiplier) + (int64_t{1} << 30)) >> 31,
                                          std::numeric_limits<int32_t>::max());
   if (shift >= 0) return high;
-  // Halves go away from zero.
+  // Ties go away from zero.
   return (high + (int64_t{1} << (-shift - 1)) - (high < 0 ? 1 : 0)) >> -shift;
 }
 

@@ -89,7 +89,7 @@ bool contains(std::span<const Term> terms, const Index& part, int64_t factor) {
   });
 }
 
-/// Puts two neighbouring digits of a number together again, which is what undoes a reshape:
+/// Puts two neighbouring mixed-radix digits together again, which is what undoes a reshape:
 /// x % k + k (x / k) is x, and x % k + k (x / k % m) is x % km. Says whether it found any.
 bool join_digits(int64_t& constant, Terms& terms) {
   for (size_t i = 0; i < terms.size(); ++i) {

@@ -110,7 +110,7 @@ struct Dot {
 /// (pointer, 16 lanes of u8): for each lane, that one of the 256 bytes at the pointer.
 struct LookUp {};
 
-/// (i32 scalar): its even or its odd bytes, each sign-extended to half of a word. For `Dot`.
+/// (i32 scalar): its even or its odd bytes, each sign-extended to 16 bits. For `Dot`.
 struct WidenBytes {
   bool odd;
 };
@@ -148,7 +148,7 @@ struct AsyncWait {
   int pending;
 };
 
-/// (shared pointer): `ldmatrix`. Gives one u32 for each of 1, 2 or 4 matrices of 8 × 8 halves.
+/// (shared pointer): `ldmatrix`. Gives one u32 for each of 1, 2 or 4 matrices of 8 × 8 f16 or bf16.
 struct LoadMatrix {
   bool transpose;
 };
@@ -174,19 +174,20 @@ struct AwaitWarpgroup {};
 /// (): lets `WarpgroupMma` see what this thread has put in shared memory, after the next barrier.
 struct AsyncFence {};
 
-/// (shared pointer): makes 8 bytes a signal in its phase 0, for use after the next barrier.
-struct MakeSignal {};
+/// (shared pointer, i32 count): makes 8 bytes an mbarrier in its phase 0, for use after the next
+/// `Barrier`. Each phase lasts for that many bulk copies.
+struct MbarrierInit {};
 
-/// (shared pointer, global pointer, signal): has the copy engine (TMA) move a multiple of 16
-/// aligned bytes, and then end the signal's phase.
+/// (shared pointer, global pointer, mbarrier): has the copy engine (TMA) move a multiple of 16
+/// aligned bytes, and then arrive at the mbarrier.
 struct BulkCopy {
   int bytes;
 };
 
-/// (signal, i32 parity): waits for the end of the phase whose number has that lowest bit.
-struct AwaitSignal {};
+/// (mbarrier, i32 parity): waits for the end of the phase whose number has that lowest bit.
+struct MbarrierWait {};
 
-/// (f32): 2 to that power by NVIDIA's special function unit, within 2 units in the last place, and
+/// (f32): `ex2.approx`, on NVIDIA's special function unit, within 2 units in the last place, and
 /// zero in place of a subnormal number.
 struct PowerOfTwo {};
 
@@ -211,8 +212,8 @@ using InstructionKind =
                  instruction::LoadMatrix, instruction::Mma, instruction::AtomicAdd,
                  instruction::LaunchDependents, instruction::AwaitPredecessors,
                  instruction::ReadImage, instruction::WriteImage, instruction::WarpgroupMma,
-                 instruction::AwaitWarpgroup, instruction::AsyncFence, instruction::MakeSignal,
-                 instruction::BulkCopy, instruction::AwaitSignal, instruction::PowerOfTwo>;
+                 instruction::AwaitWarpgroup, instruction::AsyncFence, instruction::MbarrierInit,
+                 instruction::BulkCopy, instruction::MbarrierWait, instruction::PowerOfTwo>;
 
 struct Block;
 
@@ -258,7 +259,7 @@ struct Kernel {
   std::array<int64_t, 3> grid{1, 1, 1};  // GPU
   std::array<int64_t, 3> block{1, 1, 1};
   int64_t shared_bytes = 0;
-  bool overlaps = false;  // it has an `AwaitPredecessors`, so it may be launched early
+  bool overlaps = false;  // it has an `AwaitPredecessors`, for programmatic dependent launch
   bool loose = false;     // f32 quotients and exponentials may be a few bits less accurate
 
   const Type& type(Value value) const { return types.at(value.number); }

@@ -12,7 +12,7 @@ bool has_effect(const Instruction& i) {
   return i.is<Store>() || i.is<WriteImage>() || i.is<Prefetch>() || i.is<Barrier>() ||
          i.is<AsyncCopy>() || i.is<AsyncCommit>() || i.is<AsyncWait>() || i.is<AtomicAdd>() ||
          i.is<LaunchDependents>() || i.is<AwaitPredecessors>() || i.is<AsyncFence>() ||
-         i.is<MakeSignal>() || i.is<BulkCopy>() || i.is<AwaitSignal>();
+         i.is<MbarrierInit>() || i.is<BulkCopy>() || i.is<MbarrierWait>();
 }
 
 bool has_effect(const Block& block) {

@@ -41,7 +41,7 @@ enum class Op : uint8_t {
   sqrt,
   floor,
   ceil,
-  round,  // halves go to even
+  round,  // ties go to even
   trunc,
   exp,
   expm1,
@@ -72,7 +72,7 @@ enum class Op : uint8_t {
   multiply_high,  // in i32: (a * b + c * 2^30) >> 32
   // (value, multiplier, shift) in i32: value * multiplier * 2^(shift - 31), for -31 <= shift <= 30.
   requantize_double_rounding,  // a rounding doubling high multiply, then a rounding right shift
-  requantize_single_rounding,  // one 64-bit product; halves go up
+  requantize_single_rounding,  // one 64-bit product; ties go up
 };
 
 enum class Domain : uint8_t { any, numbers, floats, integers, bitwise };

@@ -112,8 +112,8 @@ class PtxLowering final : public Lowering {
   }
 
   /// Whether `ld.global.nc` may serve. The assembler moves such loads freely, even above the wait
-  /// for earlier kernels, so a kernel that starts early uses them only for what it reads before
-  /// that wait.
+  /// for earlier kernels, so under programmatic dependent launch a kernel uses them only for what
+  /// it reads before that wait.
   bool is_unchanging(Value pointer) {
     const int parameter = parameter_of(pointer);
     if (parameter < 0 || kernel_.parameters[parameter].writes) return false;

@@ -22,11 +22,11 @@ std::string plain_text(const Instruction& instruction) {
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], {0}, [$2];",
         copy->bytes);
   }
-  if (instruction.is<in::AwaitSignal>()) {
+  if (instruction.is<in::MbarrierWait>()) {
     return "{\n\t.reg .pred done;\n\tagain:\n\t"
            "mbarrier.try_wait.parity.shared.b64 done, [$0], $1;\n\t@!done bra again;\n\t}";
   }
-  if (instruction.is<in::MakeSignal>())
+  if (instruction.is<in::MbarrierInit>())
     return "mbarrier.init.shared.b64 [$0], $1;\n\tfence.proxy.async.shared::cta;";
   if (instruction.is<in::AsyncFence>()) return "fence.proxy.async.shared::cta;";
   if (instruction.is<in::AsyncCommit>()) return "cp.async.commit_group;";

@@ -206,7 +206,7 @@ typedef struct ingot_format_argument {
 typedef struct ingot_format_image {
   uint32_t width;
   uint32_t height;
-  uint32_t channel_bytes; /* 2 for halves, 4 for floats */
+  uint32_t channel_bytes; /* 2 for f16, 4 for f32 */
   /* Its rows, end to end among the constants; or, for working memory, the start of the arena. */
   ingot_format_argument contents;
 } ingot_format_image;

@@ -75,7 +75,7 @@ class Chooser {
         Tiling t{16, columns, 4 * groups, 1, 1};
         t.by_warpgroups = true;
         const int threads = t.threads(p_);
-        // Signals are made once, so a block must not take several tiles in turn.
+        // An mbarrier is made once, so a block must not take several tiles in turn.
         const bool fits = threads <= max_threads(gpu_.limits) &&
                           element_count(t.blocks(p_)) <= grid_limits(gpu_.limits, threads)[0];
         if (fits && t.m() < 2 * p_.rows.outer.size() && t.n() < 2 * p_.columns.outer.size())

@@ -39,11 +39,11 @@ Staging::Staging(KernelWriter& writer, Grid& grid, const Product& product,
   }
   if (side.packed) weights_.emplace(writer, product, ring.order == Ring::Order::swizzled);
   if (comes_in_bulk() && writer.problem.target.gpu.async_copy) {
-    signals_ = grid.allocate(8 * ring.slots);
+    mbarriers_ = grid.allocate(8 * ring.slots);
     writer.b.when(writer.b.holds(Indices{-grid.thread()}), [&] {
       const Value copies = writer.b.literal(Scalar::of(DType::i32, bulk_copies()));
       for (int slot = 0; slot < ring.slots; ++slot)
-        writer.b.emit(instruction::MakeSignal{}, {signal(slot), copies});
+        writer.b.emit(instruction::MbarrierInit{}, {mbarrier(slot), copies});
     });
     if (bulk_copies() > 1) grid.barrier();
   }
@@ -63,8 +63,8 @@ SharedTile Staging::tile(const Index& step) const {
   return {memory_, step % ring_.slots * ring_.slot_bytes(), ring_};
 }
 
-Value Staging::signal(const Index& step) const {
-  return w_.b.advance(signals_, step % ring_.slots * 8);
+Value Staging::mbarrier(const Index& step) const {
+  return w_.b.advance(mbarriers_, step % ring_.slots * 8);
 }
 
 Staging::Source Staging::packed_at(const Index& outer, const Index& k, Indices guards) const {
@@ -119,10 +119,10 @@ void Staging::copy_in_bulk(const Index& step) {
                                     : weights_->block_at(share_.batch, column, k);
     Indices guards;
     add_guard(guards, count - 1 - own);
-    if (signals_) add_guard(guards, -lane);
+    if (mbarriers_) add_guard(guards, -lane);
     b.when(b.holds(guards), [&] {
-      if (signals_) {
-        b.emit(instruction::BulkCopy{size}, {to, from, signal(step)});
+      if (mbarriers_) {
+        b.emit(instruction::BulkCopy{size}, {to, from, mbarrier(step)});
         return;
       }
       b.loop(0, size / (warp_threads * chunk_bytes), [&](const Index& trip) {
@@ -158,8 +158,8 @@ void Staging::copy(const Index& step, int part, int parts) {
 }
 
 void Staging::await(const Index& step) {
-  if (!signals_) return;
-  w_.b.emit(instruction::AwaitSignal{}, {signal(step), w_.b.value(step / ring_.slots % 2)});
+  if (!mbarriers_) return;
+  w_.b.emit(instruction::MbarrierWait{}, {mbarrier(step), w_.b.value(step / ring_.slots % 2)});
 }
 
 Value Staging::load(const Source& from) const {

@@ -48,7 +48,7 @@ class Staging {
   bool comes_in_bulk() const { return weights_ && ring_.order == Ring::Order::swizzled; }
   bool overruns_k() const;
   int64_t bulk_copies() const;  // for one step
-  Value signal(const Index& step) const;
+  Value mbarrier(const Index& step) const;
   void copy_in_bulk(const Index& step);
   Source packed_at(const Index& outer, const Index& k, Indices guards) const;
   /// For a side that is packed or copied.
@@ -68,7 +68,7 @@ class Staging {
   int lanes_;
   std::vector<Piece> pieces_;
   std::optional<WeightLayout> weights_;
-  Value signals_;  // one for each slot, if the steps come in bulk
+  Value mbarriers_;  // one for each slot, if the steps come in bulk
 };
 
 }  // namespace ingot::gpu
