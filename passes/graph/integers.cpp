@@ -35,7 +35,7 @@ class Quantized {
     if (!node.is<node::Dequantize>() || node.operands.size() > Operand::minima) return {};
     const DType dtype = graph[node.operands[Operand::values]].dtype;
     if (dtype != DType::i8 && dtype != DType::u8) return {};
-    const Quantized result(graph, node, graph[id].shape, read.coordinates);
+    Quantized result(graph, node, graph[id].shape, read.coordinates);
     if (result.has_zero_points() && graph[node.operands.back()].dtype != dtype) return {};
     return result;
   }

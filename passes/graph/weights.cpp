@@ -197,7 +197,7 @@ class NarrowWeights {
   std::optional<Read> source_of(const Node& reader, size_t operand) const {
     const Access& access = *accesses_of(reader)[operand];
     if (!stored_[reader.operands[operand].number] || !access.guards.empty()) return {};
-    const Read read =
+    Read read =
         trace_conversions(original_, {reader.operands[operand], access.coordinates}, widens_float);
     // Weights that are dequantized to f16 are a rounded product, and that rounding may be left out.
     const Node& node = original_[read.node];
