@@ -57,6 +57,7 @@ struct Matmul {
   int64_t strips() const { return ceil_div(contraction.domain[n].high(), tile.lanes); }
   int64_t strip_bytes() const { return depth() * tile.lanes * bytes(panel_dtype); }
   int64_t panel_bytes() const { return panel_strips() * strip_bytes(); }
+  int64_t blocks() const { return ceil_div(panels(), panels_per_block); }
   int64_t tiles() const { return ceil_div(contraction.size(m), tile.rows); }
 };
 

@@ -181,14 +181,10 @@ void choose_tiles(const Problem& problem, int64_t enough_tasks, Matmul& p) {
   if (p.uses_im2col()) {
     // Each panel reads all of a task's rows again, so they stay in the first-level cache.
     const int64_t cached = problem.target.cpu.l1_bytes / (p.tile.rows * p.row_bytes());
-    const int64_t blocks = p.contraction.size(p.batch) * ceil_div(p.panels(), p.panels_per_block);
+    const int64_t blocks = p.contraction.size(p.batch) * p.blocks();
     tiles = std::clamp<int64_t>(cached, 1, ceil_div(p.tiles(), ceil_div(enough_tasks, blocks)));
   }
   p.tiles_per_task = even_part(p.tiles(), tiles);
-  p.task_work = p.tiles_per_task *
-                (p.uses_im2col() ? static_cast<int64_t>(cycles) * 2
-                                 : p.panels_per_block * p.depth() * p.tile.rows * p.tile.vectors) /
-                2;
 }
 
 void choose_blocks(const Problem& problem, double cycles, Matmul& p) {
@@ -197,6 +193,11 @@ void choose_blocks(const Problem& problem, double cycles, Matmul& p) {
       p.uses_im2col() ? std::clamp<int64_t>(static_cast<int64_t>(cycles / task_cycles), 1, 16) : 32;
   choose_panels(cpu, enough_tasks, p);
   choose_tiles(problem, enough_tasks, p);
+  const int64_t tasks =
+      p.contraction.size(p.batch) * p.blocks() * ceil_div(p.tiles(), p.tiles_per_task);
+  const int64_t products =
+      p.tiles_per_task * p.panels_per_block * p.depth() * p.tile.rows * p.tile.vectors;
+  p.task_work = p.uses_im2col() ? static_cast<int64_t>(cycles) / tasks : products / 2;
 
   const bool is_packed = p.columns == Matmul::Columns::packed;
   p.rows_first = is_packed && p.tiles() >= 8 && p.panels() * p.panel_bytes() <= cpu.l2_bytes / 4;
