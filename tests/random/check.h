@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "aot/run/session.h"
+#include "aot/session/session.h"
 #include "ir/target.h"
 #include "tests/random/case.h"
 
