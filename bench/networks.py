@@ -35,6 +35,11 @@ def tokens(batch: int, length: int) -> Inputs:
     return {"input_ids": ids, "attention_mask": mask, "token_type_ids": segment}
 
 
+def spectrograms(batch: int, frames: int) -> Inputs:
+    """Noise in the range of Whisper's 80 log-mel bands."""
+    return {"input_features": 0.5 * torch.randn(batch, 80, frames)}
+
+
 class Encoder(nn.Module):
     """A BERT model that takes positional inputs and returns one tensor, as exporters like."""
 
@@ -64,6 +69,20 @@ def trained_minilm() -> nn.Module:
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
     return Encoder(BertModel.from_pretrained(name, add_pooling_layer=False))
+
+
+class WhisperEncoder(nn.Module):
+    """The trained encoder of one size of Whisper, which returns one tensor."""
+
+    def __init__(self, size: str) -> None:
+        from transformers import WhisperModel
+
+        super().__init__()
+        self.encoder = WhisperModel.from_pretrained(f"openai/whisper-{size}").encoder
+
+    def forward(self, input_features: Tensor) -> Tensor:
+        hidden: Tensor = self.encoder(input_features).last_hidden_state
+        return hidden
 
 
 def from_torchvision(name: str) -> nn.Module:
@@ -110,6 +129,8 @@ TRAINED = {
         partial(from_timm, "resnet50.a1_in1k", pretrained=True), images, 224
     ),
     "trained_minilm": Network(trained_minilm, tokens, 128),
+    "trained_whisper_tiny_encoder": Network(partial(WhisperEncoder, "tiny"), spectrograms, 3000),
+    "trained_whisper_base_encoder": Network(partial(WhisperEncoder, "base"), spectrograms, 3000),
 }
 # Seeded too, but only a GPU is worth timing on these.
 LARGE = {
