@@ -266,28 +266,32 @@ Results group_query_attention(Call& call) {
   const Value keys = updated_cache(call.optional_input(3), parts[1], positions, capacity);
   const Value values = updated_cache(call.optional_input(4), parts[2], positions, capacity);
 
-  Value scores =
-      soft_cap(attention_scores(parts[0], keys, call.real("scale", 0)), call.real("softcap", 0));
+  // A sink is one more score in each row. As a first key with no value, it is plain attention.
+  const int64_t sinks = call.has(11) || call.integer("smooth_softmax", 0) == 1 ? 1 : 0;
+  const auto after_sinks = [&](Value cache) { return pad(cache, {0, 0, sinks, 0}, {0, 0, 0, 0}); };
+  Value scores = soft_cap(attention_scores(parts[0], after_sinks(keys), call.real("scale", 0)),
+                          call.real("softcap", 0));
   if (call.has(10))
-    scores = scores + pad(widen(call.input(10)), {0, 0, 0, 0},
+    scores = scores + pad(widen(call.input(10)), {0, 0, 0, sinks},
                           {0, 0, 0, capacity - call.input(10).extent(3)});
-  const Value ages = key_ages(scores, first);
-  Value allowed = call.flag("causal", true) ? less_equal(0, ages) : keys_within(scores, lengths);
+  const Value start = position(call, sinks);
+  const Value ages = key_ages(scores, first + start);
+  Value allowed =
+      call.flag("causal", true) ? less_equal(0, ages) : keys_within(scores, lengths + start);
   if (const int64_t window = call.integer("local_window_size", -1); window >= 0) {
     allowed = allowed & less(ages, static_cast<double>(window));
   }
   scores = select(allowed, scores, minus_infinity);
-  Value probabilities = softmax(scores, {3});
-  if (call.has(11) || call.integer("smooth_softmax", 0) == 1) {
-    // A sink is one more score in each row, with no value.
+  if (sinks > 0) {
     const Value sink =
         call.has(11) ? align(widen(call.input(11)), 1, 4) : full(call.graph(), scores.dtype(), 0);
-    probabilities = probabilities * sigmoid(log_sum_exp(scores, {3}, true) - sink);
+    scores = select(keys_within(scores, start), sink, scores);
   }
   // What lies beyond the used part of a cache may be anything, NaN included.
-  const Value is_used =
-      move_axis(keys_within(scores, maximum(lengths, position(call, tokens))), 3, 2);
-  return {merge_heads(attend(probabilities, select(is_used, values, 0))), keys, values};
+  const Value is_used = less(unsqueeze(arange(call.graph(), DType::i32, capacity), {1}),
+                             align(maximum(lengths, position(call, tokens)), 0, 4));
+  return {merge_heads(attend(softmax(scores, {3}), after_sinks(select(is_used, values, 0)))), keys,
+          values};
 }
 
 constexpr auto table = std::to_array<Operator>({
