@@ -35,6 +35,16 @@ bool has_own_logits(const Node& attention, int axis) {
   return false;
 }
 
+std::vector<std::string> inner_sources(const node::Attention& attention) {
+  const Graph& score_mod = *attention.score_mod;
+  std::vector<std::string> sources{score_mod[score_mod.inputs[0].node].source};
+  for (const NodeId id : score_mod.ids()) {
+    if (score_mod[id].is<node::Map>()) sources.push_back(score_mod[id].source);
+  }
+  sources.push_back(score_mod.source);
+  return sources;
+}
+
 NodeId add_logits(Graph& graph, const Graph& score_mod, const NodeIds& operands) {
   const Shape shape = graph[operands[0]].shape;
   NodeIds added;

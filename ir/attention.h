@@ -10,6 +10,10 @@ namespace ingot {
 /// Whether the logits vary along an axis of the node. The other axes are the values' features.
 bool has_own_logits(const Node& attention, int axis);
 
+/// The model's nodes that an attention took in before its last product: those of its `score_mod`'s
+/// nodes, the score first, and then the softmax, which is that graph's own `source`.
+std::vector<std::string> inner_sources(const node::Attention& attention);
+
 /// Adds the nodes of a `score_mod`, for tensors of one shape: the scores, and then its modifiers.
 NodeId add_logits(Graph& graph, const Graph& score_mod, const NodeIds& operands);
 

@@ -5,6 +5,7 @@
 #include "passes/legalize/levels.h"
 #include "passes/legalize/requantize.h"
 #include "passes/legalize/tabulate.h"
+#include "passes/schedule/cpu/attention.h"
 #include "passes/schedule/gpu/attention.h"
 #include "passes/schedule/gpu/embeddings.h"
 #include "passes/schedule/gpu/normalised_row.h"
@@ -40,12 +41,14 @@ Family cpu_family(const Target& target, const TiedEmbeddings& tied, const Accept
                      {"requantize", with(simplify_requantization, target.cpu)},
                      {"isolate_outputs", isolate_outputs},
                      {"isolate_windows", isolate_windows}},
+          .masks_values = true,
           .layouts = cpu_layouts,
           .plan = {.alignment = 64, .row_pipelines = true}};
 }
 
-Family microcontroller_family(const Target& target, const TiedEmbeddings& tied) {
-  return {.passes = {expand(target, accepts_nothing),
+Family microcontroller_family(const Target& target, const TiedEmbeddings& tied,
+                              const Accepts& attention) {
+  return {.passes = {expand(target, attention),
                      {"tie_embeddings", with(tie_embeddings, tied)},
                      {"isolate_outputs", isolate_outputs},
                      {"isolate_windows", isolate_windows}},
@@ -78,8 +81,9 @@ Family for_all_generators(const Target& target, const TiedEmbeddings& tied, bool
   if (target.gpu.mobile) return mobile_gpu_family(target);
   if (target.is_gpu())
     return gpu_family(target, tied, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
-  if (target.cpu.microcontroller) return microcontroller_family(target, tied);
-  return cpu_family(target, tied, accepts_nothing);
+  const Accepts attention = if_fused(std::bind_front(cpu::accepts_attention, target.cpu));
+  if (target.cpu.microcontroller) return microcontroller_family(target, tied, attention);
+  return cpu_family(target, tied, attention);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "passes/graph/operand_scales.h"
 #include "passes/graph/precision.h"
 #include "passes/graph/reciprocals.h"
+#include "passes/graph/relative_positions.h"
 #include "passes/graph/result_scales.h"
 #include "passes/graph/shard.h"
 #include "passes/graph/simplify.h"
@@ -56,7 +57,8 @@ Passes first_passes(const Model& model, const PassOptions& options) {
 
 /// From one device's share of that to the graph that all targets start from.
 Passes shared_passes(Program& program) {
-  return {{"status", [&](const Graph& graph) { return compute_status(graph, program.failures); }},
+  return {{"relative_positions", tabulate_relative_positions},
+          {"status", [&](const Graph& graph) { return compute_status(graph, program.failures); }},
           {"attention", recognise_attention},
           {"key_ranges", add_key_ranges},
           {"simplify", simplify}};
@@ -92,7 +94,7 @@ class Lowering {
   void add_region(const Graph& graph, const std::vector<Placement>& inputs,
                   const std::vector<Placement>& outputs, const Predicate& predicate,
                   bool is_in_loop) {
-    std::vector<Group> groups = fuse(graph, family_.computes_norm);
+    std::vector<Group> groups = fuse(graph, family_.computes_norm, family_.masks_values);
     if (family_.plan.saves_memory) groups = order_for_memory(graph, std::move(groups));
     std::vector<Layout> layouts = choose_layouts(graph, groups, family_.layouts);
     const int first_buffer = static_cast<int>(buffers_.size());

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ir/error.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/walk.h"
@@ -33,6 +34,7 @@ class SoftmaxMatcher {
       weights = unguarded;
     }
     logits = logits_of(normalised(weights));
+    if (weights) source = graph[weights->node].source;
   }
 
   /// Whether nothing but the contraction needs the softmax or its logits.
@@ -45,6 +47,7 @@ class SoftmaxMatcher {
   }
 
   Match logits;
+  std::string source;
   bool zeroes_nan = false;
 
  private:
@@ -144,7 +147,8 @@ class ScoreMod {
       if (!graph[id].is<node::Contract>() && std::ranges::any_of(graph[id].operands, follows))
         following_.insert(id);
     }
-    function.input("score", DType::f32, {});
+    const Node score{node::Input{0}, {}, DType::f32, {}, graph[product].source};
+    function.inputs.push_back({"score", function.add(score)});
     function.output("logit", scalar_of(logits));
   }
 
@@ -199,6 +203,7 @@ std::optional<Node> attention_from(const Graph& graph, const Node& outer, NodeId
   if (!mod.is_valid || mod.scores.empty() || mod.modifiers.size() > most_modifiers)
     return std::nullopt;
 
+  mod.function.source = softmax.source;
   Indices point = mod.scores[0].coordinates;
   point.push_back(axis(outer.rank() + 1, scoring->extents[0]));
   NodeIds operands = graph[inner].operands;

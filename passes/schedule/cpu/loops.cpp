@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/graph/contraction.h"
+#include "passes/schedule/cpu/attention.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/writer/reduction.h"
 
@@ -240,6 +241,7 @@ void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
 }
 
 Candidates candidates(const Problem& problem) {
+  if (problem.attention()) return attention_candidates(problem);
   Candidates all;
   add_dot_depthwise(problem, all);
   if (!all.empty() || add_matmul(problem, all)) return all;

@@ -1,6 +1,6 @@
 // Runs a chain of groups row by row in one kernel, so that the tensors between them never leave a
-// worker's cache, and never exist whole: expansion, depthwise convolution and projection; a
-// convolution and its pooling; or attention, a head at a time. Each stage's code is that of an
+// worker's cache, and never exist whole: expansion, depthwise convolution and projection; or a
+// convolution and its pooling. Each stage's code is that of an
 // ordinary generator. A worker computes a row twice only where its share of the rows begins.
 #pragma once
 

@@ -137,6 +137,14 @@ Lanes exp(const Lanes& x) {
   return fma(polynomial(r, exp_f32, exp_f64, 2), r, 2) * reduced.half_scale;
 }
 
+Lanes exp_of_difference(const Lanes& x) {
+  if (may_use_special_unit(x)) return exp(x);
+  const Lanes bounded = at_least(x, least_exponent(x));
+  const auto [twos, half_scale] = power_of_two(bounded, log2e, -1);
+  const Lanes r = fma(twos, -ln2, bounded);
+  return fma(polynomial(r, exp_f32, exp_f64, 2), r, 2) * half_scale;
+}
+
 Lanes expm1(const Lanes& x) {
   const Lanes bounded = clamp(x, least_exponent(x), greatest_exponent(x));
   return select(abs(x) < 0x1p-60, x, half_expm1(reduce(bounded, bounded)) * 2);

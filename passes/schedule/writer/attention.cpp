@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "passes/schedule/math/apply.h"
-#include "passes/schedule/math/lanes.h"
+#include "passes/schedule/math/functions.h"
 
 namespace ingot {
 namespace {
@@ -68,7 +68,7 @@ std::optional<KeyRange> key_range_at(KernelWriter& writer, const Indices& point,
 Value exp_below(KernelWriter& writer, Value x, Value running_max) {
   const Lanes finite =
       math::at_least(lanes_of(writer, running_max), std::numeric_limits<float>::lowest());
-  return writer.apply(Op::exp, {(lanes_of(writer, x) - finite).value});
+  return math::exp_of_difference(lanes_of(writer, x) - finite).value;
 }
 
 PartialSoftmax join_softmax(KernelWriter& writer, const std::vector<PartialSoftmax>& parts) {

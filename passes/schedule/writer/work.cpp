@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "ir/attention.h"
 #include "passes/graph/contraction.h"
 #include "passes/schedule/writer/reduction.h"
 #include "passes/schedule/writer/weights.h"
@@ -28,10 +29,14 @@ Launch describe_work(const Problem& problem) {
   Launch launch;
   NodeIds nodes = group.members;
   nodes.push_back(group.root);
-  for (const NodeId id : nodes) {
-    const std::string& source = graph[id].source;
+  const auto add_source = [&](const std::string& source) {
     if (!source.empty() && std::ranges::count(launch.sources, source) == 0)
       launch.sources.push_back(source);
+  };
+  for (const NodeId id : nodes) {
+    if (const auto* attention = graph[id].as<node::Attention>())
+      std::ranges::for_each(inner_sources(*attention), add_source);
+    add_source(graph[id].source);
   }
   for (const auto* reductions : {&group.reductions, &group.statistics}) {
     for (const Element& reduction : *reductions)
