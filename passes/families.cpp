@@ -9,6 +9,7 @@
 #include "passes/schedule/gpu/attention.h"
 #include "passes/schedule/gpu/embeddings.h"
 #include "passes/schedule/gpu/normalised_row.h"
+#include "passes/schedule/mobile/attention.h"
 #include "passes/schedule/writer/weights.h"
 
 namespace ingot {
@@ -65,8 +66,8 @@ Family gpu_family(const Target& target, const TiedEmbeddings& tied, const Accept
           .plan = {.alignment = 256, .images = target.gpu.image_side > 0}};
 }
 
-Family mobile_gpu_family(const Target& target) {
-  return {.passes = {expand(target, accepts_nothing),
+Family mobile_gpu_family(const Target& target, const Accepts& attention) {
+  return {.passes = {expand(target, attention),
                      {"clamp_windows", clamp_windows},
                      {"levels", order_by_level},
                      {"isolate_outputs", isolate_outputs}},
@@ -78,7 +79,7 @@ Family for_all_generators(const Target& target, const TiedEmbeddings& tied, bool
   const auto if_fused = [&](Accepts accepts) {
     return fuses_attention ? accepts : accepts_nothing;
   };
-  if (target.gpu.mobile) return mobile_gpu_family(target);
+  if (target.gpu.mobile) return mobile_gpu_family(target, if_fused(mobile::accepts_attention));
   if (target.is_gpu())
     return gpu_family(target, tied, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
   const Accepts attention = if_fused(std::bind_front(cpu::accepts_attention, target.cpu));

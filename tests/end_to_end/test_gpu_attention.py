@@ -91,7 +91,7 @@ def test_a_head_of_256_fits_every_kind_of_target(target, precision, tmp_path):
     )
 
 
-@pytest.mark.parametrize("target", ["ptx:sm_75", "opencl"])
+@pytest.mark.parametrize("target", ["ptx:sm_75", "opencl", "opencl:adreno-630", "opencl:mali-g76"])
 def test_memory_is_linear_in_the_length(target, tmp_path):
     shape = "float[12, n, 64]"
     model = make_model(f"({shape} q, {shape} k, {shape} v) => (y) {{ {PLAIN} }}")
@@ -144,7 +144,7 @@ def test_masks_of_any_size_mean_what_the_softmax_says(backend, target, precision
 
 
 @pytest.mark.parametrize(
-    ("backend", "target", "precision"), [*FORMS[1:]]
+    ("backend", "target", "precision"), [*FORMS[1:], ("opencl", "opencl:images", "f32")]
 )
 def test_keys_outside_a_window_are_never_read(backend, target, precision, tmp_path):
     """NaNs among the hidden values would reach the result, even with a weight of zero."""
