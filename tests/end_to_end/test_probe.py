@@ -53,9 +53,9 @@ def test_the_kernels_stay_in_bounds_and_do_not_race():
         pytest.skip("no Oclgrind")
     checks = {"OCL_ICD_VENDORS": str(driver), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_CHECK_API": "1"}
     tests = BUILD / "tests/probe/probe_test"
-    result = call("--test-case=*OpenCL", tool=tests, env=os.environ | checks)
+    result = call("--test-case=*OpenCL", "--minimal", tool=tests, env=os.environ | checks)
     assert (result.returncode, result.stderr) == (0, ""), result.stdout
-    assert "skipped:" not in result.stdout
+    assert "# SKIP" not in result.stdout
 
 
 @pytest.mark.parametrize(
