@@ -227,6 +227,7 @@ std::string to_string(const Kernel& kernel) {
                   kernel.counters, kernel.tiles, kernel.scratch_bytes, grid[0], grid[1], grid[2],
                   block[0], block[1], block[2], kernel.shared_bytes);
   if (kernel.loose) text += "loose\n";
+  if (kernel.resident_blocks > 0) text += fmt::format("resident {}\n", kernel.resident_blocks);
   print(kernel, kernel.body, "  ", text);
   return text;
 }

@@ -161,9 +161,9 @@ struct Mma {
 
 /// (f32 sums..., then for each 16 of k a shared pointer to A and one to B): `wgmma`. Four warps
 /// start to multiply 64 rows by twice as many columns as there are sums, which lie as those of
-/// `Mma` do. A has lines of 128 bytes, whose chunks of 16 are swizzled by XOR with the line's
-/// number modulo 8; B is [k / 8][column][8]. Gives the new sums, which only `AwaitWarpgroup` may
-/// take.
+/// `Mma` do. A's rows and B's columns are lines of 128 bytes, whose chunks of 16 are swizzled by
+/// XOR with the line's number modulo 8. It gives the new sums, which nothing but `AwaitWarpgroup`
+/// may take.
 struct WarpgroupMma {
   DType operand;
 };
@@ -259,8 +259,9 @@ struct Kernel {
   std::array<int64_t, 3> grid{1, 1, 1};  // GPU
   std::array<int64_t, 3> block{1, 1, 1};
   int64_t shared_bytes = 0;
-  bool overlaps = false;  // it has an `AwaitPredecessors`, for programmatic dependent launch
-  bool loose = false;     // f32 quotients and exponentials may be a few bits less accurate
+  int resident_blocks = 0;  // if set, it may take all the registers that leave room for so many
+  bool overlaps = false;    // it has an `AwaitPredecessors`, for programmatic dependent launch
+  bool loose = false;       // f32 quotients and exponentials may be a few bits less accurate
 
   const Type& type(Value value) const { return types.at(value.number); }
 };

@@ -30,6 +30,8 @@ llvm::Function* declare(const Kernel& kernel, const std::string& symbol, llvm::M
   function->setConvergent();
   function->addFnAttr("nvvm.reqntid",
                       fmt::format("{},{},{}", kernel.block[0], kernel.block[1], kernel.block[2]));
+  if (kernel.resident_blocks > 0)
+    function->addFnAttr("nvvm.minctasm", std::to_string(kernel.resident_blocks));
   return function;
 }
 

@@ -81,11 +81,6 @@ class RowWriter {
   using Step = std::function<Values(const Indices& at, int lanes, const Indices& guards,
                                     const Values& carried)>;
 
-  struct Position {
-    Indices at;
-    Indices guards;
-  };
-
   bool is_written_out(const Dimension& dimension) const {
     return s_.unrolled(r_, dimension) == s_.trips(r_, dimension);
   }
@@ -106,27 +101,16 @@ class RowWriter {
                             : ceil_div(dimension.used(), unrolled * splits * s_.slices * along);
     return summation.loop(
         w_, trips, unrolled, std::move(initial), [&](const Index& trip, Values carried) {
-          std::vector<Position> positions(unrolled);
-          for (int64_t i = 0; auto& [at, guards] : positions) {
-            const Index share = (trip * unrolled + i++) * splits + (splits > 1 ? block_[1] : 0);
-            at.resize(std::max(group_.domain.size(), reduced_rank()));
+          for (int64_t i = 0; i < unrolled; ++i) {
+            const Index share = (trip * unrolled + i) * splits + (splits > 1 ? block_[1] : 0);
+            Indices at(std::max(group_.domain.size(), reduced_rank()));
+            Indices guards;
             dimension.place((share * s_.slices + slice_) * along + Builder::lane(along), at,
                             guards);
-          }
-          if (&dimension != &r_.columns && !is_written_out(dimension))
-            load_panels(positions, along);
-          for (const auto& [at, guards] : positions)
             carried = step(at, along * row_lanes_, guards, carried);
+          }
           return carried;
         });
-  }
-
-  /// Starts all of a trip's loads from panels. Without the barrier, `ptxas` saves registers by
-  /// keeping only two in flight.
-  void load_panels(const std::vector<Position>& positions, int lanes) {
-    if (!matrix_ || !matrix_->is_in_panels()) return;
-    for (const auto& [at, guards] : positions) weight(0, at, lanes, guards);
-    grid_.barrier();
   }
 
   size_t reduced_rank() const {
@@ -168,6 +152,9 @@ class RowWriter {
     if (r_.along && !c.n.empty()) product_ = Product::of(w_.problem);
     if (product_ && product_->k.axes() == order && product_->columns.stored == weight_dtype_) {
       matrix_.emplace(w_, *product_, false);
+      // Left to itself, ptxas saves registers by keeping only two of a trip's loads in flight.
+      if (matrix_->is_in_panels() && !is_written_out(r_.reduced[0]))
+        b_.kernel().resident_blocks = std::clamp(1024 / s_.threads(), 1, 16);
       const Indices at = in_matrix(axes(c.domain));
       weight_offset_ = flatten(
           at, Dims{product_->batch.size(), product_->columns.outer.size(), matrix_->depth()});
