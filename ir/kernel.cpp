@@ -148,7 +148,7 @@ std::string describe(const AsyncFence&) { return "async_fence"; }
 std::string describe(const MbarrierInit&) { return "mbarrier_init"; }
 std::string describe(const BulkCopy& i) { return fmt::format("bulk_copy.{}", i.bytes); }
 std::string describe(const MbarrierWait&) { return "mbarrier_wait"; }
-std::string describe(const PowerOfTwo&) { return "power_of_two"; }
+std::string describe(const Exp2&) { return "power_of_two"; }
 std::string describe(const AtomicAdd&) { return "atomic_add"; }
 std::string describe(const LaunchDependents&) { return "launch_dependents"; }
 std::string describe(const AwaitPredecessors&) { return "await_predecessors"; }

@@ -189,7 +189,7 @@ struct MbarrierWait {};
 
 /// (f32): `ex2.approx`, on NVIDIA's special function unit, within 2 units in the last place, and
 /// zero in place of a subnormal number.
-struct PowerOfTwo {};
+struct Exp2 {};
 
 /// (global pointer, i32): adds across the device and gives the old value. It releases this block's
 /// writes from before the last barrier, and acquires those that others have released.
@@ -213,7 +213,7 @@ using InstructionKind =
                  instruction::LaunchDependents, instruction::AwaitPredecessors,
                  instruction::ReadImage, instruction::WriteImage, instruction::WarpgroupMma,
                  instruction::AwaitWarpgroup, instruction::AsyncFence, instruction::MbarrierInit,
-                 instruction::BulkCopy, instruction::MbarrierWait, instruction::PowerOfTwo>;
+                 instruction::BulkCopy, instruction::MbarrierWait, instruction::Exp2>;
 
 struct Block;
 

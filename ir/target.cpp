@@ -34,7 +34,7 @@ std::vector<Target> x86_targets() {
 
   Target v3 = extend(v2, "x86-64-v3", "generic", {"avx", "avx2", "fma", "f16c", "bmi", "bmi2"});
   v3.cpu.vector_bytes = 32;
-  v3.cpu.fma = v3.cpu.converts_half = true;
+  v3.cpu.fma = v3.cpu.converts_f16 = true;
   v3.cpu.l2_bytes = 512 << 10;
 
   Target v4 = extend(v3, "x86-64-v4", "skylake-avx512",
@@ -66,7 +66,7 @@ std::vector<Target> aarch64_targets() {
                             .vector_bytes = 16,
                             .vector_registers = 32,
                             .fma = true,
-                            .converts_half = true,
+                            .converts_f16 = true,
                             .rounds = true,
                             .multiplies_high = true,
                             .looks_up_bytes = true}};
@@ -94,7 +94,7 @@ Target arm(std::string_view architecture, std::string_view name,
                             .vector_bytes = vector_registers > 0 ? 16 : 0,
                             .vector_registers = vector_registers,
                             .fma = has_floats,
-                            .converts_half = has_floats,
+                            .converts_f16 = has_floats,
                             .multiplies_high = vector_registers > 0,
                             .microcontroller = architecture.starts_with("thumb"),
                             .l1_bytes = 16 << 10,

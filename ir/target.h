@@ -21,7 +21,7 @@ struct CpuTraits {
   int vector_bytes = 0;  // 0 without a vector unit
   int vector_registers = 0;
   bool fma = false;
-  bool converts_half = false;                // between f16 and f32, in hardware
+  bool converts_f16 = false;                 // between f16 and f32, in hardware
   bool rounds = false;                       // floor, ceil, round and trunc, in hardware
   bool multiplies_high = false;              // it has `instruction::MultiplyHigh`
   bool looks_up_bytes = false;               // it has `instruction::LookUp`

@@ -194,7 +194,7 @@ class PtxLowering final : public Lowering {
 
   Results special(const Instruction& instruction, const Results& operands) override {
     if (const auto* it = instruction.as<in::ShuffleXor>()) return {shuffle(operands[0], it->mask)};
-    if (instruction.is<in::PowerOfTwo>()) {
+    if (instruction.is<in::Exp2>()) {
       return {each_lane(operands[0], [&](int i) {
         return ir_.CreateUnaryIntrinsic(intrinsic::nvvm_ex2_approx_ftz, lane(operands[0], i));
       })};

@@ -47,9 +47,10 @@ std::vector<bool> find_observed(const Graph& graph) {
   return observed;
 }
 
-/// For each node, whether it widens halves that must be rounded first: because the result is
-/// observed, or because the model casts to halves and straight back, which has no other purpose.
-/// An operator that computes in f32 converts too, but shares its source with the work in between.
+/// For each node, whether it widens f16 or bf16 values that must be rounded first: because the
+/// result is observed, or because the model casts to f16 or bf16 and straight back, which has no
+/// other purpose. An operator that computes in f32 converts too, but shares its source with the
+/// work in between.
 std::vector<bool> find_rounding_casts(const Graph& graph) {
   const std::vector<NodeIds> users = users_of(graph);
   const std::vector<bool> observed = find_observed(graph);

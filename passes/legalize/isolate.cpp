@@ -10,8 +10,9 @@
 namespace ingot {
 namespace {
 
-/// Whether a contraction would widen each of an operand's halves alone, and for every few columns.
-bool has_half_rows(const Graph& graph, NodeId contraction, size_t operand) {
+/// Whether a contraction would widen each f16 element of an operand alone, and for every few
+/// columns.
+bool has_f16_rows(const Graph& graph, NodeId contraction, size_t operand) {
   constexpr int64_t many_columns = 16;
   const Contraction c(graph, graph[contraction]);
   const Node& rows = graph[c.rows.node];
@@ -61,7 +62,7 @@ Graph isolate_windows(const Graph& graph) {
   return rewrite(graph, [&](Graph& result, Node node, NodeId old_id) {
     rewrite_body(node, isolate_windows);
     for (size_t i = 0; node.is<node::Contract>() && i < 2; ++i) {
-      if (has_half_rows(graph, old_id, i)) {
+      if (has_f16_rows(graph, old_id, i)) {
         NodeId& wide = widened[node.operands[i]];
         if (!wide) wide = result.convert(node.operands[i], node.dtype);
         node.operands[i] = wide;

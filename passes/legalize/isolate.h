@@ -10,8 +10,8 @@ namespace ingot {
 Graph isolate_outputs(const Graph& graph);
 
 /// Has each convolution read a tensor whose layout is ours to choose, so that padding
-/// can be a halo and channels can be contiguous. Halves that a product would widen one by one
-/// are widened first.
+/// can be a halo and channels can be contiguous. f16 rows that a product would widen element by
+/// element are widened first.
 Graph isolate_windows(const Graph& graph);
 
 }  // namespace ingot

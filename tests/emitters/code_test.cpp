@@ -142,7 +142,7 @@ TEST_CASE("a model may have no kernels") {
 
 TEST_CASE("a call to a library is a bug, not an import") {
   Target target = find_target("cpu:x86-64-v2");
-  target.cpu.converts_half = true;
+  target.cpu.converts_f16 = true;
   const Kernel kernel = sum_of_two(target);
   CHECK_THROWS_WITH_AS(emit({&kernel, 1}, target), doctest::Contains("__extendhfsf2"), Bug);
 }

@@ -29,7 +29,7 @@ bool is_beside_root(const Problem& problem, NodeId member, NodeId reduction) {
   });
 }
 
-/// A costly operand that the columns would compute again, as softmax does its powers.
+/// A costly operand that the columns would compute again, as softmax does its exponentials.
 NodeId worth_keeping(const Problem& problem) {
   const Group& group = problem.group;
   const Element& last = group.reductions.back();

@@ -35,7 +35,7 @@ bool suits_squares(const Problem& problem, const Matmul& p) {
 DType packed_dtype(const Problem& problem, const Matmul& p) {
   const DType wanted = p.instruction.b;
   const DType stored = problem.graph[p.contraction.columns.node].dtype;
-  const bool has_f16 = problem.target.cpu.converts_half;
+  const bool has_f16 = problem.target.cpu.converts_f16;
   if (wanted == DType::bf16) return wanted;
   if (bytes(stored) < bytes(wanted) && (stored != DType::f16 || has_f16)) return stored;
   return is_float(wanted) && p.contraction.precision == Precision::f16 && has_f16 ? DType::f16

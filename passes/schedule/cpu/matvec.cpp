@@ -23,7 +23,7 @@ class MatvecWriter {
         p_(matvec),
         c_(matvec.contraction),
         format_(matvec.format),
-        method_(matvec.by_digits ? by_digits : by_floats),
+        method_(matvec.by_limbs ? by_limbs : by_floats),
         weights_(find_weights()),
         scratch_(b_.builtin(instruction::Builtin::Kind::scratch)) {}
 
@@ -202,7 +202,7 @@ std::optional<Matvec> analyse(const Problem& problem, DType panel_dtype) {
   return p.is_plain ? std::optional(p) : std::nullopt;
 }
 
-bool suits_digits(const CpuTraits& cpu, const Matvec& p) {
+bool suits_limbs(const CpuTraits& cpu, const Matvec& p) {
   const MatrixInstruction product = cpu.matrix_instructions(DType::i32).front();
   constexpr int64_t longest_block = 1 << 20;  // whose sums of 4 bits times 8 fit in an i32
   return p.format.bits < 8 && !product.is_elementwise() && product.n == p.lanes &&
@@ -212,10 +212,10 @@ bool suits_digits(const CpuTraits& cpu, const Matvec& p) {
 /// The operations for one weight of one vector, with more where the sums outgrow the registers.
 double operations(const CpuTraits& cpu, const Matvec& p) {
   const bool has_byte_dot = cpu.matrix_instructions(DType::i32).front().b == DType::i8;
-  const double decoding = p.by_digits ? 0.5 : p.format.is_quantized() ? 2 : 1;
-  const double product = !p.by_digits ? 1 : has_byte_dot ? 0.75 : 1.5;
-  const double loads = (p.by_digits ? 0.75 : 1) / p.vectors();
-  const int sums = p.rows * p.vectors() * (p.by_digits ? 4 : 2);
+  const double decoding = p.by_limbs ? 0.5 : p.format.is_quantized() ? 2 : 1;
+  const double product = !p.by_limbs ? 1 : has_byte_dot ? 0.75 : 1.5;
+  const double loads = (p.by_limbs ? 0.75 : 1) / p.vectors();
+  const int sums = p.rows * p.vectors() * (p.by_limbs ? 4 : 2);
   const double spilling = sums + p.vectors() + 2 > cpu.vector_registers ? 2 : 1;
   return (decoding + (p.rows * (product + (loads / 4)))) * spilling;
 }
@@ -239,15 +239,15 @@ bool add_matvec(const Problem& problem, DType panel_dtype, Candidates& candidate
   // Floats need so little work that loads run far ahead anyway. Measured with AVX2, a prefetch then
   // costs a quarter of the speed; with AVX-512 it gains.
   p->prefetches = p->format.is_quantized() || cpu.vector_bytes != 32;
-  for (const bool digits : {false, true}) {
-    if (digits && !suits_digits(cpu, *p)) continue;
-    p->by_digits = digits;
+  for (const bool limbs : {false, true}) {
+    if (limbs && !suits_limbs(cpu, *p)) continue;
+    p->by_limbs = limbs;
     for (p->strips = 1; p->strips <= (p->prefetches ? 2 : 4); p->strips *= 2) {
       const auto vectors = static_cast<double>(p->format.depth * p->format.columns) / p->lanes;
       const double cycles =
           std::max(vectors * operations(cpu, *p) * cycles_per_operation, memory_cycles(*p));
       candidates.push_back(
-          {fmt::format("matvec_{}{}x{}", digits ? "digits_" : "", p->rows, p->strips * strip_width),
+          {fmt::format("matvec_{}{}x{}", limbs ? "limbs_" : "", p->rows, p->strips * strip_width),
            cycles * nanoseconds_per_cycle,
            [chosen = *p](KernelWriter& writer) { MatvecWriter(writer, chosen).write(); }});
     }

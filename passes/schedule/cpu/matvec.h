@@ -18,7 +18,7 @@ struct Matvec {
   /// The weights are a constant, which lies in strips one vector wide as `write_matmul` packs it,
   /// so that entry points with more rows share it.
   bool is_plain = false;
-  bool by_digits = false;  // which of the two methods below it uses
+  bool by_limbs = false;  // which of the two methods below it uses
   bool prefetches = true;
   int strips = 1;  // that are read side by side
 
@@ -53,7 +53,7 @@ struct BlockMethod {
 extern const BlockMethod by_floats;
 /// For fewer than 8 bits, where that would be slower than memory. Each x becomes three signed
 /// bytes, in units of 2^-22 of the block's largest, and the dot product of bytes does the rest.
-extern const BlockMethod by_digits;
+extern const BlockMethod by_limbs;
 
 /// Combines the lanes of a vector whose length is a power of two.
 Value across_lanes(Builder& b, Op op, Value vector);

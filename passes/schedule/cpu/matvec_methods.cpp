@@ -86,15 +86,13 @@ Values multiply_floats(KernelWriter& w, const Matvec& p, const BlockMethod::Line
   return sums;
 }
 
-constexpr int digits = 3;
+constexpr int limbs = 3;
 
 /// The integers that share a byte are taken in turns, each with the four x that it meets in a word.
-int64_t digit_place(int turn, int digit) {
-  return int64_t{(turn * word_bytes) + digit} * word_bytes;
-}
+int64_t limb_place(int turn, int limb) { return int64_t{(turn * word_bytes) + limb} * word_bytes; }
 
-void prepare_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Elements& x,
-                    const Row& row) {
+void prepare_limbs(KernelWriter& w, const Matvec& p, const BlockMethod::Elements& x,
+                   const Row& row) {
   Builder& b = w.b;
   const auto lanes = [&](Value value) { return Lanes{&b, &w.problem.target, value}; };
   const auto take_largest = [&](const Index& i, const Values& so_far) {
@@ -113,7 +111,7 @@ void prepare_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Element
   for (int byte = 0; byte < std::ssize(picks); ++byte) {
     const int k = byte / word_bytes;
     const int word = k / fields * fields * word_bytes;
-    picks[word + digit_place(k % turns, byte % word_bytes) + (k % fields / turns)] = byte;
+    picks[word + limb_place(k % turns, byte % word_bytes) + (k % fields / turns)] = byte;
   }
   b.loop(0, p.block() / p.run(), [&](const Index& i) {
     // Adding 1.5 × 2^23 rounds. Adding 128 to each byte and flipping its sign makes it signed.
@@ -126,8 +124,8 @@ void prepare_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Element
   });
 }
 
-Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Lines& lines,
-                       int vectors, const std::vector<Row>& rows) {
+Values multiply_limbs(KernelWriter& w, const Matvec& p, const BlockMethod::Lines& lines,
+                      int vectors, const std::vector<Row>& rows) {
   Builder& b = w.b;
   const CpuTraits& cpu = w.problem.target.cpu;
   const auto lanes = [&](Value value) { return Lanes{&b, &w.problem.target, value}; };
@@ -145,9 +143,9 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
     const Values words = lines(line);
     for (int turn = 0; turn < fields / word_bytes; ++turn) {
       auto sum = sums.begin();
-      for (int i = 0; i < p.rows * digits; ++i) {
-        const Index place = line * fields * word_bytes + digit_place(turn, i % digits);
-        const Value x = b.load({DType::i32}, b.advance(rows[i / digits].elements, place));
+      for (int i = 0; i < p.rows * limbs; ++i) {
+        const Index place = line * fields * word_bytes + limb_place(turn, i % limbs);
+        const Value x = b.load({DType::i32}, b.advance(rows[i / limbs].elements, place));
         for (const Value word : words) {
           const int mask = 0x01010101 * ((1 << p.format.bits) - 1);
           const Lanes steps = (lanes(word) >> (turn * p.format.bits)) & mask;
@@ -166,17 +164,17 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
       sums[i] = dot(wide, sums[i], ones, b.bitcast(narrow[i], DType::i32));
     return sums;
   };
-  const Values zeros(rows.size() * digits * vectors, b.literal({DType::i32, 0}, p.lanes));
+  const Values zeros(rows.size() * limbs * vectors, b.literal({DType::i32, 0}, p.lanes));
   const Values sums = for_lines(w, p.block() / fields, lines_at_once, 1, zeros, take);
 
   Values results;
   for (int i = 0; i < p.rows * vectors; ++i) {
-    const auto digit = [&](int number) {
-      return lanes(sums[(((i / vectors * digits) + number) * vectors) + (i % vectors)])
+    const auto limb = [&](int number) {
+      return lanes(sums[(((i / vectors * limbs) + number) * vectors) + (i % vectors)])
           .to(DType::f32);
     };
     const Value unit = b.broadcast(b.load({DType::f32}, rows[i / vectors].extra), p.lanes);
-    results.push_back((fma(fma(digit(2), 256, digit(1)), 256, digit(0)) * lanes(unit)).value);
+    results.push_back((fma(fma(limb(2), 256, limb(1)), 256, limb(0)) * lanes(unit)).value);
   }
   return results;
 }
@@ -184,7 +182,7 @@ Values multiply_digits(KernelWriter& w, const Matvec& p, const BlockMethod::Line
 }  // namespace
 
 const BlockMethod by_floats{prepare_floats, multiply_floats};
-const BlockMethod by_digits{prepare_digits, multiply_digits};
+const BlockMethod by_limbs{prepare_limbs, multiply_limbs};
 
 Value across_lanes(Builder& b, Op op, Value vector) {
   for (int half = b.type(vector).lanes / 2; half > 0; half /= 2)

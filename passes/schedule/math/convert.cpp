@@ -9,10 +9,10 @@ namespace {
 
 constexpr int half_rebias = (127 - 15) << 23;
 
-bool converts_half(const Target& target) { return target.is_gpu() || target.cpu.converts_half; }
+bool converts_f16(const Target& target) { return target.is_gpu() || target.cpu.converts_f16; }
 
 Lanes from_f16(const Lanes& x) {
-  if (converts_half(*x.target)) return x.to(DType::f32);
+  if (converts_f16(*x.target)) return x.to(DType::f32);
   const Lanes word = x.unsigned_bits().to(DType::i32);
   const Lanes rest = word & 0x7fff;
   const Lanes normal =
@@ -22,15 +22,15 @@ Lanes from_f16(const Lanes& x) {
   return times_sign(magnitude, (word << 16).as(DType::f32));
 }
 
-/// Drops the lowest bits of a float's pattern, with halves going to even.
+/// Drops the lowest bits of a float's pattern, with ties going to even.
 Lanes drop_bits(const Lanes& word, int count) {
   return (word + ((1 << (count - 1)) - 1) + ((word >> count) & 1)) >> count;
 }
 
 Lanes to_f16(const Lanes& x) {
-  if (converts_half(*x.target)) return x.to(DType::f16);
+  if (converts_f16(*x.target)) return x.to(DType::f16);
   const Lanes magnitude = at_most(abs(x), 0x1p16);
-  // Floats next to 0.5 are as far apart as subnormal halves, so the addition rounds.
+  // Floats next to 0.5 are as far apart as subnormal f16 values, so the addition rounds.
   const Lanes subnormal = (magnitude + 0.5).unsigned_bits() & 0x7ff;
   const Lanes normal = drop_bits(magnitude.unsigned_bits() - half_rebias, 13);
   const Lanes rest = select(is_number(x), select(magnitude < 0x1p-14, subnormal, normal), 0x7e00);
@@ -47,7 +47,7 @@ Lanes to_bf16(const Lanes& x) {
       .as(DType::bf16);
 }
 
-/// An f32 whose last bit is odd if it is inexact, so that rounding it again to a half is correct.
+/// An f32 whose last bit is odd if it is inexact, so that rounding it again to f16 is correct.
 Lanes round_to_odd(const Lanes& x) {
   if (x.dtype() == DType::f64) {
     const Lanes nearest = x.to(DType::f32);

@@ -123,8 +123,7 @@ bool may_use_special_unit(const Lanes& x) {
 
 /// The rounding of its argument adds an error of about |x| units in the last place.
 Lanes special_power_of_two(const Lanes& x) {
-  return x.with(
-      x.builder->emit(instruction::PowerOfTwo{}, {x.value}, {{DType::f32, x.count()}})[0]);
+  return x.with(x.builder->emit(instruction::Exp2{}, {x.value}, {{DType::f32, x.count()}})[0]);
 }
 
 }  // namespace

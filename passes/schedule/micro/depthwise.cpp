@@ -1,6 +1,6 @@
 // Four channels at a time, and all of a pixel's channels before the next pixel. Helium widens bytes
 // as it loads them. The DSP extension loads a word, splits it with SXTB16, and multiplies its
-// halves with those of weights that were split at build time.
+// i16 pairs with those of weights that were split at build time.
 #include <algorithm>
 
 #include "ir/error.h"

@@ -166,14 +166,14 @@ class ProductWriter {
     }
   }
 
-  /// Up to four elements as two words of halves: the even ones, and the odd ones.
+  /// Up to four elements as two words of i16 pairs: the even ones, and the odd ones.
   Values split(Value elements) {
     const auto [dtype, lanes, space] = b_.type(elements);
     if (lanes < 4) elements = b_.join({elements, b_.literal({dtype, 0}, 4 - lanes)});
     if (dtype == DType::i8) return widen(b_.bitcast(elements, DType::i32));
-    const Value halves = w_.convert(elements, DType::i16);
-    return {b_.bitcast(b_.swizzle({halves}, {0, 2}), DType::i32),
-            b_.bitcast(b_.swizzle({halves}, {1, 3}), DType::i32)};
+    const Value wide = w_.convert(elements, DType::i16);
+    return {b_.bitcast(b_.swizzle({wide}, {0, 2}), DType::i32),
+            b_.bitcast(b_.swizzle({wide}, {1, 3}), DType::i32)};
   }
 
   Values widen(Value word) {

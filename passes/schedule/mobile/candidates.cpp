@@ -1,12 +1,12 @@
 #include "passes/schedule/gpu/rows.h"
 #include "passes/schedule/mobile/attention.h"
-#include "passes/schedule/mobile/quads.h"
+#include "passes/schedule/mobile/vec4_tiles.h"
 
 namespace ingot::mobile {
 
 Candidates candidates(const Problem& problem) {
   if (problem.attention()) return attention_candidates(problem);
-  Candidates tiles = gpu::quad_candidates(problem);
+  Candidates tiles = gpu::vec4_candidates(problem);
   return tiles.empty() ? gpu::row_candidates(problem) : tiles;
 }
 

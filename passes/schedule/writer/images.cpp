@@ -63,7 +63,7 @@ void KernelWriter::write_pixel(const Indices& coordinates, Value value, const In
   const auto [place, row] = to.layout.in_image(at_lane(coordinates, 0));
   expect(b.type(value).lanes == channels && std::ranges::all_of(guards, uses_lane),
          "an image is written a whole pixel at a time");
-  // A device may round toward zero as it writes a half, and that bias would grow with every layer.
+  // A device may round toward zero as it writes f16, and that bias would grow with every layer.
   value = convert(convert(value, to.layout.dtype), DType::f32);
   if (const Value is_real = holds(guards, channels))
     value = b.compute(Op::select, {is_real, value, b.like(value, 0)});

@@ -1,5 +1,5 @@
 // The kernels of a mobile GPU. A thread keeps a tile of results in registers: a few neighbouring
-// positions, times a few quads of channels. A quad is one pixel of an image, or one vector of a
+// positions, times a few vec4s of channels. A vec4 is one pixel of an image, or one vector of a
 // buffer. Operands come straight from the caches, and never pass through local memory.
 #pragma once
 
@@ -12,9 +12,9 @@
 namespace ingot::gpu {
 
 /// What holds for a group whatever the tile. Axes are those of `domain`, and -1 is none.
-struct Quads {
+struct Vec4Tiling {
   /// Nothing for a group that neither multiplies nor writes an image.
-  static std::optional<Quads> of(const Problem& problem);
+  static std::optional<Vec4Tiling> of(const Problem& problem);
 
   Shape domain;  // the group's, and then the extents of its reduction if it has just one
   std::optional<Contraction> contraction;
@@ -23,28 +23,28 @@ struct Quads {
   /// The reduced axes that are loops, outermost first. Threads may share out the longest.
   std::vector<int> loops;
   int longest_loop = -1;
-  int quad_loop = -1;    // the loop that takes a quad of the rows' operand at each trip
+  int vec4_loop = -1;    // the loop that takes a vec4 of the rows' operand at each trip
   int window_axis = -1;  // a short reduced axis, written out so that positions share its reads
   int threads = 1;       // in a block: the same for all kernels, so that any can share a launch
 
   int lanes() const { return channel_axis < 0 ? 1 : Layout::Pixels::lanes; }
   int64_t length(int axis) const { return axis < 0 ? 1 : domain[axis].high(); }
-  int64_t quads() const { return ceil_div(length(channel_axis), lanes()); }
+  int64_t vec4s() const { return ceil_div(length(channel_axis), lanes()); }
   Index trips(int loop) const {
-    return loop == quad_loop ? ceil_div(domain[loop], Layout::Pixels::lanes) : domain[loop];
+    return loop == vec4_loop ? ceil_div(domain[loop], Layout::Pixels::lanes) : domain[loop];
   }
 };
 
-struct QuadTile {
+struct Vec4Tile {
   int positions = 1;
-  int quads = 1;   // a divisor of their number
+  int vec4s = 1;   // a divisor of their number
   int slices = 1;  // threads that share the tile's reduction, and join it through local memory
 };
 
 /// How many tiles there are along each axis of the group's domain.
-Dims tile_counts(const Problem& problem, const Quads& quads, const QuadTile& tile);
+Dims tile_counts(const Problem& problem, const Vec4Tiling& vec4s, const Vec4Tile& tile);
 
-void write_quads(KernelWriter& writer, const Quads& quads, const QuadTile& tile);
-Candidates quad_candidates(const Problem& problem);
+void write_vec4_tiles(KernelWriter& writer, const Vec4Tiling& vec4s, const Vec4Tile& tile);
+Candidates vec4_candidates(const Problem& problem);
 
 }  // namespace ingot::gpu

@@ -1,35 +1,35 @@
-// The kernel for a tile of positions × quads. No tile reaches beyond the result but by the padding
-// of its last quad, so a read has only the guards of its own window.
+// The kernel for a tile of positions × vec4s. No tile reaches beyond the result but by the padding
+// of its last vec4, so a read has only the guards of its own window.
 #include <algorithm>
 
 #include "passes/memory/pixels.h"
 #include "passes/schedule/gpu/dimension.h"
 #include "passes/schedule/gpu/exchange.h"
 #include "passes/schedule/gpu/operand.h"
-#include "passes/schedule/mobile/quads.h"
+#include "passes/schedule/mobile/vec4_tiles.h"
 #include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
 namespace {
 
-constexpr int quad = Layout::Pixels::lanes;
+constexpr int vec4 = Layout::Pixels::lanes;
 /// A block takes at most this many tiles along the channels, so that it also shares its weights.
 constexpr int64_t widest_strip = 16;
 
-class QuadWriter {
+class Vec4Writer {
  public:
-  QuadWriter(KernelWriter& writer, Grid& grid, const Quads& quads, const QuadTile& tile,
+  Vec4Writer(KernelWriter& writer, Grid& grid, const Vec4Tiling& vec4s, const Vec4Tile& tile,
              const Index& block)
       : w_(writer),
         b_(writer.b),
         group_(writer.problem.group),
         grid_(grid),
-        q_(quads),
+        q_(vec4s),
         t_(tile),
-        teams_(quads.threads / tile.slices),
+        teams_(vec4s.threads / tile.slices),
         slice_(grid.thread() / teams_) {
     // Teams beyond the last tile repeat it and store nothing, since they must reach the barriers.
-    const Dims counts = tile_counts(writer.problem, quads, tile);
+    const Dims counts = tile_counts(writer.problem, vec4s, tile);
     const int64_t last = element_count(counts) - 1;
     const Index own = block * teams_ + grid.thread() % teams_;
     add_guard(stores_, last - own);
@@ -76,11 +76,11 @@ class QuadWriter {
     Index start = number * t_.positions;
     if (shared > 0) start = named(min(start, length - t_.positions));
     for (int p = 0; p < t_.positions; ++p) {
-      for (int i = 0; i < t_.quads; ++i) {
+      for (int i = 0; i < t_.vec4s; ++i) {
         Indices& point = points_.emplace_back(tile);
         if (q_.position_axis >= 0) point[q_.position_axis] = start + p;
         if (const int a = q_.channel_axis; a >= 0)
-          point[a] = (tile[a] * t_.quads + i) * quad + Builder::lane(quad);
+          point[a] = (tile[a] * t_.vec4s + i) * vec4 + Builder::lane(vec4);
         owns_.push_back(p < shared ? Indices{number.high() - 1 - number} : Indices{});
       }
     }
@@ -116,8 +116,8 @@ class QuadWriter {
     Indices point(c.domain.size());
     Indices guards;
     for (const int a : weight_axes_) {
-      const bool by_quads = a == q_.channel_axis || a == q_.quad_loop;
-      shape.push_back(round_up(q_.length(a), by_quads ? quad : 1));
+      const bool by_vec4s = a == q_.channel_axis || a == q_.vec4_loop;
+      shape.push_back(round_up(q_.length(a), by_vec4s ? vec4 : 1));
       point[a] = axis(static_cast<int>(shape.size()) - 1, shape.back());
       add_guard(guards, q_.length(a) - 1 - point[a]);
     }
@@ -148,18 +148,18 @@ class QuadWriter {
     return value;
   }
 
-  /// Adds to one result the products at a point, or at the quad of points that starts there.
+  /// Adds to one result the products at a point, or at the vec4 of points that starts there.
   Value multiply(const Indices& point, Value sum) {
     const Contraction::Operand& rows = q_.contraction->rows;
-    const int k = q_.quad_loop;
+    const int k = q_.vec4_loop;
     if (k < 0) {
       const Value row = read(rows, point, q_.lanes());
       return multiply_add(w_, row, read_column(point), sum);
     }
     Indices moved = point;
-    moved[k] = point[k] + Builder::lane(quad);
-    const Value four = read(rows, moved, quad);
-    for (int i = 0; i < std::min<int64_t>(quad, q_.length(k)); ++i) {
+    moved[k] = point[k] + Builder::lane(vec4);
+    const Value four = read(rows, moved, vec4);
+    for (int i = 0; i < std::min<int64_t>(vec4, q_.length(k)); ++i) {
       moved[k] = point[k] + i;
       sum = multiply_add(w_, b_.extract(four, i), read_column(moved), sum);
     }
@@ -196,7 +196,7 @@ class QuadWriter {
 
   /// What the loops from `level` inwards add to each accumulator.
   int64_t additions(size_t level) const {
-    int64_t count = q_.length(q_.window_axis) * (q_.quad_loop < 0 ? 1 : quad);
+    int64_t count = q_.length(q_.window_axis) * (q_.vec4_loop < 0 ? 1 : vec4);
     for (const int k : std::span(q_.loops).subspan(level))
       count *= ceil_div(q_.trips(k).high(), k == q_.longest_loop ? t_.slices : 1);
     return count;
@@ -217,7 +217,7 @@ class QuadWriter {
     const bool is_sliced = k == q_.longest_loop && t_.slices > 1;
     const auto trip = [&](Index count, const Values& values) {
       if (is_sliced) count = b_.bind(b_.value(count * t_.slices + slice_), 0, trips.high() - 1);
-      reduced[k - rank] = count * (k == q_.quad_loop ? quad : 1);
+      reduced[k - rank] = count * (k == q_.vec4_loop ? vec4 : 1);
       return walk(reduction, level + 1, reduced, values);
     };
     const Summation summation = q_.contraction
@@ -268,8 +268,8 @@ class QuadWriter {
   Builder& b_;
   const Group& group_;
   Grid& grid_;
-  const Quads& q_;
-  const QuadTile& t_;
+  const Vec4Tiling& q_;
+  const Vec4Tile& t_;
   int teams_;  // tiles in a block
   Index slice_;
   Indices stores_;  // the guards on this thread's storing anything
@@ -283,11 +283,11 @@ class QuadWriter {
 
 }  // namespace
 
-void write_quads(KernelWriter& writer, const Quads& quads, const QuadTile& tile) {
-  const int64_t tiles = element_count(tile_counts(writer.problem, quads, tile));
-  Grid grid(writer, {ceil_div(tiles * tile.slices, quads.threads)}, quads.threads);
+void write_vec4_tiles(KernelWriter& writer, const Vec4Tiling& vec4s, const Vec4Tile& tile) {
+  const int64_t tiles = element_count(tile_counts(writer.problem, vec4s, tile));
+  Grid grid(writer, {ceil_div(tiles * tile.slices, vec4s.threads)}, vec4s.threads);
   grid.for_each_block(
-      [&](const Indices& block) { QuadWriter(writer, grid, quads, tile, block[0]).write(); });
+      [&](const Indices& block) { Vec4Writer(writer, grid, vec4s, tile, block[0]).write(); });
 }
 
 }  // namespace ingot::gpu

@@ -9,13 +9,13 @@
 #include "passes/memory/pixels.h"
 #include "passes/schedule/gpu/launch_dims.h"
 #include "passes/schedule/gpu/machine.h"
-#include "passes/schedule/mobile/quads.h"
+#include "passes/schedule/mobile/vec4_tiles.h"
 #include "passes/schedule/writer/reduction.h"
 
 namespace ingot::gpu {
 namespace {
 
-constexpr int quad = Layout::Pixels::lanes;
+constexpr int vec4 = Layout::Pixels::lanes;
 constexpr int64_t block_threads = 64;
 constexpr int64_t longest_window = 7;
 constexpr int most_positions = 8;
@@ -36,60 +36,60 @@ bool uses(const Contraction::Operand& operand, int axis) {
 }
 
 /// The reduced axis along which one read gives four of the rows' elements, if they serve all lanes.
-int find_quad_loop(const Problem& problem, const Contraction& c, int channel_axis) {
+int find_vec4_loop(const Problem& problem, const Contraction& c, int channel_axis) {
   const Placement& placement = problem.placements[c.rows.node.number];
   if (!placement || uses(c.rows, channel_axis)) return -1;
   const Index offset = placement.layout.offset(c.rows.access.coordinates);
   for (const int k : c.k) {
-    // An image is padded to whole quads.
-    const bool is_whole = placement.layout.image || c.domain[k].divisor() % quad == 0;
+    // An image is padded to whole vec4s.
+    const bool is_whole = placement.layout.image || c.domain[k].divisor() % vec4 == 0;
     if (step_along(offset, k) == 1 && is_whole) return k;
   }
   return -1;
 }
 
-void arrange_loops(Quads& q, int first_reduced) {
+void arrange_loops(Vec4Tiling& q, int first_reduced) {
   for (int k = first_reduced; k < std::ssize(q.domain); ++k) {
-    if (q.domain[k] != 1 && k != q.quad_loop) q.loops.push_back(k);
+    if (q.domain[k] != 1 && k != q.vec4_loop) q.loops.push_back(k);
   }
   if (!q.loops.empty() && q.domain[q.loops.back()].is_constant() &&
       q.length(q.loops.back()) <= longest_window) {
     q.window_axis = q.loops.back();
     q.loops.pop_back();
   }
-  if (q.quad_loop >= 0) q.loops.push_back(q.quad_loop);
+  if (q.vec4_loop >= 0) q.loops.push_back(q.vec4_loop);
   if (!q.loops.empty())
     q.longest_loop = std::ranges::max(q.loops, {}, [&](int k) { return q.trips(k).high(); });
 }
 
 class Chooser {
  public:
-  Chooser(const Problem& problem, const Quads& quads)
-      : problem_(problem), gpu_(problem.target.gpu), q_(quads) {}
+  Chooser(const Problem& problem, const Vec4Tiling& vec4s)
+      : problem_(problem), gpu_(problem.target.gpu), q_(vec4s) {}
 
-  std::vector<QuadTile> tiles() const {
-    std::vector<QuadTile> result{{}};
+  std::vector<Vec4Tile> tiles() const {
+    std::vector<Vec4Tile> result{{}};
     if (problem_.group.reductions.size() > 1) return result;
     const int64_t positions = std::min<int64_t>(most_positions, q_.length(q_.position_axis));
-    for (QuadTile t; t.positions <= positions; ++t.positions) {
-      for (t.quads = 1; t.quads <= quad && q_.quads() % t.quads == 0; t.quads *= 2) {
-        const int held = q_.lanes() * ((t.positions * t.quads) + t.quads) + (quad * t.positions);
+    for (Vec4Tile t; t.positions <= positions; ++t.positions) {
+      for (t.vec4s = 1; t.vec4s <= vec4 && q_.vec4s() % t.vec4s == 0; t.vec4s *= 2) {
+        const int held = q_.lanes() * ((t.positions * t.vec4s) + t.vec4s) + (vec4 * t.positions);
         if (held + address_registers > gpu_.tile_registers) break;
         for (t.slices = 1; t.slices == 1 || can_slice(t); t.slices *= 2) {
-          if (t.positions * t.quads * t.slices > 1) result.push_back(t);
+          if (t.positions * t.vec4s * t.slices > 1) result.push_back(t);
         }
       }
     }
     return result;
   }
 
-  double nanoseconds(const QuadTile& t) const {
-    const double results = real(t.positions) * t.quads;
+  double nanoseconds(const Vec4Tile& t) const {
+    const double results = real(t.positions) * t.vec4s;
     double trips = 1;
     for (const int k : q_.loops)
       trips *= real(ceil_div(q_.trips(k).high(), k == q_.longest_loop ? t.slices : 1));
     const double exchange =
-        t.slices == 1 ? 0 : guess::barrier + (results * std::min(t.slices, 16) * 2 * quad);
+        t.slices == 1 ? 0 : guess::barrier + (results * std::min(t.slices, 16) * 2 * vec4);
     const double each = guess::prologue + (trips * trip_work(t)) + exchange +
                         (results * (guess::read + (q_.lanes() * fused_operations(problem_))));
     const double threads = real(element_count(tile_counts(problem_, q_, t))) * t.slices;
@@ -98,42 +98,42 @@ class Chooser {
   }
 
  private:
-  bool can_slice(const QuadTile& t) const {
+  bool can_slice(const Vec4Tile& t) const {
     if (q_.longest_loop < 0) return false;
     const Node& node = problem_.graph[problem_.group.reductions[0].node];
     const auto* reduce = node.as<node::Reduce>();
     if (reduce && reduce->result != node::Reduce::Result::value) return false;
-    const int64_t results = int64_t{t.positions} * t.quads;
+    const int64_t results = int64_t{t.positions} * t.vec4s;
     return t.slices <= q_.threads && t.slices < 2 * q_.trips(q_.longest_loop).high() &&
-           results <= quad && results * quad * bytes(node.dtype) * q_.threads <= gpu_.shared_bytes;
+           results <= vec4 && results * vec4 * bytes(node.dtype) * q_.threads <= gpu_.shared_bytes;
   }
 
   /// Of the innermost loop.
-  double trip_work(const QuadTile& t) const {
+  double trip_work(const Vec4Tile& t) const {
     const double taps = real(q_.length(q_.window_axis));
-    const double depth = q_.quad_loop < 0 ? 1 : quad;
+    const double depth = q_.vec4_loop < 0 ? 1 : vec4;
     const bool shares_rows = q_.contraction && !uses(q_.contraction->rows, q_.channel_axis);
-    const double rows = (t.positions + taps - 1) * (shares_rows ? 1 : t.quads);
-    const double weights = q_.contraction ? taps * depth * t.quads : 0;
+    const double rows = (t.positions + taps - 1) * (shares_rows ? 1 : t.vec4s);
+    const double weights = q_.contraction ? taps * depth * t.vec4s : 0;
     return guess::trip + ((rows + weights) * guess::read) +
-           (taps * depth * t.positions * t.quads * q_.lanes());
+           (taps * depth * t.positions * t.vec4s * q_.lanes());
   }
 
   const Problem& problem_;
   const GpuTraits& gpu_;
-  const Quads& q_;
+  const Vec4Tiling& q_;
 };
 
 }  // namespace
 
-std::optional<Quads> Quads::of(const Problem& problem) {
+std::optional<Vec4Tiling> Vec4Tiling::of(const Problem& problem) {
   const Group& group = problem.group;
   const Layout& result = problem.destination.layout;
   const Node* product = problem.contraction();
   if (!result.image && (product == nullptr || element_count(group.domain) == 0))
     return std::nullopt;
 
-  Quads q{.domain = group.domain};
+  Vec4Tiling q{.domain = group.domain};
   const int rank = static_cast<int>(group.domain.size());
   const int64_t threads = std::min(block_threads, max_threads(problem.target.gpu.limits));
   q.threads = static_cast<int>(std::bit_floor(static_cast<uint64_t>(threads)));
@@ -141,7 +141,7 @@ std::optional<Quads> Quads::of(const Problem& problem) {
   if (product != nullptr) {
     const Contraction& c = q.contraction.emplace(problem.graph, *product);
     if (!result.image && (!c.n.empty() || c.is_depthwise())) q.channel_axis = c.channel_axis();
-    q.quad_loop = find_quad_loop(problem, c, q.channel_axis);
+    q.vec4_loop = find_vec4_loop(problem, c, q.channel_axis);
   }
   for (int a = 0; a < rank; ++a) {
     const bool shares_columns = !q.contraction || !uses(q.contraction->columns, a);
@@ -155,24 +155,23 @@ std::optional<Quads> Quads::of(const Problem& problem) {
   return q;
 }
 
-Dims tile_counts(const Problem& problem, const Quads& quads, const QuadTile& tile) {
+Dims tile_counts(const Problem& problem, const Vec4Tiling& vec4s, const Vec4Tile& tile) {
   Dims counts = bounds(problem.group.domain);
-  if (quads.channel_axis >= 0) counts[quads.channel_axis] = quads.quads() / tile.quads;
-  if (const int a = quads.position_axis; a >= 0) counts[a] = ceil_div(counts[a], tile.positions);
+  if (vec4s.channel_axis >= 0) counts[vec4s.channel_axis] = vec4s.vec4s() / tile.vec4s;
+  if (const int a = vec4s.position_axis; a >= 0) counts[a] = ceil_div(counts[a], tile.positions);
   return counts;
 }
 
-Candidates quad_candidates(const Problem& problem) {
-  std::optional<Quads> analysed = Quads::of(problem);
+Candidates vec4_candidates(const Problem& problem) {
+  std::optional<Vec4Tiling> analysed = Vec4Tiling::of(problem);
   if (!analysed) return {};
-  const auto quads = std::make_shared<const Quads>(std::move(*analysed));
-  const Chooser chooser(problem, *quads);
+  const auto vec4s = std::make_shared<const Vec4Tiling>(std::move(*analysed));
+  const Chooser chooser(problem, *vec4s);
   Candidates result;
-  for (const QuadTile& t : chooser.tiles()) {
-    result.push_back({fmt::format("quads_{}x{}_slices{}", t.positions, t.quads, t.slices),
-                      chooser.nanoseconds(t),
-                      [quads, t](KernelWriter& writer) { write_quads(writer, *quads, t); },
-                      t.slices > 1});
+  for (const Vec4Tile& t : chooser.tiles()) {
+    result.push_back(
+        {fmt::format("vec4_{}x{}_slices{}", t.positions, t.vec4s, t.slices), chooser.nanoseconds(t),
+         [vec4s, t](KernelWriter& writer) { write_vec4_tiles(writer, *vec4s, t); }, t.slices > 1});
   }
   return result;
 }
