@@ -22,13 +22,8 @@ Staging::Staging(KernelWriter& writer, Grid& grid, const Product& product,
   const int64_t count = int64_t{ring.outer} * ring.depth / lanes_;
   const int64_t across = line / lanes_;
   const int64_t each = ceil_div(count, grid.threads());
-  // Neighbouring rows of a computed operand share most of their windows.
-  const bool takes_neighbours =
-      writer.problem.group.computes(side.operand.node) && grid.threads() % across == 0;
   for (int64_t i = 0; i < each; ++i) {
-    const Index& thread = grid.thread();
-    const Index number = takes_neighbours ? (thread / across * each + i) * across + thread % across
-                                          : thread + i * grid.threads();
+    const Index number = grid.thread() + i * grid.threads();
     const Index slow = number / across;
     const Index fast = number % across * lanes_;
     Piece piece;
