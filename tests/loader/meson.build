@@ -10,7 +10,7 @@ loader_test = executable('loader_test',
   'run_test.cpp',
   'sample.cpp',
   cpp_pch: precompiled,
-  dependencies: [run_dep, emitters_dep, doctest_dep])
+  dependencies: [inspect_dep, run_dep, emitters_dep, doctest_dep])
 test('loader', loader_test, args: '--test-suite-exclude=mock *', protocol: 'tap', timeout: 120)
 
 mock_cuda = shared_library('cuda', 'mock_cuda.c',
