@@ -12,12 +12,12 @@ namespace {
 using Sizes = std::vector<int64_t>;
 
 /// The whole MiB of each pool, for weights of the given MiB. Their sizes differ by a few bytes,
-/// so none is packed to be compared.
+/// so none equals another.
 Sizes pools_for(const char* target, const Sizes& weights) {
   Variant variant{.target = find_target(target)};
   for (const int64_t mebibytes : weights) {
     const int64_t size = (mebibytes << 20) + std::ssize(variant.constants);
-    variant.constants.push_back({.shape = {size}, .dtype = DType::u8});
+    variant.constants.push_back({Tensor::splat({DType::u8, 0}, {}), {size}, {}, DType::u8});
   }
   const Program program{.variants = {variant}};
   Sizes sizes;

@@ -16,7 +16,9 @@ void add_depthwise(const Problem& problem, Candidates& candidates);
 inline Candidates candidates(const Problem& problem) {
   Candidates all;
   const CpuTraits& cpu = problem.target.cpu;
-  if (!cpu.microcontroller || cpu.matrix_opcodes.empty() || !problem.contraction()) return all;
+  const MatrixInstruction dot = cpu.matrix_instructions(DType::i32).front();
+  const bool sums_in_general_registers = dot.n == 1 && !dot.is_elementwise();
+  if (!cpu.microcontroller || !sums_in_general_registers || !problem.contraction()) return all;
   add_product(problem, all);
   add_depthwise(problem, all);
   return all;
