@@ -22,7 +22,7 @@ bool accepts_nothing(const Graph&, const Node&) { return false; }
 
 /// A pass with its other arguments given.
 template <class Function, class... Arguments>
-auto with(Function pass, Arguments... arguments) {
+auto with(Function pass, const Arguments&... arguments) {
   return [=](const Graph& graph) { return pass(graph, arguments...); };
 }
 
@@ -76,7 +76,7 @@ Family mobile_gpu_family(const Target& target, const Accepts& attention) {
 }
 
 Family for_all_generators(const Target& target, const TiedEmbeddings& tied, bool fuses_attention) {
-  const auto if_fused = [&](Accepts accepts) {
+  const auto if_fused = [&](const Accepts& accepts) {
     return fuses_attention ? accepts : accepts_nothing;
   };
   if (target.gpu.mobile) return mobile_gpu_family(target, if_fused(mobile::accepts_attention));
