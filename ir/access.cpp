@@ -56,6 +56,30 @@ bool keeps_symbolic_axes(const Indices& coordinates, const Shape& from, const Sh
   return std::ranges::count_if(from, is_symbolic) == std::ranges::count_if(to, is_symbolic);
 }
 
+/// Whether 0 <= `index` < `end` all over a domain, as far as the index is linear in its axes.
+bool stays_below(const Index& index, const Index& end, const Shape& domain) {
+  Index least = index;
+  Index most = index;
+  for (const Variable& v : index.variables()) {
+    if (v.kind != Variable::Kind::axis) continue;
+    const std::optional<int64_t> stride = index.stride(v);
+    if (!stride || v.id >= std::ssize(domain)) return false;
+    least = least.substitute(v, *stride < 0 ? domain[v.id] - 1 : 0);
+    most = most.substitute(v, *stride < 0 ? 0 : domain[v.id] - 1);
+  }
+  return least.low() >= 0 && (end - most).low() > 0;
+}
+
+bool has_variable_stride(const Index& index) {
+  return index.has_products() && std::ranges::any_of(index.terms(), [](const Term& term) {
+           const Atom& atom = *term.atom;
+           if (atom.kind != Atom::Kind::product && atom.kind != Atom::Kind::quotient)
+             return has_variable_stride(atom.left) || has_variable_stride(atom.right);
+           const Index whole(0, {term});
+           return whole.uses(Variable::Kind::axis) || whole.uses(Variable::Kind::loaded);
+         });
+}
+
 }  // namespace
 
 Shape to_shape(std::span<const int64_t> dims) { return {dims.begin(), dims.end()}; }
@@ -125,6 +149,44 @@ Indices unflatten(const Index& position, std::span<const int64_t> dims) {
   return coordinates;
 }
 
+Index flatten(std::span<const Index> coordinates, std::span<const Index> extents) {
+  expect(coordinates.size() == extents.size(), "there is a coordinate for each axis");
+  Index position;
+  for (size_t i = 0; i < extents.size(); ++i) position = position * extents[i] + coordinates[i];
+  return position;
+}
+
+Indices unflatten(const Index& position, std::span<const Index> extents) {
+  const auto is_long = [](const Index& extent) { return extent.high() > 1; };
+  const auto outermost = std::ranges::find_if(extents, is_long) - extents.begin();
+  Indices coordinates(extents.size());
+  Index rest = position;
+  for (auto i = std::ssize(extents); i-- > outermost;) {
+    if (!is_long(extents[i])) continue;
+    coordinates[i] = i == outermost ? rest : rest % extents[i];
+    rest = rest / extents[i];
+  }
+  return coordinates;
+}
+
+Index within(const Index& index, const Shape& domain) {
+  if (!index.has_products()) return index;
+  Index sum = index.constant();
+  for (const Term& term : index.terms()) {
+    const Atom& atom = *term.atom;
+    Index part(0, {{1, term.atom}});
+    if (part.has_products()) {
+      const Index left = within(atom.left, domain);
+      const Index right = within(atom.right, domain);
+      if (atom.kind == Atom::Kind::quotient && stays_below(left, right, domain)) continue;
+      if (left != atom.left || right != atom.right)
+        part = within(combine(atom.kind, left, right), domain);
+    }
+    sum = sum + part * term.coefficient;
+  }
+  return sum;
+}
+
 void add_guard(Indices& guards, const Index& guard) {
   if (guard.low() < 0 && std::ranges::count(guards, guard) == 0) guards.push_back(guard);
 }
@@ -153,6 +215,18 @@ Access Access::substitute(const Index::Substitution& substitution) const {
     result.coordinates.push_back(index.substitute(substitution));
   for (const Index& guard : guards) add_guard(result.guards, guard.substitute(substitution));
   return result;
+}
+
+Access Access::within(const Shape& domain) const {
+  Access result{.fill = fill};
+  for (const Index& index : coordinates) result.coordinates.push_back(ingot::within(index, domain));
+  for (const Index& guard : guards) add_guard(result.guards, ingot::within(guard, domain));
+  return result;
+}
+
+bool Access::has_variable_strides() const {
+  return std::ranges::any_of(coordinates, has_variable_stride) ||
+         std::ranges::any_of(guards, has_variable_stride);
 }
 
 bool Access::uses(const Variable& variable) const {

@@ -36,6 +36,12 @@ Index loaded(int number, const Index& extent);
 /// The row-major position of coordinates, and the way back.
 Index flatten(std::span<const Index> coordinates, std::span<const int64_t> dims);
 Indices unflatten(const Index& position, std::span<const int64_t> dims);
+/// The same at the extents' current values, rather than at their bounds.
+Index flatten(std::span<const Index> coordinates, std::span<const Index> extents);
+Indices unflatten(const Index& position, std::span<const Index> extents);
+/// An expression over the axes of `domain`, without the quotients that are zero all over it. This
+/// is what undoes a reshape of variable extents: (i w + j) / w is i, since j runs below w.
+Index within(const Index& index, const Shape& domain);
 
 /// Reads the operand at `coordinates` where every guard is >= 0, and gives `fill` elsewhere.
 /// Where the guards hold, the coordinates must lie inside the operand.
@@ -50,7 +56,10 @@ struct Access {
   /// Puts `replacements` for the axes, and drops the guards that then always hold.
   Access at(std::span<const Index> replacements) const;
   Access substitute(const Index::Substitution& substitution) const;
+  Access within(const Shape& domain) const;
   bool uses(const Variable& variable) const;
+  /// Whether it multiplies or divides a coordinate by a run-time value.
+  bool has_variable_strides() const;
   bool is_identity(const Shape& shape, const Shape& operand) const;
   bool operator==(const Access& other) const;
 };

@@ -104,6 +104,8 @@ class Builder::IndexWriter {
       case Atom::Kind::variable: return b_.convert(value_of(atom.variable), dtype_);
       case Atom::Kind::min: return b_.compute(Op::min, {sum(atom.left), sum(atom.right)});
       case Atom::Kind::max: return b_.compute(Op::max, {sum(atom.left), sum(atom.right)});
+      case Atom::Kind::product: return exact(Op::multiply, sum(atom.left), sum(atom.right));
+      case Atom::Kind::quotient: return quotient(atom.left, atom.right);
       default: return divide(atom.left, atom.right.constant(), atom.kind == Atom::Kind::modulo);
     }
   }
@@ -117,13 +119,25 @@ class Builder::IndexWriter {
     // Unsigned division is the cheapest, and rounds down once the dividend is not negative.
     const int64_t periods = std::max<int64_t>(0, -floor_div(dividend.low(), divisor));
     const Value positive = sum(dividend + periods * divisor);
-    const DType no_sign = integer_dtype(bits(dtype_), false);
-    const Value quotient = b_.bitcast(
-        b_.compute(Op::divide,
-                   {b_.bitcast(positive, no_sign), b_.bitcast(number(divisor), no_sign)}),
-        dtype_);
+    const Value quotient = divide_unsigned(positive, number(divisor));
     if (want_remainder) return add(positive, exact(Op::multiply, quotient, number(-divisor)));
     return periods == 0 ? quotient : add(quotient, number(-periods));
+  }
+
+  Value divide_unsigned(Value dividend, Value divisor) {
+    const DType no_sign = integer_dtype(bits(dtype_), false);
+    return b_.bitcast(
+        b_.compute(Op::divide, {b_.bitcast(dividend, no_sign), b_.bitcast(divisor, no_sign)}),
+        dtype_);
+  }
+
+  /// For a negative x, floor(x / d) is ~(~x / d).
+  Value quotient(const Index& dividend, const Index& divisor) {
+    const Value x = sum(dividend);
+    const Value d = sum(max(divisor, 1));
+    if (dividend.low() >= 0) return divide_unsigned(x, d);
+    const Value flip = b_.compute(Op::shift_right, {x, number(bits(dtype_) - 1)});
+    return b_.compute(Op::bit_xor, {divide_unsigned(b_.compute(Op::bit_xor, {x, flip}), d), flip});
   }
 
   Builder& b_;

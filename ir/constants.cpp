@@ -119,7 +119,7 @@ std::vector<std::optional<double>> find_stored_sizes(const Graph& graph) {
   };
   for (const NodeId id : graph.ids()) {
     const Node& node = graph[id];
-    if (node.is<node::Input>() || node.is<node::Loop>() ||
+    if (node.is<node::Input>() || node.is<node::Loop>() || node.is<node::Define>() ||
         !std::ranges::all_of(node.operands, is_known) ||
         std::ranges::any_of(expressions(node), varies)) {
       continue;

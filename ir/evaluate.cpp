@@ -8,6 +8,7 @@
 #include "ir/elements.h"
 #include "ir/error.h"
 #include "ir/evaluate_reductions.h"
+#include "ir/expressions.h"
 #include "ir/quantization.h"
 #include "ir/walk.h"
 
@@ -18,6 +19,7 @@ using Tensors = std::vector<Tensor>;
 
 Index::Substitution values_of(const Bindings& bindings) {
   return [&bindings](const Variable& variable) -> std::optional<Index> {
+    if (variable.is_defined()) return bindings.defined.at(variable.id);
     const bool is_symbol = variable.kind == Variable::Kind::symbol;
     if (!is_symbol && variable.kind != Variable::Kind::counter) return std::nullopt;
     const std::vector<int64_t>& values = is_symbol ? bindings.symbols : bindings.counters;
@@ -153,9 +155,10 @@ Tensors run_loop(const node::Loop& loop, Tensors values, Bindings bindings) {
 NodeIds last_readers(const Graph& graph) {
   NodeIds readers(graph.size());
   for (const Port& output : graph.outputs) readers[output.node.number] = {graph.size()};
+  const std::vector<NodeIds> dependencies = dependencies_of(graph);
   for (NodeId id{graph.size() - 1}; id; --id.number) {
     if (!readers[id.number]) continue;
-    for (const NodeId operand : graph[id].operands) {
+    for (const NodeId operand : dependencies[id.number]) {
       if (!readers[operand.number]) readers[operand.number] = id;
     }
   }
@@ -180,6 +183,11 @@ void check_inputs(const Graph& graph, std::span<const Tensor> inputs, const Bind
 Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindings& bindings) {
   if (const auto* constant = node.as<node::Constant>()) return constant->value;
   if (node.is<node::Check>()) return operands[0];
+  if (const auto* define = node.as<node::Define>()) {
+    const int64_t value =
+        std::clamp(operands[0].to_integers()[0], define->symbol.low, define->symbol.high);
+    return Tensor::splat(Scalar::of_integer(DType::i32, value));
+  }
   const Dims shape = current(node.shape, bindings);
   if (element_count(shape) == 0) return TensorBuffer(node.dtype, shape).tensor();
   const Index::Substitution values = values_of(bindings);
@@ -216,7 +224,8 @@ Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindin
 }
 
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
-                             const Bindings& bindings) {
+                             const Bindings& given) {
+  Bindings bindings = given;
   check_inputs(graph, inputs, bindings);
   const NodeIds readers = last_readers(graph);
   std::vector<Tensors> values(graph.size());  // a loop has several
@@ -235,6 +244,8 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
       value = loop != nullptr ? run_loop(*loop, std::move(operands), bindings)
                               : Tensors{evaluate(node, operands, bindings)};
     }
+    if (const auto* define = node.as<node::Define>())
+      bindings.defined[define->symbol.id] = value[0].at(0).as_integer();
     for (const NodeId operand : node.operands) {
       if (readers[operand.number] == id) values[operand.number].clear();
     }

@@ -2,6 +2,7 @@
 // reference results that compiled code is compared with.
 #pragma once
 
+#include <map>
 #include <span>
 #include <vector>
 
@@ -13,6 +14,7 @@ namespace ingot {
 struct Bindings {
   std::vector<int64_t> symbols;
   std::vector<int64_t> counters;
+  std::map<int, int64_t> defined;  // by the `Define` nodes so far
 };
 
 /// One node of any kind but input, loop and result. Views stay lazy where they can, and a map of
@@ -21,6 +23,6 @@ Tensor evaluate(const Node& node, std::span<const Tensor> operands, const Bindin
 
 /// All outputs from all inputs, those of states included.
 std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> inputs,
-                             const Bindings& bindings = {});
+                             const Bindings& given = {});
 
 }  // namespace ingot

@@ -145,6 +145,13 @@ struct Check {
   std::string failure;  // such as "an index is outside axis 0 of shape [10, 4]"
 };
 
+/// Gives a symbol its value: the operand, an integer scalar, clamped to the symbol's range. That is
+/// also the node's own value, as an i32. Later nodes may use the symbol, in the bodies of their
+/// loops too, and then depend on this node as they do on an operand.
+struct Define {
+  Variable symbol;
+};
+
 /// The running combination along an axis, up to and including each element.
 struct Scan {
   Op op;
@@ -180,10 +187,11 @@ struct Result {
 
 }  // namespace node
 
-using NodeKind = std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map,
-                              node::Reduce, node::Contract, node::Concat, node::Gather,
-                              node::Scatter, node::Scan, node::Sort, node::Loop, node::Result,
-                              node::Check, node::Attention, node::Quantize, node::Dequantize>;
+using NodeKind =
+    std::variant<node::Input, node::Constant, node::Iota, node::View, node::Map, node::Reduce,
+                 node::Contract, node::Concat, node::Gather, node::Scatter, node::Scan, node::Sort,
+                 node::Loop, node::Result, node::Check, node::Attention, node::Quantize,
+                 node::Dequantize, node::Define>;
 
 /// The trip number of a loop at `depth` that runs `trips` times.
 Index counter(int depth, const Index& trips);
@@ -259,7 +267,7 @@ class Graph {
   std::vector<Node> nodes_;
 };
 
-/// A length that is chosen at run time, between inclusive bounds.
+/// A length that the caller chooses at run time, between inclusive bounds.
 struct Symbol {
   std::string name;
   int64_t low;

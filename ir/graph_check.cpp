@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <set>
 
 #include "ir/error.h"
+#include "ir/expressions.h"
 #include "ir/graph.h"
 
 namespace ingot {
@@ -135,6 +137,16 @@ class Checker {
     }
   }
 
+  void operator()(const node::Define& define) const {
+    has_operands(1);
+    expect(is_integer(operand(0).dtype) && operand(0).shape.empty() && node_.shape.empty() &&
+               node_.dtype == DType::i32,
+           "a symbol is defined by an integer scalar");
+    const Variable& symbol = define.symbol;
+    expect(symbol.is_defined() && symbol.low >= INT32_MIN && symbol.high <= INT32_MAX,
+           "a defined symbol has a number of its own, and fits an i32");
+  }
+
   void operator()(const node::Sort& sort) const {
     has_operands(1);
     has_axis(sort.axis);
@@ -257,6 +269,44 @@ class Checker {
   const Node& node_;
 };
 
+/// `known` has the symbols that the graphs around this one have defined so far.
+void verify_symbols(const Graph& graph, std::set<int> known) {
+  for (const NodeId id : graph.ids()) {
+    const Node& node = graph[id];
+    for (const int symbol : defined_symbols(node)) {
+      if (!known.contains(symbol))
+        bug("node %{} ('{}') uses s{} before its definition", id.number, node.source, symbol);
+    }
+    if (const auto* define = node.as<node::Define>())
+      expect(known.insert(define->symbol.id).second, "a symbol is defined once");
+    if (const auto* loop = node.as<node::Loop>()) verify_symbols(*loop->body, known);
+  }
+}
+
+void verify_nodes(const Graph& graph) {
+  for (const NodeId id : graph.ids()) {
+    const Node& node = graph[id];
+    try {
+      check(graph, node);
+    } catch (const Error& error) {
+      bug("node %{} ('{}'): {}", id.number, node.source, error.what());
+    }
+    if (const auto* loop = node.as<node::Loop>()) verify_nodes(*loop->body);
+  }
+  for (int i = 0; i < std::ssize(graph.inputs); ++i) {
+    const auto* input = graph[graph.inputs[i].node].as<node::Input>();
+    expect(input && input->port == i, "each input port has its node");
+  }
+  for (const Port& port : graph.outputs) {
+    expect(!graph[port.node].is<node::Loop>(), "an output has a value");
+  }
+  for (const State& state : graph.states) {
+    const Node& before = graph[graph.inputs.at(state.input).node];
+    const Node& after = graph[graph.outputs.at(state.output).node];
+    expect(before.dtype == after.dtype && before.shape == after.shape, "a state keeps its type");
+  }
+}
+
 }  // namespace
 
 void check(const Graph& graph, const Node& node) {
@@ -271,27 +321,8 @@ void check(const Graph& graph, const Node& node) {
 }
 
 void verify(const Graph& graph) {
-  for (const NodeId id : graph.ids()) {
-    const Node& node = graph[id];
-    try {
-      check(graph, node);
-    } catch (const Error& error) {
-      bug("node %{} ('{}'): {}", id.number, node.source, error.what());
-    }
-    if (const auto* loop = node.as<node::Loop>()) verify(*loop->body);
-  }
-  for (int i = 0; i < std::ssize(graph.inputs); ++i) {
-    const auto* input = graph[graph.inputs[i].node].as<node::Input>();
-    expect(input && input->port == i, "each input port has its node");
-  }
-  for (const Port& port : graph.outputs) {
-    expect(!graph[port.node].is<node::Loop>(), "an output has a value");
-  }
-  for (const State& state : graph.states) {
-    const Node& before = graph[graph.inputs.at(state.input).node];
-    const Node& after = graph[graph.outputs.at(state.output).node];
-    expect(before.dtype == after.dtype && before.shape == after.shape, "a state keeps its type");
-  }
+  verify_nodes(graph);
+  verify_symbols(graph, {});
 }
 
 }  // namespace ingot

@@ -19,6 +19,9 @@ std::string atom_text(const Atom& atom) {
   switch (atom.kind) {
     case Atom::Kind::divide: return fmt::format("({}/{})", dividend, right);
     case Atom::Kind::modulo: return fmt::format("({}%{})", dividend, right);
+    case Atom::Kind::product: return fmt::format("{}*{}", left, right);
+    case Atom::Kind::quotient:
+      return fmt::format("({}/{})", dividend, atom.right.as_variable() ? right : "(" + right + ")");
     case Atom::Kind::min: return fmt::format("min({}, {})", left, right);
     default: return fmt::format("max({}, {})", left, right);
   }
@@ -43,6 +46,11 @@ std::string text_of(const node::Concat& concat) { return fmt::format("concat {}"
 std::string text_of(const node::Gather& gather) { return "gather " + to_string(gather.access); }
 std::string text_of(const node::Check& check) { return fmt::format("check ({})", check.failure); }
 std::string text_of(const node::Result& result) { return fmt::format("result {}", result.carried); }
+
+std::string text_of(const node::Define& define) {
+  const Variable& symbol = define.symbol;
+  return fmt::format("define s{} in {}..{}", symbol.id, symbol.low, symbol.high);
+}
 
 std::string text_of(const node::Constant& constant) {
   const std::optional<Scalar> splat = constant.value.as_splat();

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "ir/polynomial.h"
 
 namespace ingot {
 namespace {
@@ -29,6 +30,7 @@ int64_t times(int64_t a, int64_t b) { return narrow(__int128{a} * b); }
 
 size_t mix(size_t hash, uint64_t value) { return ((hash ^ value) * 0x9E3779B97F4A7C15ULL) >> 7; }
 uint8_t bit(Variable::Kind kind) { return 1U << static_cast<unsigned>(kind); }
+constexpr uint8_t products_bit = 0x80;
 
 template <class Key>
 int order(const Key& a, const Key& b) {
@@ -51,13 +53,6 @@ uint8_t kinds_used(const Index& index) {
   uint8_t kinds = 0;
   for (const Term& term : index.terms()) kinds |= term.atom->kinds_used;
   return kinds;
-}
-
-Index make_atom(Atom::Kind kind, const Index& left, const Index& right, int64_t low, int64_t high) {
-  if (low == high) return low;
-  const size_t hash = mix(mix(static_cast<size_t>(kind), left.hash()), right.hash());
-  const uint8_t kinds = kinds_used(left) | kinds_used(right);
-  return {0, {{1, std::make_shared<Atom>(Atom{kind, {}, left, right, low, high, hash, kinds})}}};
 }
 
 void append(Terms& terms, const Index& index, int64_t factor) {
@@ -190,15 +185,6 @@ const Atom* sole_atom(const Index& a, Atom::Kind kind) {
 /// Needs no difference, which could overflow.
 bool are_apart(const Index& a, const Index& b) { return a.high() < b.low() || b.high() < a.low(); }
 
-Index combine(Atom::Kind kind, const Index& left, const Index& right) {
-  switch (kind) {
-    case Atom::Kind::divide: return left / right.constant();
-    case Atom::Kind::modulo: return left % right.constant();
-    case Atom::Kind::min: return min(left, right);
-    default: return max(left, right);
-  }
-}
-
 /// min(min(x, c) + d, e) is min(x + d, min(c + d, e)) for constants c, d and e; likewise max.
 std::optional<Index> merge_limits(Atom::Kind kind, const Index& a, const Index& b) {
   const Atom* inner = sole_atom(a, kind);
@@ -226,6 +212,27 @@ void collect(const Index& index, std::vector<Variable>& found) {
 
 }  // namespace
 
+Index make_atom(Atom::Kind kind, const Index& left, const Index& right, __int128 low,
+                __int128 high) {
+  if (low == high) return narrow(low);
+  const size_t hash = mix(mix(static_cast<size_t>(kind), left.hash()), right.hash());
+  const bool is_product = kind == Atom::Kind::product || kind == Atom::Kind::quotient;
+  const uint8_t kinds = kinds_used(left) | kinds_used(right) | (is_product ? products_bit : 0);
+  const Atom atom{kind, {}, left, right, saturate(low), saturate(high), hash, kinds};
+  return {0, {{1, std::make_shared<Atom>(atom)}}};
+}
+
+Index combine(Atom::Kind kind, const Index& left, const Index& right) {
+  switch (kind) {
+    case Atom::Kind::divide:
+    case Atom::Kind::quotient: return left / right;
+    case Atom::Kind::modulo: return left % right.constant();
+    case Atom::Kind::product: return left * right;
+    case Atom::Kind::min: return min(left, right);
+    default: return max(left, right);
+  }
+}
+
 Index::Index(const Variable& variable) : Index(variable.low) {
   if (variable.high <= variable.low) return;
   const size_t hash = mix(mix(bit(variable.kind), variable.id), variable.high);
@@ -243,6 +250,13 @@ Index::Index(int64_t constant, std::vector<Term> terms) : constant_(constant) {
   for (const auto& [coefficient, atom] : terms) {
     low += __int128{coefficient} * (coefficient > 0 ? atom->low : atom->high);
     high += __int128{coefficient} * (coefficient > 0 ? atom->high : atom->low);
+  }
+  const auto is_product = [](const Term& term) { return term.atom->kind == Atom::Kind::product; };
+  if (terms.size() > 1 && saturate(high - low) == high - low &&
+      std::ranges::any_of(terms, is_product)) {
+    const auto [least, most] = shifted_bounds(constant_, terms);
+    low = std::max(low, least);
+    high = std::min(high, most);
   }
   low_ = terms.empty() ? constant_ : saturate(low);
   high_ = terms.empty() ? constant_ : saturate(high);
@@ -263,7 +277,8 @@ int64_t Index::divisor() const {
   int64_t result = std::abs(constant_);
   for (const auto& [coefficient, atom] : terms()) {
     int64_t inner = 1;
-    if (atom->kind != Atom::Kind::variable && atom->kind != Atom::Kind::divide) {
+    if (atom->kind != Atom::Kind::variable && atom->kind != Atom::Kind::divide &&
+        atom->kind != Atom::Kind::quotient) {
       inner = std::gcd(atom->left.divisor(), atom->right.divisor());
     }
     result = std::gcd(result, times(coefficient, inner));
@@ -272,6 +287,8 @@ int64_t Index::divisor() const {
 }
 
 bool Index::uses(Variable::Kind kind) const { return (kinds_used(*this) & bit(kind)) != 0; }
+
+bool Index::has_products() const { return (kinds_used(*this) & products_bit) != 0; }
 
 bool Index::uses(const Variable& variable) const {
   return std::ranges::any_of(terms(), [&](const Term& t) { return atom_uses(*t.atom, variable); });
@@ -347,6 +364,10 @@ int64_t Index::evaluate(const std::function<int64_t(const Variable&)>& value_of)
     switch (atom->kind) {
       case Atom::Kind::divide: sum += coefficient * floor_div(left, right); break;
       case Atom::Kind::modulo: sum += coefficient * (left - floor_div(left, right) * right); break;
+      case Atom::Kind::product: sum += coefficient * left * right; break;
+      case Atom::Kind::quotient:
+        sum += coefficient * floor_div(left, std::max<int64_t>(right, 1));
+        break;
       case Atom::Kind::min: sum += coefficient * std::min(left, right); break;
       default: sum += coefficient * std::max(left, right);
     }

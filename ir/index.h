@@ -15,7 +15,7 @@ namespace ingot {
 
 struct Variable {
   enum class Kind : uint8_t {
-    symbol,   // a bounded length, given at run time; `id` indexes `Model::symbols`
+    symbol,   // a run-time length: the caller's `Model::symbols[id]`, or that of a `node::Define`
     counter,  // the trip number of the enclosing loop region at depth `id`
     axis,     // a coordinate of the node that holds the expression
     loaded,   // the value of a gather's or scatter's index operand `id`
@@ -27,7 +27,11 @@ struct Variable {
   int64_t low = 0;  // both inclusive
   int64_t high = 0;
 
+  /// The symbols that nodes define are numbered from here.
+  static constexpr int first_defined = 1000;
+
   bool is(const Variable& other) const { return kind == other.kind && id == other.id; }
+  bool is_defined() const { return kind == Kind::symbol && id >= first_defined; }
 };
 
 struct Atom;
@@ -57,6 +61,8 @@ class Index {
 
   bool uses(Variable::Kind kind) const;
   bool uses(const Variable& variable) const;
+  /// Whether it multiplies or divides by something that is not a constant.
+  bool has_products() const;
   /// Each variable once.
   std::vector<Variable> variables() const;
   /// The factor of a variable that occurs only as a plain term (0 if it does not occur).
@@ -81,15 +87,17 @@ class Index {
 };
 
 struct Atom {
-  enum class Kind : uint8_t { variable, divide, modulo, min, max };
+  /// `divide` and `modulo` are by a positive constant, and a `quotient` by anything else. A
+  /// `product` is a monomial: its right side is the last of its sorted factors.
+  enum class Kind : uint8_t { variable, divide, modulo, min, max, product, quotient };
   Kind kind;
   Variable variable;
   Index left;
-  Index right;  // a positive constant for `divide` and `modulo`
+  Index right;
   int64_t low;
   int64_t high;
   size_t hash;
-  uint8_t kinds_used;  // a bit for each Variable::Kind
+  uint8_t kinds_used;  // a bit for each Variable::Kind, and one for products
 };
 
 /// A total order on expressions: negative, zero or positive.
@@ -103,12 +111,26 @@ Index operator*(const Index& a, int64_t factor);
 inline Index operator*(int64_t factor, const Index& a) { return a * factor; }
 Index operator/(const Index& a, int64_t divisor);
 Index operator%(const Index& a, int64_t divisor);
+/// Products are multiplied out, so equal polynomials compare equal.
+Index operator*(const Index& a, const Index& b);
+/// Exact where one polynomial divides the other. A divisor below 1 traps nothing, and gives some
+/// value within the result's bounds.
+Index operator/(const Index& a, const Index& divisor);
+Index operator%(const Index& a, const Index& divisor);
 Index min(const Index& a, const Index& b);
 Index max(const Index& a, const Index& b);
 inline Index clamp(const Index& a, const Index& low, const Index& high) {
   return min(max(a, low), high);
 }
 inline Index ceil_div(const Index& a, int64_t divisor) { return (a + (divisor - 1)) / divisor; }
+
+/// What an atom of that kind makes of two operands.
+Index combine(Atom::Kind kind, const Index& left, const Index& right);
+/// An atom that is known to lie between `low` and `high`, with no further simplification.
+Index make_atom(Atom::Kind kind, const Index& left, const Index& right, __int128 low,
+                __int128 high);
+/// The atoms that a product multiplies, in order. Any other atom is its own factor.
+std::vector<Index> factors_of(const Term& term);
 
 constexpr int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return floor_div(a + b - 1, b); }

@@ -140,6 +140,10 @@ void Walk::compute(Function& function) const {
     switch (function.kind) {
       case Atom::Kind::divide: value = quotient(left, right); break;
       case Atom::Kind::modulo: value = left - (quotient(left, right) * right); break;
+      case Atom::Kind::product: value = left * (right + right_offsets[i]); break;
+      case Atom::Kind::quotient:
+        value = floor_div(left, std::max<int64_t>(right + right_offsets[i], 1));
+        break;
       case Atom::Kind::min: value = std::min(left, right + right_offsets[i]); break;
       case Atom::Kind::max: value = std::max(left, right + right_offsets[i]); break;
       case Atom::Kind::variable:

@@ -116,13 +116,16 @@ class Encoder {
 
   void add_atom(const Atom& atom) {
     if (atom.kind == Atom::Kind::variable) {
-      expect(atom.variable.kind == Variable::Kind::symbol, "an extent uses only symbols");
+      expect(atom.variable.kind == Variable::Kind::symbol && !atom.variable.is_defined(),
+             "an extent of the interface uses only the caller's symbols");
       add_operation(INGOT_PUSH_DIMENSION, atom.variable.id);
       return;
     }
     add_expression(atom.left);
-    add_expression(atom.right);
+    add_expression(atom.kind == Atom::Kind::quotient ? max(atom.right, 1) : atom.right);
     switch (atom.kind) {
+      case Atom::Kind::product: add_operation(INGOT_MULTIPLY); break;
+      case Atom::Kind::quotient:
       case Atom::Kind::divide: add_operation(INGOT_FLOOR_DIVIDE); break;
       case Atom::Kind::modulo: add_operation(INGOT_MODULO); break;
       case Atom::Kind::min: add_operation(INGOT_MIN); break;

@@ -50,6 +50,8 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
   add_repeated(command, "-t,--target", arguments.targets, "TARGET",
                "Repeatable; by default cpu. See `ingot targets`");
   add_input_arguments(command, arguments.inputs);
+  add_repeated(command, "--limit", arguments.limits, "[NODE=]N",
+               "The most that a size which the data decides may be; more fails the call");
   add_repeated(command, "--state", arguments.states, "INPUT=OUTPUT",
                "Keep a value between calls, zero at first; both names may hold a *");
   command

@@ -137,6 +137,15 @@ InputOptions input_options(const InputArguments& arguments) {
   return options;
 }
 
+void add_limit(SizeLimits& limits, const std::string& text) {
+  const Assignment limit{"--limit", "N or NODE=N, with N from 1 to 16777216", text};
+  const bool is_named = limit.split != std::string::npos;
+  const int64_t most = parse_number(is_named ? limit.value() : text).value_or(0);
+  if (most < 1 || most > 1 << 24) limit.reject();
+  if (is_named) limits.by_node[limit.name()] = most;
+  if (!is_named) limits.common = most;
+}
+
 TuningTable tuning_for(const std::vector<std::string>& paths, const std::vector<Target>& targets) {
   TuningTable table = read_tuning_tables(paths);
   const auto is_tuned = [&](const Target& target) { return table.targets.contains(target.name); };
@@ -164,6 +173,7 @@ ImportOptions ModelArguments::import_options() const {
     const Assignment state{"--state", "INPUT=OUTPUT", text};
     options.states.emplace_back(state.name(), state.value());
   }
+  for (const std::string& text : limits) add_limit(options.limits, text);
   return options;
 }
 
@@ -229,6 +239,7 @@ std::string ModelArguments::summary() const {
     for (const std::string& text : kept) add("--keep", text);
   }
   for (const std::string& state : states) add("--state", state);
+  for (const std::string& limit : limits) add("--limit", limit);
   if (devices > 1) add("--devices", std::to_string(devices));
   for (const std::string& shard : shards) add("--shard", shard);
   if (!precision.empty()) add("--precision", precision);

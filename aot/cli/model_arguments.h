@@ -30,6 +30,7 @@ struct ModelArguments {
   std::vector<std::string> targets;
   std::vector<InputArguments> inputs{1};
   std::vector<std::string> states;
+  std::vector<std::string> limits;
   std::vector<std::string> shards;
   std::vector<std::string> tunings;
   int devices = 1;

@@ -84,6 +84,17 @@ void keep_in_entries(Model& model, const ImportOptions& options) {
   }
 }
 
+void check_limit_names(const Imported& imported, const SizeLimits& limits) {
+  std::set<std::string> nodes;
+  for (const Declaration& entry : imported.declared)
+    nodes.insert(entry.limited_nodes.begin(), entry.limited_nodes.end());
+  for (const auto& [name, limit] : limits.by_node) {
+    if (nodes.contains(name)) continue;
+    fail("--limit: node '{}' has no size that the data decides\n  those that have one are: {}",
+         name, nodes.empty() ? "none" : fmt::to_string(fmt::join(nodes, ", ")));
+  }
+}
+
 ImportOptions options_of(const EntryOptions& entry, ImportOptions options, const Model& so_far) {
   for (const auto& [name, shape] : entry.shapes) options.shapes[name] = shape;
   for (const auto& [name, range] : entry.dims) options.dims[name] = range;
@@ -140,6 +151,7 @@ Imported import_model(const std::filesystem::path& path, const ImportOptions& op
     }
   }
   try {
+    check_limit_names(imported, options.limits);
     add_states(imported.model, options);
     keep_in_entries(imported.model, options);
     ops::add_random_state(imported.model);

@@ -12,7 +12,6 @@ import_sources = files(
   'ops/cast.cpp',
   'ops/checks.cpp',
   'ops/conform.cpp',
-  'ops/counts.cpp',
   'ops/fold.cpp',
   'ops/fourier.cpp',
   'ops/functions.cpp',
@@ -23,11 +22,13 @@ import_sources = files(
   'ops/loop.cpp',
   'ops/movement.cpp',
   'ops/quantize.cpp',
+  'ops/ragged.cpp',
   'ops/random.cpp',
   'ops/recurrence.cpp',
   'ops/reduction.cpp',
   'ops/resize.cpp',
   'ops/sample.cpp',
+  'ops/sizes.cpp',
   'ops/suppression.cpp',
   'ops/trees.cpp',
   'ops/value.cpp',
@@ -37,12 +38,14 @@ import_sources = files(
   'onnx/attention.cpp',
   'onnx/call.cpp',
   'onnx/classical.cpp',
+  'onnx/conditional_loop.cpp',
   'onnx/control.cpp',
   'onnx/elementwise.cpp',
   'onnx/fused.cpp',
   'onnx/importer.cpp',
   'onnx/indexing.cpp',
   'onnx/layers.cpp',
+  'onnx/loop.cpp',
   'onnx/movement.cpp',
   'onnx/operators.cpp',
   'onnx/proto.cpp',
@@ -55,6 +58,7 @@ import_sources = files(
   'onnx/selection.cpp',
   'onnx/sequence.cpp',
   'onnx/signal.cpp',
+  'onnx/subgraph.cpp',
   'onnx/tensors.cpp',
   'onnx/trees.cpp',
 )
@@ -64,6 +68,6 @@ subdir('tflite')
 
 import_library = static_library('ingot_import', import_sources,
   cpp_pch: precompiled,
-  dependencies: [io_dep, dependency('libxxhash', static: true), dependency('nlohmann_json'),
+  dependencies: [io_dep, passes_dep, dependency('libxxhash', static: true), dependency('nlohmann_json'),
     dependency('flatbuffers', static: true)])
-import_dep = declare_dependency(link_with: import_library, dependencies: io_dep)
+import_dep = declare_dependency(link_with: import_library, dependencies: [io_dep, passes_dep])

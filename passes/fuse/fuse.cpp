@@ -445,6 +445,9 @@ NodeId narrowed(const Graph& graph, const std::vector<NodeIds>& users, NodeId su
 std::vector<Group> fuse(const Graph& graph, const Accepts& computes_norm) {
   std::set<NodeId> forced;
   for (const Port& port : graph.outputs) forced.insert(port.node);
+  for (const NodeId id : graph.ids()) {
+    if (graph[id].is<node::Define>()) forced.insert(id);
+  }
   const std::vector<NodeIds> users = users_of(graph);
   const auto norms =
       computes_norm ? find_norms(graph, users, computes_norm) : std::map<NodeId, NodeIds>{};

@@ -14,7 +14,8 @@ constexpr int64_t farthest_move = 8;
 bool must_follow(const Graph& graph, const Group& first, const Group& later) {
   const Node& root = graph[later.root];
   const bool updates = root.is<node::Scatter>();
-  return graph[first.root].is<node::Loop>() || later.reads_from(first.root) ||
+  return graph[first.root].is<node::Loop>() || graph[first.root].is<node::Define>() ||
+         later.reads_from(first.root) ||
          (updates && (root.operands[0] == first.root || first.reads_from(root.operands[0])));
 }
 

@@ -55,7 +55,7 @@ bool overflows_f16(const Tensor& result) {
 
 std::optional<Tensor> fold(const Graph& graph, const Node& node) {
   if (node.is<node::Input>() || node.is<node::Constant>() || node.is<node::Dequantize>() ||
-      node.is<node::Loop>() || node.is<node::Check>())
+      node.is<node::Loop>() || node.is<node::Check>() || node.is<node::Define>())
     return {};
   std::vector<Tensor> operands;
   int64_t operand_size = 0;

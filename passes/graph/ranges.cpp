@@ -12,14 +12,23 @@ namespace {
 constexpr Range unbounded{-HUGE_VAL, HUGE_VAL};
 
 Range hull(const std::vector<double>& values) {
-  const auto is_finite = [](double value) { return std::isfinite(value); };
-  if (values.empty() || !std::ranges::all_of(values, is_finite)) return unbounded;
+  if (values.empty() || std::ranges::any_of(values, [](double x) { return std::isnan(x); }))
+    return unbounded;
   const auto [low, high] = std::ranges::minmax(values);
   return {low, high};
 }
 
 Range product(const Range& a, const Range& b) {
-  return hull({a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high});
+  const auto times = [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; };
+  return hull(
+      {times(a.low, b.low), times(a.low, b.high), times(a.high, b.low), times(a.high, b.high)});
+}
+
+/// Integers are divided as floats are, and then rounded.
+Range quotient(const Range& a, const Range& b, DType dtype) {
+  if (b.low <= 0) return unbounded;
+  const Range exact = product(a, {1 / b.high, 1 / b.low});
+  return is_float(dtype) ? exact : Range{std::floor(exact.low), std::ceil(exact.high)};
 }
 
 /// Of a sum of any number of terms, up to as many as `extents` has.
@@ -34,10 +43,17 @@ Range of_map(Op op, DType dtype, const std::vector<Range>& operands) {
     case Op::add: return {a.low + b.low, a.high + b.high};
     case Op::subtract: return {a.low - b.high, a.high - b.low};
     case Op::multiply: return product(a, b);
-    case Op::divide:
-      return is_float(dtype) && b.low > 0 ? product(a, {1 / b.high, 1 / b.low}) : unbounded;
+    case Op::divide: return quotient(a, b, dtype);
+    case Op::remainder: return b.low > 0 ? Range{a.low < 0 ? -b.high : 0, b.high} : unbounded;
+    case Op::negate: return {-a.high, -a.low};
+    case Op::abs: return {std::max({a.low, -a.high, 0.0}), a.magnitude()};
+    case Op::exp: return {std::exp(a.low), std::exp(a.high)};
+    case Op::sqrt: return a.low >= 0 ? Range{std::sqrt(a.low), std::sqrt(a.high)} : unbounded;
     case Op::min: return {std::min(a.low, b.low), std::min(a.high, b.high)};
     case Op::max: return {std::max(a.low, b.low), std::max(a.high, b.high)};
+    case Op::floor:
+    case Op::ceil:
+    case Op::trunc:
     case Op::round:
     case Op::convert: return {std::floor(a.low), std::ceil(a.high)};
     case Op::bit_and: return b.low >= 0 ? Range{0, b.high} : unbounded;
@@ -50,6 +66,9 @@ Range of_map(Op op, DType dtype, const std::vector<Range>& operands) {
       return a.low >= 0 && b.low >= 0 ? Range{0, std::floor(a.high / std::exp2(b.low))} : unbounded;
     case Op::select: return hull({operands[1].low, operands[1].high, b.low, b.high});
     case Op::sigmoid: return {0, 1};
+    case Op::tanh:
+    case Op::sin:
+    case Op::cos: return {-1, 1};
     case Op::requantize_double_rounding: {
       const double factor = operands[1].magnitude() * std::exp2(std::max(b.high, -31.0) - 31);
       const double most = std::ceil(a.magnitude() * factor) + 1;
@@ -71,15 +90,22 @@ std::optional<Range> of_positions(const Graph& graph, const Node& node) {
   return below(element_count(reduce->extents));
 }
 
-Range of_node(const Graph& graph, const Node& node, std::vector<Range> operands) {
+/// Of the combination of a number of terms: as many as `extents` has, and perhaps none.
+Range combined(Op op, const Range& term, const Shape& extents, bool heeds_nan) {
+  if (op == Op::add) return total(term, extents);
+  const bool has_terms = std::ranges::all_of(extents, [](const Index& x) { return x.low() > 0; });
+  return (op == Op::min || op == Op::max) && (has_terms || !heeds_nan) ? term : unbounded;
+}
+
+Range of_node(const Graph& graph, const Node& node, std::vector<Range> operands, bool heeds_nan) {
   if (const std::optional<Range> positions = of_positions(graph, node)) return *positions;
   const std::vector<const Access*> accesses = accesses_of(node);
   for (size_t i = 0; i < accesses.size(); ++i) {
     if (accesses[i]->guards.empty()) continue;
     operands[i] = hull({operands[i].low, operands[i].high, accesses[i]->fill.as_double()});
   }
-  if (!std::ranges::all_of(operands, [](const Range& r) { return std::isfinite(r.magnitude()); }))
-    return unbounded;
+  const auto is_finite = [](const Range& range) { return std::isfinite(range.magnitude()); };
+  if (heeds_nan && !std::ranges::all_of(operands, is_finite)) return unbounded;
   if (const auto* constant = node.as<node::Constant>()) {
     constexpr int64_t worth_reading = 1 << 14;
     if (constant->value.stored_size() > worth_reading) return unbounded;
@@ -94,8 +120,32 @@ Range of_node(const Graph& graph, const Node& node, std::vector<Range> operands)
   if (const auto* contract = node.as<node::Contract>())
     return total(product(operands[0], operands[1]), contract->extents);
   if (const auto* reduce = node.as<node::Reduce>())
-    return reduce->op == Op::add ? total(operands[0], reduce->extents) : unbounded;
-  return node.is<node::View>() || node.is<node::Gather>() ? operands[0] : unbounded;
+    return combined(reduce->op, operands[0], reduce->extents, heeds_nan);
+  if (const auto* scan = node.as<node::Scan>())
+    return combined(scan->op, operands[0], {node.shape[scan->axis]}, heeds_nan);
+  if (const auto* scatter = node.as<node::Scatter>(); scatter && !scatter->combine)
+    return hull({operands[0].low, operands[0].high, operands[1].low, operands[1].high});
+  const bool moves = node.is<node::View>() || node.is<node::Gather>() || node.is<node::Check>();
+  return moves ? operands[0] : unbounded;
+}
+
+std::vector<Range> ranges_of(const Graph& graph, const std::map<NodeId, Range>& given,
+                             bool heeds_nan) {
+  std::vector<Range> ranges;
+  for (const NodeId id : graph.ids()) {
+    const Node& node = graph[id];
+    std::vector<Range> operands;
+    for (const NodeId operand : node.operands) operands.push_back(ranges[operand.number]);
+    const bool is_number = node.dtype != DType::boolean && !is_storage_only(node.dtype);
+    Range range = is_number ? of_node(graph, node, std::move(operands), heeds_nan) : unbounded;
+    if (given.contains(id)) range = given.at(id);
+    const Range all = Range::of(node.dtype);
+    // An estimate keeps the end that is known. Its comparisons fail for a NaN.
+    const Range rest{range.low > all.low ? range.low : all.low,
+                     range.high < all.high ? range.high : all.high};
+    ranges.push_back(!heeds_nan ? rest : range.fits(node.dtype) ? range : all);
+  }
+  return ranges;
 }
 
 }  // namespace
@@ -104,27 +154,22 @@ double Range::magnitude() const { return std::max(-low, high); }
 
 bool Range::fits(DType dtype) const {
   // Far enough from overflow that no rounding error matters.
-  if (is_float(dtype)) return magnitude() < (bits(dtype) > 16 ? 1e30 : 1e4);
+  const double largest = bits(dtype) > 16 ? 1e30 : 1e4;
+  if (is_float(dtype)) return std::abs(low) < largest && std::abs(high) < largest;
   return low >= of(dtype).low && high <= of(dtype).high;
 }
 
 Range Range::of(DType dtype) {
   if (is_float(dtype)) return unbounded;
+  if (dtype == DType::boolean) return {0, 1};
   const double count = std::ldexp(1, bits(dtype));
   return is_signed(dtype) ? Range{-count / 2, (count / 2) - 1} : Range{0, count - 1};
 }
 
-std::vector<Range> find_ranges(const Graph& graph) {
-  std::vector<Range> ranges;
-  for (const NodeId id : graph.ids()) {
-    const Node& node = graph[id];
-    std::vector<Range> operands;
-    for (const NodeId operand : node.operands) operands.push_back(ranges[operand.number]);
-    const bool is_number = node.dtype != DType::boolean && !is_storage_only(node.dtype);
-    const Range range = is_number ? of_node(graph, node, std::move(operands)) : unbounded;
-    ranges.push_back(range.fits(node.dtype) ? range : Range::of(node.dtype));
-  }
-  return ranges;
+std::vector<Range> find_ranges(const Graph& graph) { return ranges_of(graph, {}, true); }
+
+std::vector<Range> estimate_ranges(const Graph& graph, const std::map<NodeId, Range>& given) {
+  return ranges_of(graph, given, false);
 }
 
 }  // namespace ingot

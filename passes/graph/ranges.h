@@ -1,6 +1,7 @@
 // Bounds on the values that a graph's nodes can take, whatever its inputs.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "ir/graph.h"
@@ -21,5 +22,8 @@ struct Range {
 
 /// By node.
 std::vector<Range> find_ranges(const Graph& graph);
+/// The same for runs in which no NaN arises, so that clipping bounds any float. Some nodes' ranges
+/// may be given.
+std::vector<Range> estimate_ranges(const Graph& graph, const std::map<NodeId, Range>& given);
 
 }  // namespace ingot

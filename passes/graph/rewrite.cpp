@@ -2,18 +2,13 @@
 
 #include <algorithm>
 
+#include "ir/expressions.h"
+
 namespace ingot {
 namespace {
 
 Graph rewrite_live_nodes(const Graph& graph, const Rewriter& rewriter) {
-  std::vector<bool> live(graph.size());
-  for (const Port& port : graph.inputs) live[port.node.number] = true;
-  for (const Port& port : graph.outputs) live[port.node.number] = true;
-  for (int i = graph.size(); i-- > 0;) {
-    if (!live[i]) continue;
-    for (const NodeId operand : graph[{i}].operands) live[operand.number] = true;
-  }
-
+  const std::vector<bool> live = find_live_nodes(graph);
   Graph result;
   NodeIds replacement(graph.size());
   for (const NodeId id : graph.ids()) {
@@ -96,6 +91,13 @@ const Shape& reduced_extents(const Node& node) {
   if (const auto* reduce = node.as<node::Reduce>()) return reduce->extents;
   const auto* attention = node.as<node::Attention>();
   return attention ? attention->extents : node.as<node::Contract>()->extents;
+}
+
+Shape domain_of(const Node& node) {
+  Shape domain = node.shape;
+  if (node.is<node::Reduce>() || multiplies(node))
+    std::ranges::copy(reduced_extents(node), std::back_inserter(domain));
+  return domain;
 }
 
 bool is_reduced(const Node& node, const Index& coordinate) {

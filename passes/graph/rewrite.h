@@ -34,6 +34,8 @@ bool multiplies(const Node& node);
 bool is_factor(const Node& node, NodeId operand);
 /// The extents of such a node, or of a reduction.
 const Shape& reduced_extents(const Node& node);
+/// What the node's accesses run over: its shape, then any such extents.
+Shape domain_of(const Node& node);
 /// Whether a coordinate in one of the node's accesses moves with those extents.
 bool is_reduced(const Node& node, const Index& coordinate);
 

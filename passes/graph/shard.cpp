@@ -44,16 +44,6 @@ struct Share {
   }
 };
 
-Shape domain_of(const Node& node) {
-  Shape domain = node.shape;
-  const auto add = [&](const Shape& more) {
-    domain.insert(domain.end(), more.begin(), more.end());
-  };
-  if (const auto* reduce = node.as<node::Reduce>()) add(reduce->extents);
-  if (const auto* contract = node.as<node::Contract>()) add(contract->extents);
-  return domain;
-}
-
 [[noreturn]] void refuse(const Node& node) {
   fail(
       "node '{}' mixes, moves or interleaves data across the sharded axis\n"

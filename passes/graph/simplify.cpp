@@ -146,8 +146,11 @@ class Simplifier {
         const Node& operand = (*this)[node.operands[i]];
         const auto* view = operand.as<node::View>();
         const auto* map = operand.as<node::Map>();
-        const auto whole = view && !view->keep ? compose(access, view->access) : std::nullopt;
+        auto whole = view && !view->keep ? compose(access, view->access) : std::nullopt;
+        if (whole) whole = whole->within(domain_of(node));
         if (whole && outgrows(*whole, access, view->access)) break;
+        // Generators of products count on constant strides.
+        if (whole && multiplies(node) && whole->has_variable_strides()) break;
         // A convolution over tokens laid out as an image is better off with that image, and its
         // halo.
         if (whole && node.is<node::Contract>() && pads_edges(access, operand.shape) &&

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/expressions.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
@@ -71,6 +72,8 @@ Window window_of(const Access& access, const Shape& domain, const Node& operand)
       count = domain[v.id];
       break;
     }
+    // The operand may come before the nodes that define a symbol.
+    if (!defined_symbols(Indices{start, count}).empty()) continue;
     if (start.uses(Variable::Kind::axis) || start.uses(Variable::Kind::loaded) || start.low() < 0 ||
         (operand.shape[i] - start - count).low() < 0 || 2 * count.high() > operand.shape[i].high())
       continue;
@@ -94,6 +97,9 @@ Window needed_of(const Graph& graph, const Node& node, const Window& window, siz
 std::vector<Window> find_windows(const Graph& graph) {
   std::vector<std::optional<Window>> needed(graph.size());
   for (const Port& port : graph.outputs) needed[port.node.number] = Window::whole(graph[port.node]);
+  for (const NodeId id : graph.ids()) {
+    if (graph[id].is<node::Define>()) needed[id.number] = Window{};
+  }
   std::vector<Window> windows(graph.size());
   for (int id = graph.size(); id-- > 0;) {
     const Node& node = graph[{id}];

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "ir/error.h"
+#include "ir/expressions.h"
 #include "passes/graph/checks.h"
 #include "passes/graph/ranges.h"
 #include "passes/graph/rewrite.h"
@@ -138,12 +139,14 @@ class StatusWriter {
       }
     };
     for (const Port& port : old_.outputs) widen(port.node, {});
+    const std::vector<NodeIds> dependencies = dependencies_of(old_);
     for (int i = old_.size(); i-- > 0;) {
-      const Node& node = old_[{i}];
       const NodeId when = reach[i].value_or(NodeId{});
-      const NodeId condition = branch_condition(old_, node);
-      for (size_t k = 0; k < node.operands.size(); ++k)
-        widen(node.operands[k], condition && k > 0 ? narrowed(when, condition, k == 1) : when);
+      const NodeId condition = branch_condition(old_, old_[{i}]);
+      for (size_t k = 0; k < dependencies[i].size(); ++k) {
+        const bool is_side = condition && (k == 1 || k == 2);
+        widen(dependencies[i][k], is_side ? narrowed(when, condition, k == 1) : when);
+      }
     }
     return reach;
   }

@@ -2,17 +2,20 @@
 
 #include <algorithm>
 
+#include "ir/expressions.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
 
 Graph order_by_level(const Graph& graph) {
   std::vector<int> levels(graph.size());
+  const std::vector<NodeIds> dependencies = dependencies_of(graph);
   NodeIds order = graph.ids();
   for (const NodeId id : order) {
     const Node& node = graph[id];
     int& level = levels[id.number];
-    for (const NodeId operand : node.operands) level = std::max(level, levels[operand.number]);
+    for (const NodeId needed : dependencies[id.number])
+      level = std::max(level, levels[needed.number]);
     if (node.is<node::Contract>() || node.is<node::Reduce>()) ++level;
   }
   std::ranges::sort(order, {}, [&](NodeId id) { return std::pair(levels[id.number], id.number); });

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "ir/expressions.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
 
@@ -78,6 +79,7 @@ class Assigner {
       const Group& group = groups_[time];
       const Node& root = graph_[group.root];
       written_at_[group.root.number] = time;
+      if (const auto* define = root.as<node::Define>()) defined_at_[define->symbol.id] = time;
       for (const Element& read : group.reads) last_read_[read.node.number] = time;
       if (root.is<node::Scatter>()) last_read_[root.operands[0].number] = time;
       if (!root.is<node::Loop>()) continue;
@@ -130,6 +132,18 @@ class Assigner {
     return written_at_[base.number] >= 0 && !is_sliced(base) && consumes(time, base);
   }
 
+  /// Whether a tensor that has no place yet can be computed in this one. A slice's origin may use a
+  /// symbol that is defined only later.
+  bool can_move(NodeId id, const Placement& to) {
+    const int time = written_at_[id.number];
+    const auto is_late = [&](int symbol) {
+      const auto found = defined_at_.find(symbol);
+      return found != defined_at_.end() && found->second > time;
+    };
+    return time >= 0 && !placement(id) &&
+           std::ranges::none_of(defined_symbols(to.layout.origin), is_late);
+  }
+
   void place_state(NodeId before, NodeId after) {
     if (before == after) return;
     NodeId first = after;  // the first of the tensors that would share the state's buffer
@@ -161,6 +175,8 @@ class Assigner {
     if (is_new) placement(group.root) = allocate(layouts_[group.root.number], buffers_);
     const Placement destination = placement(group.root);
     if (element_count(root.shape) == 0) return;
+    if (const auto* define = root.as<node::Define>())
+      buffers_[destination.buffer].symbol = define->symbol.id;
 
     // The halo is written last, since until then an operand may lie there.
     if (is_new && destination.layout.halo) {
@@ -183,7 +199,7 @@ class Assigner {
       const Layout& own = layouts_[part.number];
       const bool fits =
           !own.halo && (own.dtype == slice.layout.dtype || users_[part.number].size() == 1);
-      if (written_at_[part.number] >= 0 && !placement(part) && fits) {
+      if (fits && can_move(part, slice)) {
         placement(part) = slice;
       } else {
         copy(part, slice);
@@ -211,7 +227,7 @@ class Assigner {
   }
 
   void start_from(int time, NodeId base, const Placement& destination) {
-    if (can_share(time, base) && !placement(base)) {
+    if (can_share(time, base) && can_move(base, destination)) {
       placement(base) = destination;
     } else if (!graph_[base].is<node::Input>() || placement(base).buffer != destination.buffer) {
       copy(base, destination);
@@ -232,8 +248,9 @@ class Assigner {
   std::vector<Placement> placements_;
   std::vector<int> written_at_;  // times are positions in `groups_`
   std::vector<int> last_read_;
-  std::set<int> given_;      // buffers that hold something from the start
-  std::vector<Task> tasks_;  // last first
+  std::map<int, int> defined_at_;  // by symbol
+  std::set<int> given_;            // buffers that hold something from the start
+  std::vector<Task> tasks_;        // last first
 };
 
 }  // namespace

@@ -24,7 +24,8 @@ std::vector<int> find_feeders(const Assignment& assignment, const std::vector<Bu
     if (tasks[i].kind == Task::Kind::halo) continue;
     if (previous >= 0 && computes(previous) && computes(i)) {
       const int buffer = tasks[previous].destination.buffer;
-      const bool is_private = buffers[buffer].region.space == Space::arena && tenants[buffer] == 1;
+      const bool is_private = buffers[buffer].region.space == Space::arena &&
+                              tenants[buffer] == 1 && !buffers[buffer].symbol;
       if (is_private && readers[buffer] == std::set{i}) feeders[i] = previous;
     }
     previous = i;

@@ -59,7 +59,7 @@ void move_to_images(const Graph& graph, Assignment& assignment, std::vector<Buff
   for (const Task& task : assignment.tasks) {
     for (const Placement& carried : task.carried) refused.insert(carried.buffer);
     const int buffer = task.destination.buffer;
-    if (buffer < first) continue;
+    if (buffer < first || buffers[buffer].symbol) continue;
     const std::optional<Layout> image = image_for(task.destination.layout, gpu);
     if (image && can_write(graph, assignment, task, *image)) {
       images.emplace(buffer, *image);

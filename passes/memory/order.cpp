@@ -26,6 +26,7 @@ std::vector<Job> describe_jobs(const Graph& graph, const std::vector<Group>& gro
     const auto found = writers.find(graph[id].is<node::Result>() ? graph[id].operands[0] : id);
     return found == writers.end() ? -1 : found->second;
   };
+  int definition = -1;  // the last so far, whose symbol any later job may use
   for (int i = 0; i < std::ssize(groups); ++i) {
     const Node& root = graph[groups[i].root];
     Job& job = jobs[i];
@@ -33,6 +34,8 @@ std::vector<Job> describe_jobs(const Graph& graph, const std::vector<Group>& gro
     job.is_fence = root.is<node::Scatter>() || root.is<node::Loop>();
     for (const Element& read : groups[i].reads) job.operands.insert(writer_of(read.node));
     if (root.is<node::Scatter>()) job.operands.insert(writer_of(root.operands[0]));
+    job.operands.insert(definition);
+    if (root.is<node::Define>()) definition = i;
     job.operands.erase(-1);
     for (const int operand : job.operands) jobs[operand].readers.push_back(i);
     writers[groups[i].root] = i;

@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "ir/error.h"
 #include "passes/memory/arena.h"
 #include "passes/memory/images.h"
 #include "passes/plan/overlap.h"
@@ -162,10 +163,26 @@ void add_dependencies(std::vector<DraftStep>& steps, const Variant& variant) {
   }
 }
 
+void verify_symbols(const std::vector<DraftStep>& steps, const std::vector<Buffer>& buffers,
+                    const Variant& variant) {
+  std::set<int> written;
+  for (const DraftStep& step : steps) {
+    const auto* launch = std::get_if<Launch>(&step.step);
+    for (size_t i = 0; launch && i < step.buffers.size(); ++i) {
+      const Parameter& parameter = variant.kernels[launch->kernel].parameters[i];
+      if (!buffers[step.buffers[i]].symbol) continue;
+      expect(!parameter.reads || written.contains(step.buffers[i]),
+             "a symbol is defined before a kernel loads it");
+      if (parameter.writes) written.insert(step.buffers[i]);
+    }
+  }
+}
+
 }  // namespace
 
 Plan finish_plan(std::vector<DraftStep> steps, std::vector<Buffer> buffers, Variant& variant,
                  const PlanRules& rules, int64_t& state_bytes, bool io_in_arena) {
+  verify_symbols(steps, buffers, variant);
   ArenaPlanner arena(steps, buffers);
   if (rules.saves_memory && io_in_arena) arena.add_ports();
   arena.find_lifetimes();

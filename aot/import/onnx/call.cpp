@@ -5,7 +5,10 @@
 #include <algorithm>
 #include <array>
 
-#include "aot/import/ops/lengths.h"
+#include "aot/import/ops/checks.h"
+#include "aot/import/ops/conform.h"
+#include "aot/import/ops/movement.h"
+#include "aot/import/source/advice.h"
 #include "aot/import/source/model_limits.h"
 #include "aot/import/source/patterns.h"
 
@@ -52,6 +55,7 @@ Values Call::inputs_from(int first) const {
 }
 
 Values Call::sequence(int number) const {
+  if (item(number).rows) fail("the length of the sequence must be known when compiling");
   if (!has(number) || !inputs_[number].sequence) fail("input {} must be a sequence", number);
   return *inputs_[number].sequence;
 }
@@ -80,10 +84,17 @@ void Call::need_value(Value value, std::string_view what) const {
     fail("{}, but depends on a variable length\n  give that one size with --dim", need);
   std::vector<std::string> names;
   for (const int port : ports) names.push_back(graph().inputs[port].name);
-  throw NeedsValues(
-      fmt::format("{}, but depends on input '{}'\n  make that a constant with --bind {}=VALUE",
-                  need, fmt::join(names, "', '"), names[0]),
-      ports);
+  const std::vector<int> settings = scope_.region().folder.settings_behind(value.id());
+  throw NeedsValues(fmt::format("{}, but depends on input '{}'{}", need, fmt::join(names, "', '"),
+                                advise_binding(graph(), settings)),
+                    settings);
+}
+
+std::string advise_binding(const Graph& graph, const std::vector<int>& ports) {
+  std::string flags;
+  for (const int port : ports)
+    flags += " --bind " + quoted_for_shell(graph.inputs[port].name + "=VALUE");
+  return ports.empty() ? "" : "\n  if that never changes, make it a constant with" + flags;
 }
 
 Tensor Call::known(int input) const {
@@ -118,15 +129,59 @@ Index Call::known_index(int input) const {
   return elements[0];
 }
 
-Shape Call::known_shape(int input) const {
-  Shape shape = known_indices(input);
-  for (Index& extent : shape) {
-    if (ops::never_negative(extent)) extent = max(extent, 0);
-    if (extent.low() >= 0 && extent.high() <= limits::elements) continue;
-    fail("{} has a size that is negative, or above the limit of {}", to_string(shape),
-         limits::elements);
+Indices Call::lengths(int input) const {
+  const Value list = this->input(input);
+  if (scope_.region().folder.is_constant(list.id()) || try_known_indices(list))
+    return known_indices(input);
+  return sizes().lengths(list);
+}
+
+Index Call::length(int input) const {
+  const Indices elements = lengths(input);
+  if (elements.size() != 1)
+    fail("'{}' must be one number, not {}", node_.inputs[input], elements.size());
+  return elements[0];
+}
+
+Shape Call::shape(int input) {
+  const Shape asked = lengths(input);
+  Shape result;
+  for (const Index& extent : asked) {
+    if (extent.high() < 0 || extent.high() > limits::elements) {
+      fail("{} has a size that is negative, or above the limit of {}", to_string(asked),
+           limits::elements);
+    }
+    result.push_back(not_negative(extent));
   }
-  return shape;
+  return result;
+}
+
+Shape Call::part_lengths(int input, const Index& whole) {
+  const Value given = this->input(input);
+  if (scope_.region().folder.is_constant(given.id()) || try_known_indices(given))
+    return shape(input);
+  const int64_t count = ops::fixed(ops::product(given.shape()));
+  if (count > limits::rank * limits::rank) need_value(given, "'" + node_.inputs[input] + "'");
+  Shape result;
+  for (int64_t i = 0; i < count; ++i) {
+    const Value part = ops::pick(ops::reshape(given, {count}), 0, i);
+    const std::optional<Indices> known = try_known_indices(part);
+    result.push_back(
+        known ? not_negative(known->at(0))
+              : min(sizes().count(ops::checked_lengths(part, whole), whole.high()), whole));
+  }
+  return result;
+}
+
+Index Call::not_negative(const Index& extent) {
+  if (extent.low() < 0) demands_.push_back(extent);
+  return max(extent, 0);
+}
+
+Value Call::under_demands(Value result) const {
+  for (const Index& extent : demands_)
+    result = ops::require_not_negative(result, extent, "a size is negative");
+  return result;
 }
 
 std::optional<Dims> Call::list(std::string_view attribute, int input) const {

@@ -20,6 +20,7 @@ class Call {
 
   Scope& scope() const { return scope_; }
   Graph& graph() const { return scope_.region().graph; }
+  ops::Sizes& sizes() const { return scope_.region().sizes; }
   int64_t opset() const { return opset_; }
   const std::string& op_type() const { return node_.op_type; }
 
@@ -48,7 +49,15 @@ class Call {
   double known_real(int input) const { return known_scalar(input).as_double(); }
   Indices known_indices(int input) const;
   Index known_index(int input) const;
-  Shape known_shape(int input) const;
+  /// These may depend on the data too. A negative extent of the shape fails the call.
+  Indices lengths(int input) const;
+  Index length(int input) const;
+  Shape shape(int input);
+  /// The same for the numbers of positions in parts of `whole`, which need no limit.
+  Shape part_lengths(int input, const Index& whole);
+  /// `extent`, in calls where it is not negative. Other calls fail, if they need the results.
+  Index not_negative(const Index& extent);
+  Value under_demands(Value result) const;
   /// Throws `NeedsValues` for the inputs behind `value`, which is described as `what`.
   [[noreturn]] void need_value(Value value, std::string_view what) const;
   /// A list that was an attribute in early opsets, and is an input in later ones.
@@ -89,6 +98,10 @@ class Call {
   int64_t opset_;
   Items inputs_;
   Attributes attributes_;
+  Indices demands_;  // that must not be negative
 };
+
+/// A line that says how to bind the inputs at `ports`; nothing if there are none.
+std::string advise_binding(const Graph& graph, const std::vector<int>& ports);
 
 }  // namespace ingot::onnx

@@ -1,8 +1,11 @@
 #include "aot/import/onnx/importer.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "aot/import/onnx/operators.h"
+#include "aot/import/source/advice.h"
 #include "aot/import/source/patterns.h"
 
 namespace ingot::onnx {
@@ -79,6 +82,8 @@ void add_outputs(Graph& graph, const GraphProto& proto, const Items& results) {
     const std::string& name = proto.outputs[i].name;
     if (!results[i].is_present())
       fail("output '{}' is an empty optional, which is not supported", name);
+    if (results[i].rows)
+      fail("output '{}' is a sequence of variable length, which is not supported", name);
     if (!results[i].sequence) graph.output(name, results[i].as_tensor().id());
     const Values elements = results[i].sequence.value_or(Values{});
     for (size_t k = 0; k < elements.size(); ++k)
@@ -86,34 +91,46 @@ void add_outputs(Graph& graph, const GraphProto& proto, const Items& results) {
   }
 }
 
-Graph translate(Translation translation, const std::vector<ResolvedInput>& inputs) {
+void note_missing_limits(Translation& translation, const Graph& graph) {
+  for (const auto& [node, ports] : translation.sizes.unlimited) {
+    std::string message = fmt::format(
+        "node '{}': the data decides a size, and nothing in the model bounds it\n"
+        "  give the most that it may be with --limit {}, or with --limit N for all such sizes",
+        node, quoted_for_shell(node + "=N"));
+    if (!ports.empty())
+      message += fmt::format("\n  it comes from input '{}'", graph.inputs[ports[0]].name);
+    translation.problems.emplace_back(message + advise_binding(graph, ports), ports);
+  }
+}
+
+/// The graph is of no use if the translation then has problems.
+Graph translate(Translation& translation, Declaration& declared) {
   Graph graph;
-  Region region{graph};
+  Region region(graph, translation.sizes);
   Scope scope(translation, region);
-  for (const ResolvedInput& input : inputs) {
+  for (const ResolvedInput& input : declared.inputs) {
     graph.source = input.name;
     scope.define(input.name, input.value
                                  ? ops::constant(graph, *input.value)
                                  : Value(graph, graph.input(input.name, input.dtype, input.shape)));
   }
-  add_outputs(graph, translation.model.graph, scope.run());
-  return translation.counts.empty() ? graph : translation.counts.lower(graph);
+  const Items results = scope.run();
+  note_missing_limits(translation, graph);
+  if (!translation.problems.empty()) return graph;
+  add_outputs(graph, translation.model.graph, results);
+  declared.counted_axes = ops::pad_outputs(graph);
+  declared.limited_nodes = translation.sizes.nodes;
+  return graph;
 }
 
-/// Binds the inputs at `ports` to their examples, if all are short lists that have one. Binding
-/// real data would leave nothing to compile.
+/// Binds the inputs at `ports` to their examples, if all have one.
 bool bind_examples(std::vector<ResolvedInput>& inputs, const std::vector<int>& ports) {
-  constexpr int64_t longest = 64;
   std::vector<ResolvedInput*> unbound;
   for (ResolvedInput& input : inputs) {
     if (!input.value) unbound.push_back(&input);
   }
-  const bool can = std::ranges::all_of(ports, [&](int port) {
-    if (port >= std::ssize(unbound)) return false;  // the state of the random operators
-    const std::optional<Tensor>& example = unbound[port]->example;
-    return example && example->rank() <= 1 && example->size() <= longest;
-  });
-  if (!can) return false;
+  const auto has_example = [&](int port) { return unbound[port]->example.has_value(); };
+  if (ports.empty() || !std::ranges::all_of(ports, has_example)) return false;
   for (const int port : ports) unbound[port]->value = unbound[port]->example;
   return true;
 }
@@ -133,14 +150,16 @@ Imported import_model(const MappedFile& file, const ImportOptions& options) {
   std::vector<ResolvedInput>& inputs = imported.declared[0].inputs =
       resolve_inputs(declared, options, model, declare_outputs(proto.graph));
   TensorReader tensors(file);
-  const auto symbols = static_cast<int>(model.symbols.size());
   while (model.entries.empty()) {
-    try {
-      model.entries.push_back(
-          {"main",
-           translate({proto, options, tensors, symbols > 0, ops::Counts(symbols)}, inputs)});
-    } catch (const NeedsValues& need) {
-      if (!bind_examples(inputs, need.ports)) throw;
+    Translation translation{proto, options, tensors, !model.symbols.empty()};
+    Graph graph = translate(translation, imported.declared[0]);
+    const auto binds = [&](const NeedsValues& need) { return bind_examples(inputs, need.ports); };
+    if (translation.problems.empty()) {
+      model.entries.push_back({"main", std::move(graph)});
+    } else if (std::ranges::none_of(translation.problems, binds)) {
+      std::vector<std::string_view> messages;
+      for (const Error& problem : translation.problems) messages.emplace_back(problem.what());
+      fail("{}", fmt::join(messages, "\n"));
     }
   }
   for (const MappedFile& read : tensors.files()) imported.files.push_back(read.path);

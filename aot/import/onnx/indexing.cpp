@@ -37,28 +37,7 @@ Value take_as_view(Value data, Value indices, Indices known, int along) {
   return reshape(slice(data, along, known[0], std::ssize(known), step.constant()), shape);
 }
 
-/// Along the first axis, which is merged.
-Value take_merged(const Merged& data, Value indices) {
-  indices = convert(indices, DType::i64);
-  const auto extent = [&](int i) {
-    return iota(indices.graph(), indices.dtype(), {}, data.apart.extent(i));
-  };
-  Value total = extent(0);
-  for (int i = 1; i < data.count; ++i) total = total * extent(i);
-  indices = checked(indices, -total, total - 1, "an index is out of range for an axis");
-  Value rest = clip(select(less(indices, 0), indices + total, indices), 0, total - 1);
-  Values coordinates(data.count);
-  for (int i = data.count; i-- > 0;) {
-    coordinates[i] = rest % extent(i);
-    rest = rest / extent(i);
-  }
-  return take_nd(data.apart, stack(coordinates, -1), Negative::is_outside);
-}
-
 Results gather_slices(Call& call) {
-  const std::optional<Merged> merged = call.item(0).merged;
-  if (merged && merged->first == 0 && call.integer("axis", 0) == 0)
-    return take_merged(*merged, call.input(1));
   const Value data = call.input(0);
   const Value indices = call.input(1);
   const int along = data.axis(call.integer("axis", 0));
@@ -195,7 +174,7 @@ Results tensor_scatter(Call& call) {
 }
 
 Results one_hot_values(Call& call) {
-  const Index depth = call.known_index(1);
+  const Index depth = call.not_negative(call.length(1));
   Value indices = convert(call.input(0), DType::i64);
   if (call.opset() >= 11)
     indices =

@@ -80,12 +80,9 @@ Results conv_transpose(Call& call) {
 }
 
 Results gemm(Call& call) {
-  std::optional<Merged> rows = call.item(0).merged;
-  if (rows && (rows->first != 0 || rows->apart.rank() != rows->count + 1 || call.flag("transA")))
-    rows.reset();
-  if (!rows && call.opset() < 29) require_rank(call.input(0), 2, "A");
+  if (call.opset() < 29) require_rank(call.input(0), 2, "A");
   require_rank(call.input(1), 2, "B");
-  const Value a = rows ? rows->apart : call.input(0);
+  const Value a = call.input(0);
   const bool transposes_a = call.flag("transA") && a.rank() > 1;
   Value sums = matmul_turned(a, call.input(1), transposes_a, call.flag("transB"));
   const auto scaled = [&](Value x, std::string_view name) {
@@ -97,8 +94,7 @@ Results gemm(Call& call) {
   if (call.has(2) && call.real("beta", 1) != 0) {
     sums = sums + broadcast(scaled(convert(call.input(2), sums.dtype()), "beta"), sums.shape());
   }
-  sums = convert(sums, a.dtype());
-  return {rows ? Item(Merged{sums, 0, rows->count}) : Item(sums)};
+  return convert(sums, a.dtype());
 }
 
 Results matrix_product(Call& call) {
@@ -140,7 +136,7 @@ Results max_unpool(Call& call) {
     shape[2 + i] = (shape[2 + i] - 1) * window.strides[i] + window.kernel[i] - window.before[i] -
                    window.after[i];
   }
-  if (call.has(2)) shape = call.known_shape(2);
+  if (call.has(2)) shape = call.shape(2);
   if (std::ssize(shape) != x.rank()) fail("the output shape must have rank {}", x.rank());
   const Value zeros = full(call.graph(), x.dtype(), 0, {product(shape)});
   const Value places = checked_indices(as_vector(call.input(1)), zeros, 0, Negative::is_outside);
@@ -168,7 +164,7 @@ Results lrn(Call& call) {
 Results col2im(Call& call) {
   const Value columns = call.input(0);
   require_rank(columns, 3, "the input");
-  const Shape image = call.known_shape(1);
+  const Shape image = call.shape(1);
   Shape input{columns.extent(0), columns.extent(1)};
   input.insert(input.end(), image.begin(), image.end());
   const Window window = explicit_window(call, input, call.known_integers(2));

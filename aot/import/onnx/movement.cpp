@@ -46,37 +46,50 @@ Results constant_tensor(Call& call) {
 Results constant_of_shape(Call& call) {
   const Tensor value = call.has("value") ? call.tensor("value") : Tensor::splat({DType::f32});
   if (value.size() != 1) fail("the value must be one number");
-  return full(call.graph(), value.at(0), call.known_shape(0));
+  return full(call.graph(), value.at(0), call.shape(0));
 }
 
-Results range(Call& call) {
-  Graph& graph = call.graph();
-  const DType dtype = call.input(0).dtype();
-  const auto first = call.try_known_indices(call.input(0));
-  const auto limit = call.try_known_indices(call.input(1));
-  const double delta = call.known_real(2);
-  if (delta == 0) fail("the step is zero");
-  if (first && limit && delta == std::floor(delta) && std::abs(delta) <= limits::elements) {
-    const auto step = static_cast<int64_t>(delta);
-    const Indices ends = checked_amounts({call.known_index(0), call.known_index(1)});
-    const Index count =
-        max(ceil_div(step > 0 ? ends[1] - ends[0] : ends[0] - ends[1], std::abs(step)), 0);
-    return iota(graph, dtype, {count}, ends[0] + axis(0, count) * step);
-  }
-  const double start = call.known_real(0);
+/// The number of steps from one scalar to another, in floats.
+Index count_steps(Call& call, Value start, Value limit, double delta) {
   const auto steps_to = [&](double end) {
-    const double steps = std::ceil((end - start) / delta);
+    const double steps = std::ceil((end - call.known_real(0)) / delta);
     if (!(steps <= limits::elements))
       fail("the range is above the limit of {} elements", limits::elements);
     return static_cast<int64_t>(std::max<double>(steps, -limits::elements));
   };
-  std::optional<Index> count;
-  if (limit && !is_static(*limit)) {
-    count = fit_rounded_line(call.known_index(1),
-                             [&](int64_t end) { return steps_to(static_cast<double>(end)); });
+  if (call.try_known(start) && call.try_known(limit)) return steps_to(call.known_real(1));
+  const std::optional<Indices> end = call.try_known_indices(limit);
+  const std::optional<Index> fitted =
+      call.try_known(start) && end
+          ? fit_rounded_line(end->at(0),
+                             [&](int64_t n) { return steps_to(static_cast<double>(n)); })
+          : std::nullopt;
+  return fitted ? *fitted
+                : call.sizes().lengths(maximum(ceil(widen(limit - start) / delta), 0)).at(0);
+}
+
+Results range(Call& call) {
+  Graph& graph = call.graph();
+  const Value start = reshape(call.input(0), {});
+  const Value limit = reshape(call.input(1), {});
+  const DType dtype = start.dtype();
+  const double delta = call.known_real(2);
+  if (delta == 0) fail("the step is zero");
+  const bool is_known = call.try_known_indices(start) && call.try_known_indices(limit);
+  if ((is_float(dtype) && !is_known) || delta != std::floor(delta) ||
+      std::abs(delta) > limits::elements) {
+    const Index count = max(count_steps(call, start, limit, delta), 0);
+    return convert(arange(graph, widened(dtype), count) * delta + widen(start), dtype);
   }
-  if (!count) count = steps_to(call.known_real(1));
-  return convert(arange(graph, widened(dtype), max(*count, 0)) * delta + start, dtype);
+  const auto step = static_cast<int64_t>(delta);
+  const auto steps_in = [&](const Index& span) {
+    return max(ceil_div(step > 0 ? span : -span, std::abs(step)), 0);
+  };
+  if (!is_known)
+    return arange(graph, dtype, steps_in(call.sizes().lengths(limit - start)[0])) * delta + start;
+  const Indices ends = checked_amounts({call.known_index(0), call.known_index(1)});
+  const Index count = steps_in(ends[1] - ends[0]);
+  return iota(graph, dtype, {count}, ends[0] + axis(0, count) * step);
 }
 
 /// Column minus row, for the last two axes of `x`.
@@ -102,103 +115,62 @@ Results trilu(Call& call) {
   return select(call.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k), x, 0);
 }
 
-/// As scalars. A merged axis is a product that is computed at run time.
-Values extents_of(const Item& item) {
-  const Value x = item.merged ? item.merged->apart : item.as_tensor();
-  Values extents;
-  for (int i = 0; i < x.rank(); ++i) {
-    const Value extent = iota(x.graph(), DType::i64, {}, x.extent(i));
-    if (item.merged && i > item.merged->first && i < item.merged->first + item.merged->count) {
-      extents.back() = extents.back() * extent;
-    } else {
-      extents.push_back(extent);
-    }
-  }
-  return extents;
-}
-
 Results shape_of(Call& call) {
-  const Values extents = extents_of(call.item(0));
-  const int64_t rank = std::ssize(extents);
+  const Shape shape = call.input(0).shape();
+  const int64_t rank = std::ssize(shape);
   const auto place = [&](int64_t bound) {
     return std::clamp<int64_t>(bound < 0 ? bound + rank : bound, 0, rank);
   };
   const int64_t start = place(call.integer("start", 0));
-  const int64_t end = place(call.integer("end", rank));
-  if (end <= start) return full(call.graph(), DType::i64, 0, {0});
-  return call.folded(stack({extents.begin() + start, extents.begin() + end}, 0));
+  const int64_t end = std::max(start, place(call.integer("end", rank)));
+  return from_indices(call.graph(), DType::i64, {end - start},
+                      {shape.begin() + start, shape.begin() + end});
 }
 
 Results size_of(Call& call) {
-  Value size = full(call.graph(), DType::i64, 1);
-  for (const Value extent : extents_of(call.item(0))) size = size * extent;
-  return size;
+  return iota(call.graph(), DType::i64, {}, product(call.input(0).shape()));
 }
 
-/// Reshapes to `shape`, whose extent at `gap` is whatever is left over.
-Item reshape_around(Value x, Shape shape, int gap) {
-  shape[gap] = 1;
-  Shape unmatched = shape;
-  Shape left_over;
-  for (const Index& extent : x.shape()) {
-    if (extent.is_constant()) continue;
-    const Index length = extent / extent.divisor();
-    const auto same = std::ranges::find_if(unmatched, [&](const Index& other) {
-      return !other.is_constant() && other / other.divisor() == length;
-    });
-    if (same == unmatched.end()) left_over.push_back(length);
-    if (same != unmatched.end()) *same = 1;
-  }
-  const bool merges = left_over.size() > 1;
-  if (merges) shape.insert(shape.begin() + gap + 1, left_over.begin(), left_over.end());
-  shape[gap] = missing_extent(x.shape(), shape);
-  if (!merges) return reshape(x, shape);
-  return Merged{reshape(x, shape), gap, static_cast<int>(left_over.size()) + 1};
-}
-
-/// The shape that a Reshape asks for. One size that is computed from variable lengths in a way that
-/// no index expresses is as good as -1, since the number of elements decides it.
-Shape asked_shape(Call& call) {
-  if (call.has("shape")) return to_shape(call.integers("shape"));
-  const Value sizes = call.input(1);
-  if (call.try_known_indices(sizes) || sizes.rank() != 1 || sizes.size(0) > limits::rank ||
-      !call.scope().region().folder.inputs_behind(sizes.id()).empty()) {
-    return call.known_indices(1);
-  }
-  Shape shape;
-  for (int64_t i = 0; i < sizes.size(0); ++i) {
-    shape.push_back(call.try_known_indices(pick(sizes, 0, i)).value_or(Indices{-1})[0]);
-  }
-  return std::ranges::count(shape, -1) == 1 ? shape : call.known_indices(1);
-}
-
-Results reshape_as_asked(Call& call) {
-  const std::optional<Merged> merged = call.item(0).merged;
-  const Value x = merged ? merged->apart : call.input(0);
-  Shape shape = checked_amounts(asked_shape(call));
-  std::optional<int> gap;
+Value reshape_to(Call& call, Shape shape) {
+  const Value x = call.input(0);
+  shape = checked_amounts(shape);
+  if (std::ranges::count(shape, -1) > 1 ||
+      std::ranges::any_of(shape, [](const Index& size) { return size.high() < -1; }))
+    fail("only one size of a new shape may be negative, and it must be -1");
   for (int i = 0; i < std::ssize(shape); ++i) {
-    if (shape[i] == 0 && !call.flag("allowzero")) {
-      shape[i] = (merged && i < merged->first ? x : call.input(0)).extent(i);
-    } else if (shape[i] == -1 && !gap) {
-      gap = i;
-    } else if (never_negative(shape[i])) {
-      shape[i] = max(shape[i], 0);
-    } else {
-      fail("only one size of a new shape may be negative, and it must be -1");
-    }
+    if (shape[i] == 0 && !call.flag("allowzero")) shape[i] = x.extent(i);
+    if (shape[i] != -1) shape[i] = call.not_negative(shape[i]);
   }
-  return {gap ? reshape_around(x, shape, *gap) : reshape(x, shape)};
+  return reshape_inferring(x, shape);
+}
+
+/// One size that the data decides needs no limit, since the number of elements tells what it must
+/// be.
+Results reshape_as_asked(Call& call) {
+  if (call.has("shape")) return reshape_to(call, to_shape(call.integers("shape")));
+  const Value sizes = call.input(1);
+  if (call.try_known_indices(sizes) || sizes.rank() != 1 || sizes.size(0) > limits::rank)
+    return reshape_to(call, call.lengths(1));
+  Shape shape;
+  for (int64_t i = 0; i < sizes.size(0); ++i)
+    shape.push_back(call.try_known_indices(pick(sizes, 0, i)).value_or(Indices{-1})[0]);
+  if (std::ranges::count(shape, -1) > 1) return reshape_to(call, call.lengths(1));
+  const int64_t gap = std::ranges::find(shape, -1) - shape.begin();
+  const Value result = reshape_to(call, shape);
+  const Value asked = pick(sizes, 0, gap);
+  const auto is_found = [&](Value size) {
+    return equal(size, iota(call.graph(), size.dtype(), {}, result.extent(gap)));
+  };
+  Value fits = is_found(asked) | equal(asked, -1);
+  if (const Value x = call.input(0); gap < x.rank() && !call.flag("allowzero"))
+    fits = fits | (equal(asked, 0) & is_found(iota(call.graph(), DType::i64, {}, x.extent(gap))));
+  return require(result, fits, "the new shape has another number of elements");
 }
 
 Results flatten_as_asked(Call& call) {
   const Value x = call.input(0);
   const int64_t asked = call.integer("axis", 1);
-  const int at = asked == x.rank() ? x.rank() : x.axis(asked);
-  const Shape shape = x.shape();
-  const std::span<const Index> all(shape);
-  if (std::ranges::count(all.first(at), false, &Index::is_constant) < 2) return flatten_at(x, at);
-  return {reshape_around(x, {1, product(all.subspan(at))}, 0)};
+  return flatten_at(x, asked == x.rank() ? x.rank() : x.axis(asked));
 }
 
 Results squeeze_as_asked(Call& call) {
@@ -229,27 +201,43 @@ Results transpose_as_asked(Call& call) {
 
 Results expand(Call& call) {
   const Value x = call.input(0);
-  return broadcast_both_ways(x, call.known_shape(1));
+  return broadcast_both_ways(x, call.shape(1));
 }
 
 Results tile_as_asked(Call& call) {
   const Value x = call.input(0);
-  if (!call.has(2)) return tile(x, call.known_shape(1));
+  if (!call.has(2)) return tile(x, call.shape(1));
   Indices repeats(x.rank(), 1);
-  repeats[x.axis(call.known_integer(2))] = call.known_index(1);
+  repeats[x.axis(call.known_integer(2))] = call.not_negative(call.length(1));
   return tile(x, repeats);
+}
+
+/// A start or an end for each of the chosen axes.
+Indices slice_bounds(Call& call, int input, const Dims& chosen) {
+  const Value given = call.input(input);
+  if (given.shape() != Shape{std::ssize(chosen)} || call.try_known_indices(given))
+    return call.known_indices(input);
+  Indices result;
+  for (size_t i = 0; i < chosen.size(); ++i) {
+    const int64_t extent = call.input(0).extent(chosen[i]).high();
+    result.push_back(call.sizes().saturated(pick(given, 0, i), -extent - 1, extent));
+  }
+  return result;
 }
 
 Results slice_as_asked(Call& call) {
   Value x = call.input(0);
-  const Indices starts =
-      call.has(1) ? call.known_indices(1) : to_shape(call.attribute("starts").integers);
-  const Indices ends =
-      call.has(2) ? call.known_indices(2) : to_shape(call.attribute("ends").integers);
-  Dims first(starts.size());
+  const int64_t count = call.has(1) ? fixed(product(call.input(1).shape()))
+                                    : std::ssize(call.attribute("starts").integers);
+  if (count > limits::rank) fail("{} starts are more than a tensor has axes", count);
+  Dims first(count);
   std::iota(first.begin(), first.end(), 0);
   const Dims chosen = call.list("axes", 3).value_or(first);
-  const Dims steps = call.has(4) ? call.known_integers(4) : Dims(starts.size(), 1);
+  const Dims steps = call.has(4) ? call.known_integers(4) : Dims(count, 1);
+  const Indices starts =
+      call.has(1) ? slice_bounds(call, 1, chosen) : to_shape(call.attribute("starts").integers);
+  const Indices ends =
+      call.has(2) ? slice_bounds(call, 2, chosen) : to_shape(call.attribute("ends").integers);
   if (ends.size() != starts.size() || chosen.size() != starts.size() ||
       steps.size() != starts.size()) {
     fail("starts, ends, axes and steps must be equally many");
@@ -262,8 +250,8 @@ Results slice_as_asked(Call& call) {
 Results split_as_asked(Call& call) {
   const Value x = call.input(0);
   const int64_t along = call.integer("axis", 0);
-  Shape sizes =
-      call.has(1) ? call.known_shape(1) : checked_amounts(to_shape(call.integers("split")));
+  Shape sizes = call.has(1) ? call.part_lengths(1, x.extent(along))
+                            : checked_amounts(to_shape(call.integers("split")));
   const int parts = call.output_count();
   if (sizes.empty()) {
     const Index most = ceil_div(x.extent(along), parts);
@@ -277,9 +265,8 @@ Results split_as_asked(Call& call) {
 
 Results pad_as_asked(Call& call) {
   const Value x = call.input(0);
-  const Indices amounts =
-      checked_amounts(call.has(1) ? call.known_indices(1)
-                                  : to_shape(call.integers("pads", call.integers("paddings"))));
+  const Indices amounts = checked_amounts(
+      call.has(1) ? call.lengths(1) : to_shape(call.integers("pads", call.integers("paddings"))));
   const Dims chosen = call.has(3) ? call.known_integers(3) : axes_from(x, 0);
   if (amounts.size() != 2 * chosen.size())
     fail("{} amounts of padding do not fit {} axes", amounts.size(), chosen.size());
@@ -302,7 +289,7 @@ Results pad_as_asked(Call& call) {
 
 Results center_crop_pad(Call& call) {
   const Value x = call.input(0);
-  const Shape sizes = call.known_shape(1);
+  const Shape sizes = call.shape(1);
   const Dims chosen = call.integers("axes", axes_from(x, 0));
   if (sizes.size() != chosen.size())
     fail("{} sizes do not fit {} axes", sizes.size(), chosen.size());

@@ -17,9 +17,9 @@ const std::map<std::string_view, const Operator*>& operators_by_name() {
     for (const Operators family :
          {elementwise_operators(), movement_operators(), indexing_operators(),
           reduction_operators(), layer_operators(), quantization_operators(),
-          resampling_operators(), control_operators(), selection_operators(), sequence_operators(),
-          recurrent_operators(), attention_operators(), signal_operators(), fused_operators(),
-          random_operators(), classical_operators(), tree_operators()}) {
+          resampling_operators(), control_operators(), loop_operators(), selection_operators(),
+          sequence_operators(), recurrent_operators(), attention_operators(), signal_operators(),
+          fused_operators(), random_operators(), classical_operators(), tree_operators()}) {
       for (const Operator& each : family)
         expect(all.emplace(each.name, &each).second, "an operator is listed once");
     }

@@ -38,6 +38,7 @@ Operators layer_operators();
 Operators quantization_operators();
 Operators resampling_operators();
 Operators control_operators();
+Operators loop_operators();
 Operators selection_operators();
 Operators sequence_operators();
 Operators recurrent_operators();

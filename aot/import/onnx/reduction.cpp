@@ -49,9 +49,12 @@ Results running(Call& call) {
 }
 
 Results top(Call& call) {
-  const TopK best =
-      top_k(call.input(0), call.integer("axis", -1),
-            call.has("k") ? call.integer("k") : call.known_index(1), call.flag("largest", true));
+  const Value x = call.input(0);
+  const int64_t along = call.integer("axis", -1);
+  const Shape count =
+      call.has("k") ? Shape{call.integer("k")} : call.part_lengths(1, x.extent(along));
+  if (count.size() != 1) fail("k must be one number, not {}", count.size());
+  const TopK best = top_k(x, along, count[0], call.flag("largest", true));
   return {best.values, best.positions};
 }
 
@@ -103,13 +106,10 @@ Results batch_normalization(Call& call) {
 }
 
 Results instance_normalization(Call& call) {
-  // PyTorch exports a group norm as this, between two reshapes.
-  const std::optional<Merged> merged = call.item(0).merged;
-  const Value x = merged && merged->first >= 2 ? merged->apart : call.input(0);
+  const Value x = call.input(0);
   const auto parameter = [&](int input) { return align(call.input(input), 1, x.rank()); };
   const Value normal = standardize(x, axes_from(x, 2), epsilon_of(call)).value;
-  const Value y = convert(scale_and_shift(normal, parameter(1), parameter(2)), x.dtype());
-  return {merged ? Item(Merged{y, merged->first, merged->count}) : Item(y)};
+  return convert(scale_and_shift(normal, parameter(1), parameter(2)), x.dtype());
 }
 
 Results group_normalization(Call& call) {

@@ -88,7 +88,7 @@ std::vector<Resize::Axis> axes_by_scale(Value x, const Dims& chosen,
 std::vector<Resize::Axis> axes_by_size(Call& call, const Dims& chosen) {
   enum class Policy : uint8_t { stretch, not_larger, not_smaller };
   const Value x = call.input(0);
-  const Shape sizes = call.known_shape(3);
+  const Shape sizes = call.shape(3);
   if (sizes.size() != chosen.size())
     fail("{} sizes do not fit {} axes", sizes.size(), chosen.size());
   std::vector<Resize::Axis> result;
@@ -180,7 +180,7 @@ Results grid_sample(Call& call) {
 
 Results affine_grid(Call& call) {
   const Value theta = widen(call.input(0));
-  const Shape size = call.known_shape(1);
+  const Shape size = call.shape(1);
   const auto rank = static_cast<int>(size.size()) - 2;
   if (rank < 1 || theta.shape() != Shape{size[0], rank, rank + 1}) {
     fail("theta {} does not fit size {}", to_string(theta.shape()), to_string(size));

@@ -6,6 +6,7 @@
 
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/limits.h"
+#include "aot/import/ops/movement.h"
 #include "aot/import/source/model_limits.h"
 
 namespace ingot::onnx {
@@ -43,6 +44,7 @@ Names reads_of(const NodeProto& node) {
 }
 
 Item capture(ops::LoopBuilder& loop, const Item& outer) {
+  if (outer.rows) return Item::sequence_of_rows(loop.capture(outer.rows));
   if (!outer.sequence) return outer.is_present() ? Item(loop.capture(outer.as_tensor())) : Item();
   Values elements;
   for (const Value element : *outer.sequence) elements.push_back(loop.capture(element));
@@ -79,13 +81,21 @@ Item Item::sequence_of(Values elements) {
   return item;
 }
 
+Item Item::sequence_of_rows(Value rows) {
+  Item item;
+  item.rows = rows;
+  return item;
+}
+
 Value Item::as_tensor() const {
-  if (merged)
-    fail(
-        "one axis would be the product of two variable lengths\n  give one a fixed size with "
-        "--dim");
-  if (!tensor) fail("a tensor is needed, not {}", sequence ? "a sequence" : "an empty optional");
+  if (!tensor)
+    fail("a tensor is needed, not {}", is_sequence() ? "a sequence" : "an empty optional");
   return tensor;
+}
+
+Value Item::as_rows() const {
+  if (!is_sequence()) fail("a sequence is needed");
+  return rows ? rows : ops::stack(*sequence, 0);
 }
 
 Scope::Scope(Translation& translation, Region& region)
@@ -172,23 +182,41 @@ std::vector<const NodeProto*> Scope::needed_nodes() const {
 
 Items Scope::run() {
   const std::string caller = region_.graph.source;
-  for (const NodeProto* node : needed_nodes()) {
-    const auto located = [&](const Error& error) {
-      return fmt::format("node '{}' ({}): {}", display_name(*node), qualified_name(*node),
-                         error.what());
-    };
-    try {
-      translate(*node);
-    } catch (const NeedsValues& error) {
-      throw NeedsValues(located(error), error.ports);
-    } catch (const Error& error) {
-      throw Error(located(error));
-    }
-  }
+  std::set<std::string_view> refused;
+  for (const NodeProto* node : needed_nodes()) translate_or_note(*node, refused);
+  if (!refused.empty()) return {};
   region_.graph.source = caller;
   Items outputs;
   for (const ValueInfoProto& output : proto_.outputs) outputs.push_back(find(output.name));
   return outputs;
+}
+
+void Scope::translate_or_note(const NodeProto& node, std::set<std::string_view>& refused) {
+  constexpr size_t most_problems = 10;
+  std::vector<NeedsValues>& problems = translation_.problems;
+  const auto note = [&](const Error& error, const std::vector<int>& ports) {
+    const std::string message =
+        fmt::format("node '{}' ({}): {}", display_name(node), qualified_name(node), error.what());
+    if (!is_outermost() && ports.empty()) throw Error(message);
+    if (!is_outermost()) throw NeedsValues(message, ports);
+    const auto has_same_cause = [&](const Error& earlier) {
+      return std::string_view(earlier.what()).ends_with(error.what());
+    };
+    if (!ports.empty() || std::ranges::none_of(problems, has_same_cause))
+      problems.emplace_back(message, ports);
+  };
+  const auto is_refused = [&](std::string_view name) { return refused.contains(name); };
+  try {
+    if (refused.empty() ||
+        (problems.size() < most_problems && std::ranges::none_of(reads_of(node), is_refused)))
+      return translate(node);
+  } catch (const NeedsValues& error) {
+    note(error, error.ports);
+  } catch (const Error& error) {
+    note(error, {});
+  }
+  refused.insert(node.outputs.begin(), node.outputs.end());
+  refused.erase("");
 }
 
 void Scope::translate(const NodeProto& node) {
@@ -233,7 +261,11 @@ Items Scope::build(const NodeProto& node, Items inputs) {
                         : models != translation_.model.opsets.end() ? models->second
                                                                     : 1;
   Call call(*this, node, opset, std::move(inputs), std::move(attributes));
-  return found->build(call).items;
+  Items results = found->build(call).items;
+  for (Item& result : results) {
+    if (result.tensor) result.tensor = call.under_demands(result.tensor);
+  }
+  return results;
 }
 
 Items Scope::call_function(const FunctionProto& function, Items inputs, Attributes attributes) {
@@ -255,7 +287,7 @@ void Scope::settle(Item& item) {
   if (!item.tensor) return;
   check_limits(item.tensor);
   const NodeId id = item.tensor.id();
-  const bool may_vary = translation_.has_symbols || !translation_.counts.empty();
+  const bool may_vary = translation_.has_symbols || translation_.sizes.has_symbols();
   if (!may_vary || is_float(item.tensor.dtype()) || region_.folder.is_constant(id)) return;
   if (const std::optional<Tensor> known = region_.folder.tensor(id))
     item.tensor = ops::constant(region_.graph, *known);

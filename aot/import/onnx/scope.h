@@ -3,41 +3,37 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "aot/import/onnx/proto.h"
-#include "aot/import/ops/counts.h"
 #include "aot/import/ops/loop.h"
 #include "aot/import/ops/random.h"
+#include "aot/import/ops/sizes.h"
 
 namespace ingot::onnx {
 
 using ops::Value;
 using ops::Values;
 
-/// A tensor with an axis that is the product of variable lengths, which no extent can be. Exporters
-/// make these on the way into a few operators, which therefore work on the axes kept apart.
-struct Merged {
-  Value apart;
-  int first;  // the axes from `first` on, `count` of them, stand for one
-  int count;
-};
-
-/// What an ONNX name stands for: a tensor, a sequence of known length, or an absent optional.
+/// What an ONNX name stands for: a tensor, a sequence, or an absent optional.
 struct Item {
   Item() = default;
   Item(Value value) : tensor(value) {}
-  Item(const Merged& axes) : merged(axes) {}
   static Item sequence_of(Values elements);
+  static Item sequence_of_rows(Value rows);
 
-  bool is_present() const { return tensor || sequence || merged; }
+  bool is_sequence() const { return sequence || rows; }
+  bool is_present() const { return tensor || is_sequence(); }
   /// Throws unless it is a plain tensor.
   Value as_tensor() const;
+  /// A sequence's elements, stacked. Throws unless there are some, and they have one shape.
+  Value as_rows() const;
 
   Value tensor;
-  std::optional<Values> sequence;
-  std::optional<Merged> merged;
+  std::optional<Values> sequence;  // of known length
+  Value rows;                      // a sequence of variable length, stacked along axis 0
 };
 using Items = std::vector<Item>;
 
@@ -55,20 +51,32 @@ struct Translation {
   const ImportOptions& options;
   TensorReader& tensors;
   bool has_symbols;
-  ops::Counts counts;
-  /// By mask. Exporters repeat NonZero for each tensor that a mask selects from, and the results
-  /// must be known to have one size.
-  std::map<NodeId, Value> non_zeros;
+  ops::SizeLedger sizes{options.limits};
+  /// Why nodes of the model's own graph were refused. What depends on those is skipped.
+  std::vector<NeedsValues> problems;
   int64_t nodes_translated = 0;
 };
 
 /// The graph that nodes are added to: the model's own, or the body of a loop.
 struct Region {
+  Region(Graph& graph, ops::SizeLedger& ledger)
+      : graph(graph), random(graph), sizes(graph, folder, ledger) {}
+  Region(Region& outer, ops::LoopBuilder& loop)
+      : graph(loop.body()),
+        loop(&loop),
+        depth(outer.depth + 1),
+        random(outer.random, loop),
+        sizes(outer.sizes, loop, folder) {}
+
   Graph& graph;
   ops::LoopBuilder* loop = nullptr;
   int depth = 0;
-  ops::RandomSource random{graph};
+  ops::RandomSource random;
   ops::Folder folder{graph};
+  ops::Sizes sizes;
+  /// By mask. Exporters repeat NonZero for each tensor that a mask selects from, and the results
+  /// should be known to have one size.
+  std::map<NodeId, Value> non_zeros;
 };
 
 using Attributes = std::map<std::string, const AttributeProto*, std::less<>>;
@@ -90,7 +98,8 @@ class Scope {
   void define(const std::string& name, Item item) { names_[name] = std::move(item); }
   /// Defines the graph's inputs, in order.
   void define_inputs(const Items& items);
-  /// Translates the nodes that the outputs need, and returns the outputs.
+  /// Translates the nodes that the outputs need, and returns the outputs. The model's own graph
+  /// gives none if it has added to the translation's problems.
   Items run();
 
  private:
@@ -99,6 +108,7 @@ class Scope {
   bool sees(const std::string& name) const;
   std::vector<const NodeProto*> needed_nodes() const;
   void translate(const NodeProto& node);
+  void translate_or_note(const NodeProto& node, std::set<std::string_view>& refused);
   Items build(const NodeProto& node, Items inputs);
   Items call_function(const FunctionProto& function, Items inputs, Attributes attributes);
   void settle(Item& item);

@@ -1,9 +1,10 @@
 // Operators whose results have a size that the data decides.
 #include <array>
-#include <limits>
 
 #include "aot/import/onnx/operators.h"
+#include "aot/import/ops/conform.h"
 #include "aot/import/ops/indexing.h"
+#include "aot/import/ops/lengths.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/reduction.h"
 #include "aot/import/ops/suppression.h"
@@ -15,11 +16,8 @@ using namespace ops;
 
 Value as_vector(Value x) { return reshape(x, {product(x.shape())}); }
 
-Index extent_of(Call& call, Value count, const Index& capacity) {
-  if (const std::optional<Tensor> known = call.try_known(count)) return known->at(0).as_integer();
-  if (call.scope().region().loop)
-    fail("a size that depends on the data is not supported inside a loop");
-  return call.scope().translation().counts.add(count, capacity.high());
+Index count_of(Call& call, Value count, const Index& capacity) {
+  return call.sizes().count(count, capacity.high());
 }
 
 Value count_true(Value flags) {
@@ -35,13 +33,13 @@ Value order_of(Value x, bool descending = false) {
 
 /// The positions of the true elements of a vector.
 Value true_positions(Call& call, Value flags) {
-  return slice(order_of(flags, true), 0, 0, extent_of(call, count_true(flags), flags.extent(0)));
+  return slice(order_of(flags, true), 0, 0, count_of(call, count_true(flags), flags.extent(0)));
 }
 
 Values coordinates_of(Value positions, const Shape& shape) {
   Values coordinates(shape.size());
   for (size_t i = shape.size(); i-- > 0;) {
-    const Value extent = iota(positions.graph(), DType::i64, {}, shape[i]);
+    const Value extent = iota(positions.graph(), DType::i64, {}, max(shape[i], 1));
     coordinates[i] = positions % extent;
     positions = positions / extent;
   }
@@ -50,9 +48,7 @@ Values coordinates_of(Value positions, const Shape& shape) {
 
 Results non_zero(Call& call) {
   const Value x = call.input(0);
-  Value unshared;
-  Value& positions =
-      call.scope().region().loop ? unshared : call.scope().translation().non_zeros[x.id()];
+  Value& positions = call.scope().region().non_zeros[x.id()];
   if (!positions) positions = true_positions(call, as_vector(convert(x, DType::boolean)));
   if (x.rank() == 0) return full(call.graph(), DType::i64, 0, {0, positions.extent(0)});
   return stack(coordinates_of(positions, x.shape()), 0);
@@ -111,16 +107,9 @@ Results unique(Call& call) {
     sizes = take_unwrapped(sizes, by_appearance, 0);
     group = take_unwrapped(order_of(convert(by_appearance, DType::i32)), group, 0);
   }
-  const Index count = extent_of(call, groups, size);
+  const Index count = count_of(call, groups, size);
   first = slice(first, 0, 0, count);
   return {take_unwrapped(x, first, along), first, group, slice(sizes, 0, 0, count)};
-}
-
-/// Pads an axis to its bound, so that the loop's shapes are fixed.
-Value at_capacity(Value x, int along, double fill) {
-  Indices after(x.rank(), 0);
-  after[along] = x.extent(along).high() - x.extent(along);
-  return pad(x, Indices(x.rank(), 0), after, PadMode::constant, full(x.graph(), x.dtype(), fill));
 }
 
 Results non_max_suppression(Call& call) {
@@ -129,12 +118,11 @@ Results non_max_suppression(Call& call) {
   require_rank(call.input(0), 3, "the boxes");
   require_rank(call.input(1), 3, "the scores");
   if (call.input(0).extent(2) != 4) fail("a box must have 4 numbers");
-  if (call.input(0).extent(0) != call.input(1).extent(0))
+  const Value scores = widen(call.input(1));
+  if (!may_be_equal(call.input(0).extent(0), scores.extent(0)))
     fail("the boxes and the scores must have one batch size");
-  if (call.input(0).extent(1) != call.input(1).extent(2))
+  if (!may_be_equal(call.input(0).extent(1), scores.extent(2)))
     fail("there must be as many scores a class as boxes");
-  const Value scores =
-      at_capacity(widen(call.input(1)), 2, std::numeric_limits<double>::quiet_NaN());
   const auto scalar = [&](int input, DType dtype) {
     return call.has(input) ? convert(reshape(call.input(input), {}), dtype) : full(graph, dtype, 0);
   };
@@ -145,7 +133,7 @@ Results non_max_suppression(Call& call) {
   if (capacity == 0 || scores.is_empty()) return full(graph, DType::i64, 0, {0, 3});
 
   const Value kept = suppress(
-      {.boxes = at_capacity(call.input(0), 1, 0),
+      {.boxes = conform(call.input(0), {scores.extent(0), scores.extent(2), 4}),
        .format =
            call.flag("center_point_box") ? BoxFormat::centre_and_size : BoxFormat::any_corners,
        .scores = scores,
@@ -158,7 +146,7 @@ Results non_max_suppression(Call& call) {
   if (is_kept.extent(0) == capacity) {
     // The boxes of a single class are at the front already.
     const Value numbers =
-        slice(as_vector(kept), 0, 0, extent_of(call, count_true(is_kept), capacity));
+        slice(as_vector(kept), 0, 0, count_of(call, count_true(is_kept), capacity));
     return pad(unsqueeze(numbers, {1}), {0, 2}, {0, 0});
   }
   const Value positions = true_positions(call, is_kept);

@@ -1,7 +1,9 @@
-// Sequences and optionals, which exist only while compiling: their lengths must be known then.
+// Sequences and optionals. A sequence is a list of tensors while compiling, unless its length
+// varies. Its elements then have one shape, and are the rows of one tensor.
 #include <array>
 
 #include "aot/import/onnx/operators.h"
+#include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/source/model_limits.h"
 
@@ -20,11 +22,18 @@ int64_t position_in(Call& call, const Values& sequence, int input, int64_t last)
 }
 
 Results element_at(Call& call) {
+  if (call.item(0).rows || !call.try_known(call.input(1))) {
+    const Value rows = call.item(0).as_rows();
+    const Value position = reshape(call.input(1), {});
+    return take(rows, checked_indices(position, rows, 0, Negative::counts_from_end), 0);
+  }
   const Values sequence = call.sequence(0);
   return sequence[position_in(call, sequence, 1, std::ssize(sequence) - 1)];
 }
 
 Results insert(Call& call) {
+  if (const Value rows = call.item(0).rows; rows && !call.has(2))
+    return {Item::sequence_of_rows(concat({rows, unsqueeze(call.input(1), {0})}, 0))};
   Values sequence = call.sequence(0);
   sequence.insert(sequence.begin() + position_in(call, sequence, 2, std::ssize(sequence)),
                   call.input(1));
@@ -41,12 +50,16 @@ Results split_to_sequence(Call& call) {
   const Value x = call.input(0);
   const int64_t along = call.integer("axis", 0);
   if (call.has(1) && call.input(1).rank() > 0)
-    return {Item::sequence_of(split(x, along, call.known_shape(1)))};
+    return {Item::sequence_of(split(x, along, call.part_lengths(1, x.extent(along))))};
   const int64_t chunk = call.has(1) ? call.known_integer(1) : 1;
+  const bool keeps_axis = call.has(1) || call.flag("keepdims", true);
+  if (chunk == 1 && !x.extent(along).is_constant()) {
+    const Value rows = move_axis(x, along, 0);
+    return {Item::sequence_of_rows(keeps_axis ? unsqueeze(rows, {1 + x.axis(along)}) : rows)};
+  }
   const int64_t size = x.size(along);
   if (chunk <= 0 || size / chunk > limits::parts)
     fail("an axis of {} cannot be split into parts of {}", size, chunk);
-  const bool keeps_axis = call.has(1) || call.flag("keepdims", true);
   Values parts;
   for (int64_t start = 0; start < size; start += chunk) {
     parts.push_back(keeps_axis ? slice(x, along, start, std::min(chunk, size - start))
@@ -56,7 +69,20 @@ Results split_to_sequence(Call& call) {
 }
 
 Results join(Call& call) {
-  return (call.flag("new_axis") ? stack : concat)(call.sequence(0), call.integer("axis"));
+  const Value rows = call.item(0).rows;
+  const int64_t asked = call.integer("axis");
+  if (!rows) return (call.flag("new_axis") ? stack : concat)(call.sequence(0), asked);
+  if (call.flag("new_axis")) return move_axis(rows, 0, asked);
+  const int along = normalize_axis(asked, rows.rank() - 1);
+  Shape shape = rows.shape();
+  shape.erase(shape.begin());
+  shape[along] = product(rows.extent(0), shape[along]);
+  return reshape(move_axis(rows, 0, along), shape);
+}
+
+Results length_of(Call& call) {
+  const Value rows = call.item(0).rows;
+  return iota(call.graph(), DType::i64, {}, rows ? rows.extent(0) : std::ssize(call.sequence(0)));
 }
 
 Results element_of_optional(Call& call) {
@@ -72,16 +98,13 @@ constexpr auto table = std::to_array<Operator>({
     {"OptionalGetElement", element_of_optional},
     {"OptionalHasElement",
      [](Call& call) -> Results { return full(call.graph(), DType::boolean, call.has(0) ? 1 : 0); }},
-    {"SequenceAt", element_at, "", known_position},
+    {"SequenceAt", element_at, "", "A position that varies needs elements of one shape"},
     {"SequenceConstruct",
      [](Call& call) -> Results { return {Item::sequence_of(call.inputs_from(0))}; }},
     {"SequenceEmpty", [](Call&) -> Results { return {Item::sequence_of({})}; }, "dtype"},
     {"SequenceErase", erase, "", known_position},
     {"SequenceInsert", insert, "", known_position},
-    {"SequenceLength",
-     [](Call& call) -> Results {
-       return iota(call.graph(), DType::i64, {}, std::ssize(call.sequence(0)));
-     }},
+    {"SequenceLength", length_of},
     {"SplitToSequence", split_to_sequence, "axis keepdims"},
 });
 

@@ -12,6 +12,14 @@ constexpr auto misfit_failure = "the lengths of this call give shapes that do no
 
 Index distance(const Index& a, const Index& b) { return max(a - b, b - a); }
 
+/// `x`, for calls in which an i32 scalar is zero.
+Value unless(Value x, Value fault, const std::string& failure) {
+  const Value none = full(x.graph(), DType::i32, 0);
+  // A check that every call needs would refuse a range whose first or last length breaks it. Here
+  // the lengths that work may lie anywhere in the range, so the check is in a branch.
+  return select(equal(fault, none), x, convert(checked(fault, none, none, failure), x.dtype()));
+}
+
 /// `x` in a shape of its rank. Each of the first `stretching` axes is also accepted in a call where
 /// its extent is 1.
 Value restated(Value x, const Shape& shape, int stretching) {
@@ -50,13 +58,11 @@ Index common_extent(const Index& a, const Index& b) {
 Value require_not_negative(Value x, const Index& margin, const std::string& failure) {
   if (never_negative(margin)) return x;
   if (never_negative(-margin - 1)) throw Error(failure);
-  Graph& graph = x.graph();
-  const Value shortfall = iota(graph, DType::i32, {}, clamp(-margin, 0, 1));
-  const Value none = full(graph, DType::i32, 0);
-  // A check that every call needs would refuse a range whose first or last length breaks it. Here
-  // the lengths that work may lie anywhere in the range, so the check is in a branch.
-  return select(equal(shortfall, none), x,
-                convert(checked(shortfall, none, none, failure), x.dtype()));
+  return unless(x, iota(x.graph(), DType::i32, {}, clamp(-margin, 0, 1)), failure);
+}
+
+Value require(Value x, Value condition, const std::string& failure) {
+  return unless(x, convert(~condition, DType::i32), failure);
 }
 
 bool may_conform(const Shape& a, const Shape& b) { return std::ranges::equal(a, b, may_be_equal); }

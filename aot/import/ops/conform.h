@@ -12,6 +12,9 @@ namespace ingot::ops {
 /// follows must stay inside its tensors whatever the margin is.
 Value require_not_negative(Value x, const Index& margin, const std::string& failure);
 
+/// The same for calls in which a boolean scalar is true.
+Value require(Value x, Value condition, const std::string& failure);
+
 /// Whether the ranks are equal, and no two extents always differ.
 bool may_conform(const Shape& a, const Shape& b);
 /// `x` with extents that must equal its own, but are written differently.

@@ -16,7 +16,11 @@ namespace {
 /// Shape arithmetic is done on tensors of a few elements an axis.
 constexpr int64_t most_indices = 256;
 
-/// Stands for an element that no index expresses, among others that may be known.
+constexpr int64_t longest_list = 64;
+/// Whoever puts a symbol for a leaf makes sure of its range.
+constexpr int64_t leaf_reach = 1 << 24;
+
+/// Stands for an element that no index expresses and that is no leaf.
 Index unknown() { return Index(Variable{Variable::Kind::value, 0, 0, 1}); }
 bool is_known(const Index& element) { return !element.uses(Variable::Kind::value); }
 
@@ -26,7 +30,7 @@ bool is_small(const Node& node) {
 }
 
 bool varies_itself(const Node& node) {
-  if (node.is<node::Input>() || node.is<node::Loop>()) return true;
+  if (node.is<node::Input>() || node.is<node::Loop>() || node.is<node::Define>()) return true;
   return std::ranges::any_of(expressions(node), [](const Index& index) {
     return index.uses(Variable::Kind::symbol) || index.uses(Variable::Kind::counter);
   });
@@ -90,35 +94,25 @@ bool fits(const Index& index, DType dtype) {
 Index is_positive(const Index& index) { return clamp(index, 0, 1); }
 Index is_nonzero(const Index& index) { return max(is_positive(index), is_positive(-index)); }
 
-/// The quotient or remainder of a dividend that is not negative. With a variable divisor, there is
-/// a term for each value that the quotient can have.
-std::optional<Index> divide_plainly(Op op, const Index& a, const Index& b) {
-  if (b.is_constant()) return op == Op::divide ? a / b.constant() : a % b.constant();
+/// The quotient or remainder of a dividend that is not negative.
+Index divide_plainly(Op op, const Index& a, const Index& b) {
+  if (b.is_constant()) return op == Op::divide ? a / b : a % b;
   const auto greatest = [](const Variable& variable) { return variable.high; };
-  const int64_t ratio = a.evaluate(greatest) / b.evaluate(greatest);
+  const int64_t ratio = a.evaluate(greatest) / std::max<int64_t>(b.evaluate(greatest), 1);
   if (const Index rest = a - product(b, ratio); never_negative(min(rest, b - 1 - rest)))
     return op == Op::divide ? ratio : rest;
-  constexpr int64_t most_terms = 16;
-  Index result = op == Op::divide ? 0 : a;
-  for (int64_t k = 1; !never_negative(b * k - 1 - a); ++k) {
-    if (k > most_terms) return std::nullopt;
-    const Index reaches = is_positive(a + 1 - b * k);
-    result = op == Op::divide ? result + reaches : result - min(b, reaches * b.high());
-  }
-  return op == Op::divide ? result : clamp(result, 0, min(a.high(), b.high() - 1));
+  return op == Op::divide ? max(a / b, 0) : clamp(a % b, 0, std::min(a.high(), b.high() - 1));
 }
 
 /// Rounds toward zero, as the operations do. A quotient of floats must be whole.
 std::optional<Index> divide_indices(Op op, DType dtype, const Index& a, const Index& b) {
-  if (!never_negative(b - 1)) return std::nullopt;
+  if (!never_negative(b - 1) && (b.low() < 0 || b == 0 || a % b != 0)) return std::nullopt;
   if (op == Op::divide && is_float(dtype)) {
     const std::optional<Index> rest = divide_indices(Op::remainder, dtype, a, b);
     if (!rest || !always_equal(*rest, 0)) return std::nullopt;
   }
   if (never_negative(a)) return divide_plainly(op, a, b);
-  const std::optional<Index> above = divide_plainly(op, max(a, 0), b);
-  const std::optional<Index> below = divide_plainly(op, max(-a, 0), b);
-  return above && below ? std::optional(*above - *below) : std::nullopt;
+  return divide_plainly(op, max(a, 0), b) - divide_plainly(op, max(-a, 0), b);
 }
 
 std::optional<Index> apply_to_indices(Op op, DType dtype, const Indices& operands) {
@@ -133,7 +127,7 @@ std::optional<Index> apply_to_indices(Op op, DType dtype, const Indices& operand
       if (a.is_constant() || b.is_constant()) return product(a, b);
       if (a.low() >= 0 && a.high() <= 1) return choose(a, b, 0);
       if (b.low() >= 0 && b.high() <= 1) return choose(b, a, 0);
-      break;
+      return product(a, b);
     case Op::divide:
     case Op::remainder: return divide_indices(op, dtype, a, b);
     case Op::floor:
@@ -153,8 +147,23 @@ std::optional<Index> apply_to_indices(Op op, DType dtype, const Indices& operand
   return std::nullopt;
 }
 
+/// For operands with leaves. A result with several is a leaf itself, so that a sum needs one limit.
+std::optional<Index> map_leaves(Op op, DType to, const Indices& operands) {
+  const auto is_formula = [](const Index& x) { return x != unknown() && fits(x, DType::i64); };
+  const bool is_linear = op == Op::add || op == Op::subtract || op == Op::negate ||
+                         op == Op::convert ||
+                         (op == Op::multiply && (is_known(operands[0]) || is_known(operands[1])));
+  if (!is_linear || !is_integer(to) || bits(to) < 32 || !std::ranges::all_of(operands, is_formula))
+    return std::nullopt;
+  const std::optional<Index> result = apply_to_indices(op, to, operands);
+  return result && fits(*result, to) &&
+                 std::ranges::count_if(result->variables(), Folder::is_leaf) <= 1
+             ? result
+             : std::nullopt;
+}
+
 std::optional<Index> map_indices(Op op, DType from, DType to, const Indices& operands) {
-  if (!std::ranges::all_of(operands, is_known)) return std::nullopt;
+  if (!std::ranges::all_of(operands, is_known)) return map_leaves(op, to, operands);
   if (op == Op::select) {
     if (operands[1] == operands[2]) return operands[1];
     if (operands[0].is_constant()) return operands[operands[0] == 0 ? 2 : 1];
@@ -204,7 +213,9 @@ class FloatFormula {
   Function operand(NodeId id, int64_t position) {
     if (const auto known = tensors_.find(id); known != tensors_.end())
       return [value = known->second.at(position)](int64_t) { return value; };
-    const Index& element = indices_.at(id)->at(position);
+    const auto found = indices_.find(id);
+    if (found == indices_.end() || !found->second) return nullptr;
+    const Index& element = found->second->at(position);
     const DType dtype = graph_[id].dtype;
     if (element.is_constant())
       return [value = Scalar::of_integer(dtype, element.constant())](int64_t) { return value; };
@@ -264,12 +275,12 @@ bool Folder::is_constant(NodeId id) {
   return constant_[id.number];
 }
 
-NodeIds Folder::needed_for(NodeId id, const std::function<bool(NodeId)>& is_leaf) const {
+NodeIds Folder::needed_for(NodeId id, const std::function<bool(NodeId)>& is_given) const {
   std::set<NodeId> found{id};
   for (NodeIds pending{id}; !pending.empty();) {
     const NodeId next = pending.back();
     pending.pop_back();
-    if (is_leaf(next)) continue;
+    if (is_given(next)) continue;
     for (const NodeId operand : graph_[next].operands) {
       if (found.insert(operand).second) pending.push_back(operand);
     }
@@ -296,32 +307,50 @@ std::optional<Tensor> Folder::tensor(NodeId id) {
 }
 
 std::optional<Indices> Folder::indices(NodeId id) {
-  const auto is_leaf = [&](NodeId other) {
+  const auto is_given = [&](NodeId other) {
     return indices_.contains(other) || !is_small(graph_[other]) || is_constant(other);
   };
-  for (const NodeId next : needed_for(id, is_leaf)) {
+  for (const NodeId next : needed_for(id, is_given)) {
     if (!indices_.contains(next)) indices_.emplace(next, compute_indices(next));
   }
   const std::optional<Indices>& elements = indices_.at(id);
   return elements && std::ranges::all_of(*elements, is_known) ? elements : std::nullopt;
 }
 
+Indices Folder::formulas(NodeId id) {
+  const Shape shape = graph_[id].shape;
+  if (!is_static(shape) || element_count(shape) > longest_list)
+    fail("shape {} is no short list of fixed length", to_string(shape));
+  indices(id);
+  if (!indices_.at(id)) fail("a size takes too long to compute");
+  return *indices_.at(id);
+}
+
+Index Folder::unexpressed(NodeId id, int64_t position) {
+  if (!is_integer(graph_[id].dtype) || element_count(graph_[id].shape) > longest_list)
+    return unknown();
+  leaves_.emplace_back(id, position);
+  return Index(
+      Variable{Variable::Kind::value, static_cast<int>(leaves_.size()), -leaf_reach, leaf_reach});
+}
+
 std::optional<Indices> Folder::compute_indices(NodeId id) {
   const Node& node = graph_[id];
-  if (!is_small(node) || node.is<node::Input>()) return std::nullopt;
+  if (!is_small(node)) return std::nullopt;
   const std::optional<Tensor> known = is_constant(id) ? tensor(id) : std::nullopt;
   if (!known && is_constant(id)) return std::nullopt;
-  if (!known && !std::ranges::all_of(node.operands, [&](NodeId operand) {
-        return indices_.at(operand).has_value();
-      })) {
-    return std::nullopt;
-  }
+  const bool has_operands = known || std::ranges::all_of(node.operands, [&](NodeId operand) {
+                              return indices_.at(operand).has_value();
+                            });
   Indices elements;
   for (int64_t position = 0; position < element_count(node.shape); ++position) {
-    std::optional<Index> next = known ? whole_number(known->at(position)) : element(node, position);
-    if (!next && !known) next = FloatFormula(graph_, tensors_, indices_).fit(id, position);
-    elements.push_back(next && is_known(*next) && !is_intractable_length(*next) ? simplest(*next)
-                                                                                : unknown());
+    std::optional<Index> next;
+    if (has_operands) next = known ? whole_number(known->at(position)) : element(node, position);
+    if (!next && !known && has_operands)
+      next = FloatFormula(graph_, tensors_, indices_).fit(id, position);
+    const bool is_usable =
+        next && !next->uses(*unknown().as_variable()) && !is_intractable_length(*next);
+    elements.push_back(is_usable ? simplest(*next) : unexpressed(id, position));
   }
   return elements;
 }
@@ -345,7 +374,8 @@ std::optional<Index> Folder::element(const Node& node, int64_t position) const {
   }
   if (node.is<node::Check>()) {
     const Indices given = elements_from(0);
-    const bool passes = (given[0] - given[1]).low() >= 0 && (given[2] - given[0]).low() >= 0;
+    const bool passes = std::ranges::all_of(given, is_known) && (given[0] - given[1]).low() >= 0 &&
+                        (given[2] - given[0]).low() >= 0;
     return passes ? std::optional(given[0]) : std::nullopt;
   }
   if (const auto* gather = node.as<node::Gather>()) {
@@ -389,11 +419,27 @@ std::optional<Index> Folder::read(NodeId operand, const Access& access) const {
 }
 
 std::vector<int> Folder::inputs_behind(NodeId id) const {
+  const std::vector<NodeIds> dependencies = dependencies_of(graph_);
+  std::set<NodeId> needed{id};
   std::vector<int> ports;
-  for (const NodeId next : needed_for(id, [](NodeId) { return false; })) {
-    if (const auto* input = graph_[next].as<node::Input>()) ports.push_back(input->port);
+  for (auto next = needed.rbegin(); next != needed.rend(); ++next) {
+    const NodeId each = *next;
+    if (const auto* input = graph_[each].as<node::Input>())
+      ports.insert(ports.begin(), input->port);
+    needed.insert(dependencies[each.number].begin(), dependencies[each.number].end());
   }
   return ports;
+}
+
+std::vector<int> Folder::settings_behind(NodeId id) const {
+  const std::vector<int> ports = inputs_behind(id);
+  const bool are_settings = std::ranges::all_of(ports, [&](int port) {
+    const auto& [name, input] = graph_.inputs[port];
+    const Shape& shape = graph_[input].shape;
+    return shape.size() <= 1 && is_static(shape) && element_count(shape) <= longest_list &&
+           !name.starts_with("ingot.");
+  });
+  return are_settings ? ports : std::vector<int>();
 }
 
 }  // namespace ingot::ops

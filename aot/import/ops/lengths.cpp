@@ -150,8 +150,8 @@ struct Fraction {
 bool never_negative(const Index& index) { return Prover().never_negative(index); }
 
 bool always_equal(const Index& a, const Index& b) {
-  return a == b ||
-         (is_moderate(a) && is_moderate(b) && never_negative(a - b) && never_negative(b - a));
+  return a == b || (is_moderate(a) && is_moderate(b) && sample(a, largest) == sample(b, largest) &&
+                    never_negative(a - b) && never_negative(b - a));
 }
 
 bool may_be_equal(const Index& a, const Index& b) {

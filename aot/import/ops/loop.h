@@ -20,6 +20,8 @@ class LoopBuilder {
 
   /// A value of the outer graph, for use in the body. A constant stays a constant there.
   Value capture(Value outer);
+  /// All so far, by the outer node.
+  const std::map<NodeId, Value>& captured() const { return captured_; }
   /// A value that each trip replaces. Returns it as a trip finds it.
   Value carry(Value initial);
   /// Sets what the next trip finds for a value that `carry` returned.

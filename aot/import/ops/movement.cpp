@@ -11,20 +11,19 @@
 namespace ingot::ops {
 namespace {
 
-/// A product of extents. Unlike an index, it may have several variable factors.
+/// A product of extents, with its variable factors kept apart.
 struct Volume {
   int64_t coefficient = 1;
-  Indices factors;  // sorted
+  Indices factors;
 
   void multiply(const Index& length) {
     const Index extent = simplest(length);
     const int64_t common = extent.is_constant() ? extent.constant() : extent.divisor();
     coefficient = product(coefficient, common).constant();
-    if (extent.is_constant()) return;
-    factors.push_back(extent / common);
-    std::ranges::sort(factors, [](const Index& a, const Index& b) { return compare(a, b) < 0; });
+    if (!extent.is_constant()) factors.push_back(extent / common);
   }
-  bool operator==(const Volume&) const = default;
+  Index total() const { return product(product(factors), coefficient); }
+  bool operator==(const Volume& other) const { return total() == other.total(); }
 };
 
 /// The volumes of the first 0, 1, ... axes.
@@ -48,22 +47,18 @@ bool has_fixed_strides(const Shape& shape) {
   return first == shape.end() || is_static({first + 1, shape.end()});
 }
 
-/// Coordinates in `from` of the element at `coordinates` in `to`, where a stride varies at run
-/// time. They are computed by tensors over `shape`, which join `computed`.
-Indices regroup_by_gather(Graph& graph, const Shape& shape, const Indices& coordinates,
-                          const Shape& to, const Shape& from, Values& computed) {
-  const auto number = [&](const Index& index) { return iota(graph, DType::i64, shape, index); };
-  Value position = number(0);
-  for (size_t i = 0; i < to.size(); ++i)
-    position = position * number(to[i]) + number(coordinates[i]);
-  Indices result(from.size());
-  for (size_t i = from.size(); i-- > 0;) {
-    if (from[i] == 1) continue;
-    result[i] = loaded(static_cast<int>(computed.size()), from[i]);
-    computed.push_back(position % number(from[i]));
-    position = position / number(from[i]);
-  }
-  return result;
+/// A reshape whose two volumes only the call can compare.
+Value reshape_if_it_fits(Value x, const Shape& shape) {
+  const Shape from = x.shape();
+  const Index have = product(from);
+  const Index want = product(shape);
+  if (!may_be_equal(have, want))
+    fail("shape {} cannot be reshaped to {}", to_string(from), to_string(shape));
+  const Index position = flatten(axes(shape), shape);
+  Access access{unflatten(position, from), {}, Scalar{x.dtype()}};
+  add_guard(access.guards, have - 1 - position);
+  return require_not_negative(view(x, shape, access.within(shape)), min(have - want, want - have),
+                              "the lengths of this call give the new shape another size");
 }
 
 /// An axis whose variable factor the other shape of a reshape lacks.
@@ -210,13 +205,12 @@ Value reshape(Value x, const Shape& shape) {
     Shape target = shape;
     if (!equate_volumes(source, target) || !may_conform(from, source) ||
         !may_conform(target, shape))
-      fail("shape {} cannot be reshaped to {}", to_string(from), to_string(shape));
+      return reshape_if_it_fits(x, shape);
     return conform(reshape(conform(x, source), target), shape);
   }
   // Runs of axes with equal volumes map onto each other, whatever the other axes are.
   const Indices all = axes(shape);
   Indices coordinates;
-  Values computed;
   size_t done = 0;
   for (size_t end = 1; end <= from.size(); ++end) {
     const size_t match = std::find(want.begin() + done, want.end(), have[end]) - want.begin();
@@ -226,14 +220,17 @@ Value reshape(Value x, const Shape& shape) {
     const Indices at = part(all, done, match);
     const Indices run = has_fixed_strides(source) && has_fixed_strides(target)
                             ? unflatten(flatten(at, bounds(target)), bounds(source))
-                            : regroup_by_gather(x.graph(), shape, at, target, source, computed);
+                            : unflatten(flatten(at, target), source);
     coordinates.insert(coordinates.end(), run.begin(), run.end());
     done = match;
   }
-  return computed.empty() ? view(x, shape, coordinates) : gather(x, computed, shape, coordinates);
+  return view(x, shape, Access{coordinates}.within(shape));
 }
 
 Index missing_extent(const Shape& shape, const Shape& others) {
+  const Index all = prefix_volumes(shape).back().total();
+  const Index part = prefix_volumes(others).back().total();
+  if (part != 0 && all % part == 0) return all / part;
   Shape whole = shape;
   Shape given = others;
   pair_related_axes(whole, given);
@@ -246,6 +243,7 @@ Index missing_extent(const Shape& shape, const Shape& others) {
     if (divides) left.factors.erase(found);
   }
   // Whether a variable length divides is for the reshape to prove or check.
+  if (!divides && part != 0) return max(all / part, 0);
   if (!divides || (left.factors.empty() && left.coefficient % taken.coefficient != 0)) {
     fail("shape {} cannot be reshaped to {} and one more axis", to_string(shape),
          to_string(others));
@@ -424,12 +422,18 @@ Value tile(Value x, const Indices& repeats) {
     if (repeats[i].low() < 0) fail("a repeat count is negative");
     shape.push_back(product(x.extent(i), repeats[i]));
     const Index at = axis(i, shape[i]);
-    if (repeats[i] != 1 && shape[i] != 0 && !x.extent(i).is_constant())
-      x = take_unwrapped(x, padded_positions(x.graph(), 0, shape[i], x.extent(i), PadMode::wrap),
-                         i);
-    coordinates.push_back(x.extent(i) == shape[i] || shape[i] == 0 ? at : at % x.size(i));
+    coordinates.push_back(x.extent(i) == shape[i] || shape[i] == 0 ? at : at % x.extent(i));
   }
   return view(x, shape, coordinates);
+}
+
+Value with_extents(Value x, const Shape& shape) {
+  Access access{axes(shape), {}, Scalar{x.dtype()}};
+  for (int i = 0; i < x.rank(); ++i) {
+    if (!never_negative(x.extent(i) - shape[i]))
+      add_guard(access.guards, x.extent(i) - 1 - access.coordinates[i]);
+  }
+  return view(x, shape, access);
 }
 
 Value pad(Value x, const Indices& before, const Indices& after, PadMode mode, Value fill) {

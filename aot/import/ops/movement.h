@@ -36,6 +36,9 @@ Value concat(const Values& parts, int64_t axis);
 Value stack(const Values& parts, int64_t axis);
 Value tile(Value x, const Indices& repeats);
 
+/// Cut off at the end of each axis, or padded there with zeros.
+Value with_extents(Value x, const Shape& shape);
+
 enum class PadMode : uint8_t {
   constant,   // 0 0 | a b c
   edge,       // a a | a b c

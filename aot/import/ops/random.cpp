@@ -52,12 +52,7 @@ Value derived_key(Value key, Value first, Value second) {
 
 /// At the lengths of the call, so that the numbers do not depend on the bounds of those.
 Value row_major_positions(Graph& graph, const Shape& shape) {
-  Value positions = full(graph, DType::u32, 0, shape);
-  for (int i = 0; i < std::ssize(shape); ++i) {
-    positions = positions * iota(graph, DType::u32, shape, shape[i]) +
-                iota(graph, DType::u32, shape, axis(i, shape[i]));
-  }
-  return positions;
+  return iota(graph, DType::u32, shape, flatten(axes(shape), shape));
 }
 
 /// The top 24 bits as an f32 in [0, 1), exactly.

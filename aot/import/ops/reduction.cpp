@@ -176,9 +176,8 @@ TopK top_k(Value x, int64_t axis, const Index& count, bool largest) {
       !never_negative(spare) || count.high() > x.extent(axis).high()) {
     Shape enough = x.shape();
     enough[x.axis(axis)] = max(x.extent(axis), count);
-    x = require_not_negative(
-        view(x, enough, Access::padded(axes(enough), x.shape(), Scalar{x.dtype()})), spare,
-        "there are fewer elements than are to be chosen");
+    x = require_not_negative(with_extents(x, enough), spare,
+                             "there are fewer elements than are to be chosen");
   }
   if (x.is_empty() || count == 0) {
     const Value none = slice(x, axis, 0, count);

@@ -5,6 +5,7 @@
 #include "aot/import/ops/conform.h"
 #include "aot/import/ops/lengths.h"
 #include "ir/complexity.h"
+#include "ir/expressions.h"
 
 namespace ingot::ops {
 namespace {
@@ -34,22 +35,17 @@ int normalize_axis(int64_t axis, int rank) {
 }
 
 int64_t fixed(const Index& extent) {
-  if (!extent.is_constant()) {
-    fail("a length that must be fixed here varies from {} to {}\n  give it one size with --dim",
-         extent.low(), extent.high());
-  }
-  return extent.constant();
+  if (extent.is_constant()) return extent.constant();
+  if (!defined_symbols(Indices{extent}).empty())
+    fail("a length must be fixed here, but the data decides it");
+  fail("a length that must be fixed here varies from {} to {}\n  give it one size with --dim",
+       extent.low(), extent.high());
 }
 
 Index product(const Index& a, const Index& b) {
-  if (!a.is_constant() && !b.is_constant()) {
-    fail(
-        "one axis would be the product of two variable lengths\n  give one a fixed size with "
-        "--dim");
-  }
   int64_t largest = 0;
   if (__builtin_mul_overflow(a.high(), b.high(), &largest)) fail("a size overflows 64 bits");
-  return a.is_constant() ? b * a.constant() : a * b.constant();
+  return a * b;
 }
 
 Index product(std::span<const Index> extents) {

@@ -51,7 +51,7 @@ struct Operand {
 int normalize_axis(int64_t axis, int rank);
 /// The number that an extent is. Refuses a variable length.
 int64_t fixed(const Index& extent);
-/// Refuses a product of two variable lengths, which no index expresses.
+/// Refuses a product that overflows.
 Index product(const Index& a, const Index& b);
 Index product(std::span<const Index> extents);
 void require_rank(Value value, int rank, const char* what);

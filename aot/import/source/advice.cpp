@@ -21,14 +21,6 @@ bool contains(std::string_view text, std::string_view part) {
 
 bool is_separator(unsigned char c) { return std::isalnum(c) == 0; }
 
-std::string quoted_for_shell(const std::string& text) {
-  const auto is_plain = [](char c) { return !is_separator(c) || contains("_.=+-/:", {&c, 1}); };
-  if (std::ranges::all_of(text, is_plain)) return text;
-  std::string quoted;
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return "'" + quoted + "'";
-}
-
 /// The names with a `*` for the whole words that both end in, or else that both start with.
 StatePair generalised(const std::string& input, const std::string& output) {
   const auto [a, b] =
@@ -108,6 +100,14 @@ bool is_batch(const std::string& name, const Ports& inputs) {
 }
 
 }  // namespace
+
+std::string quoted_for_shell(const std::string& text) {
+  const auto is_plain = [](char c) { return !is_separator(c) || contains("_.=+-/:", {&c, 1}); };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string quoted;
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return "'" + quoted + "'";
+}
 
 std::string advise_flags(const std::vector<std::string>& unsized, const Ports& inputs,
                          const Ports& outputs, const ImportOptions& options) {

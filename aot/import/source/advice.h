@@ -6,6 +6,8 @@
 
 namespace ingot {
 
+std::string quoted_for_shell(const std::string& text);
+
 /// Lines that give each of the `unsized` dimensions a size or a range, and pair up inputs and
 /// outputs that look like state, unless the options have done that.
 std::string advise_flags(const std::vector<std::string>& unsized,

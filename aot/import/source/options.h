@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <variant>
@@ -38,6 +39,12 @@ struct Kept {
   std::vector<Slice> slices;
 };
 
+/// --limit [NODE=]N: the most that a size which the data decides may be.
+struct SizeLimits {
+  std::optional<int64_t> common;
+  std::map<std::string, int64_t> by_node;
+};
+
 /// What is said of one model's inputs and outputs. Every name must be one that the model has.
 struct InputOptions {
   std::map<std::string, Dims> shapes;    // --shape, by input
@@ -57,6 +64,7 @@ struct EntryOptions : InputOptions {
 struct ImportOptions : InputOptions {
   std::vector<EntryOptions> entries;
   std::vector<StatePair> states;  // across all entry points
+  SizeLimits limits;
   /// The variable lengths of earlier entry points, which keep their numbers.
   std::vector<Symbol> symbols;
   /// Stored inputs, as `verify` has them: each is for the input of its name, or else of its
@@ -85,6 +93,8 @@ struct ResolvedInput {
 struct Declaration {
   std::vector<ResolvedInput> inputs;
   std::vector<std::string> outputs;
+  std::map<std::string, Dims> counted_axes;  // by output: those that its NAME.count is for
+  std::set<std::string> limited_nodes;       // those that --limit may name
 };
 
 struct Imported {

@@ -16,16 +16,6 @@ Tensor transformed(const Tensor& tensor, Function function) {
   return evaluate(graph, {})[0];
 }
 
-Declaration declaration_of(const Imported& imported, int entry) {
-  if (imported.declared.size() == imported.model.entries.size()) return imported.declared[entry];
-  const Graph& graph = imported.model.entries[entry].graph;
-  Declaration declared;
-  for (const auto& [name, id] : graph.inputs)
-    declared.inputs.push_back({name, graph[id].dtype, graph[id].shape});
-  for (const Port& port : graph.outputs) declared.outputs.push_back(port.name);
-  return declared;
-}
-
 /// The lengths that give the inputs the stored shapes, and whether the data fits them at all.
 bool solve_lengths(const std::vector<ResolvedInput>& inputs, const std::vector<Tensor>& stored,
                    std::map<int, int64_t>& lengths) {
@@ -66,6 +56,16 @@ Tensor at_capacity(const Tensor& value, const Node& state) {
 }
 
 }  // namespace
+
+Declaration declaration_of(const Imported& imported, int entry) {
+  if (imported.declared.size() == imported.model.entries.size()) return imported.declared[entry];
+  const Graph& graph = imported.model.entries[entry].graph;
+  Declaration declared;
+  for (const auto& [name, id] : graph.inputs)
+    declared.inputs.push_back({name, graph[id].dtype, graph[id].shape});
+  for (const Port& port : graph.outputs) declared.outputs.push_back(port.name);
+  return declared;
+}
 
 StoredCall fit_inputs(const Imported& imported, const ImportOptions& options,
                       const std::vector<Tensor>& stored) {

@@ -12,6 +12,8 @@ struct StoredCall {
   std::vector<int64_t> symbols;
 };
 
+Declaration declaration_of(const Imported& imported, int entry);
+
 /// A call of the first entry point whose bound values and lengths agree with the stored inputs, or
 /// else of the very first.
 StoredCall fit_inputs(const Imported& imported, const ImportOptions& options,

@@ -34,6 +34,7 @@ struct Case {
   std::vector<Tensor> expected;
   std::vector<double> tolerances;  // for each output, if not the usual one
   bool is_seeded = false;          // so its indices may be out of range, and are then clamped
+  std::map<std::string, Dims> counted_axes;  // of stored outputs
 };
 
 /// With the exact integer sums that compiled code has, and with its roundings written out.
@@ -81,20 +82,19 @@ std::vector<Tensor> read_numbered(const fs::path& folder, std::string_view kind)
 
 /// Stored outputs have the sizes that the data gave them. Ours have a capacity, and their counts
 /// follow as outputs of their own.
-std::vector<Tensor> cut_to_counts(const Graph& graph, std::vector<Tensor> results,
-                                  const std::vector<Tensor>& expected) {
+std::vector<Tensor> cut_to_counts(const Graph& graph, const Case& call,
+                                  std::vector<Tensor> results) {
+  const std::vector<Tensor>& expected = call.expected;
   for (size_t i = 0; i < expected.size(); ++i) {
     const size_t port =
         std::ranges::find(graph.outputs, graph.outputs[i].name + ".count", &Port::name) -
         graph.outputs.begin();
-    if (port < expected.size() || port == results.size() || results[i].rank() != expected[i].rank())
-      continue;
-    Dims& shape = results[i].shape;
-    for (const int64_t count : results[port].to_integers()) {
-      auto axis = std::ranges::mismatch(shape, expected[i].shape).in1;
-      if (axis == shape.end()) axis = std::ranges::find(shape, count);
-      if (axis == shape.end()) axis = std::ranges::max_element(shape);
-      *axis = std::min(*axis, count);
+    const auto counted = call.counted_axes.find(graph.outputs[i].name);
+    if (port < expected.size() || counted == call.counted_axes.end()) continue;
+    const Dims counts = results.at(port).to_integers();
+    for (size_t k = 0; k < counts.size(); ++k) {
+      int64_t& extent = results[i].shape[counted->second[k]];
+      extent = std::clamp<int64_t>(counts[k], 0, extent);
     }
   }
   // A state is as large as it can get, and its stored value as large as this call makes it.
@@ -216,6 +216,7 @@ class Verifier {
     try {
       const auto [entry, inputs, symbols] = fit_inputs(imported, import, stored);
       call = {call.name, entry, inputs, symbols};
+      call.counted_axes = declaration_of(imported, entry).counted_axes;
       expected = fit_outputs(imported, import, entry, outputs);
     } catch (const Error& error) {
       fail("{}: {}", set.string(), error.what());
@@ -259,8 +260,7 @@ class Verifier {
       if (t == runners_.size())
         runners_.emplace_back(model_, options_.compile, targets[t], options_.session);
       const std::vector<Tensor> results = cut_to_counts(
-          graph, runners_[t].run(call.entry, call.inputs, call.symbols, !call.is_seeded),
-          call.expected);
+          graph, call, runners_[t].run(call.entry, call.inputs, call.symbols, !call.is_seeded));
       double error = 0;
       std::string problems;
       constexpr int most_listed = 8;

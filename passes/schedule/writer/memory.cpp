@@ -51,6 +51,16 @@ Value KernelWriter::pointer(int buffer) {
   return known;
 }
 
+Value KernelWriter::load_symbol(int symbol) {
+  if (symbol < Variable::first_defined)
+    return b.load({DType::i32}, b.advance(pointer(0), int64_t{4} * symbol));
+  const auto buffer = std::ranges::find(buffers_, symbol, &Buffer::symbol);
+  expect(buffer != buffers_.end(), "a defined symbol has a buffer");
+  // Symbols are loaded ahead of all else, and the kernel that writes this one may still be running.
+  if (problem.target.gpu.dependent_launch) b.emit(instruction::AwaitPredecessors{});
+  return b.load({DType::i32}, pointer(static_cast<int>(buffer - buffers_.begin())));
+}
+
 bool KernelWriter::pad(const Placement& placement) {
   Region& region = buffers_[placement.buffer].region;
   if (region.space != Space::arena) return false;

@@ -41,9 +41,7 @@ KernelWriter::KernelWriter(const Problem& problem, std::vector<Buffer>& buffers)
       b(!problem.target.is_gpu() && problem.target.cpu.pointer_bits == 64 ? DType::i64
                                                                           : DType::i32),
       buffers_(buffers) {
-  b.on_symbol([this](int symbol) {
-    return b.load({DType::i32}, b.advance(pointer(0), int64_t{4} * symbol));
-  });
+  b.on_symbol(std::bind_front(&KernelWriter::load_symbol, this));
 }
 
 size_t KernelWriter::RequestHash::operator()(const Request& request) const {
@@ -199,6 +197,10 @@ Value KernelWriter::compute(const Request& request) {
   }
   if (const auto* gathering = node.as<node::Gather>()) return gather(request, gathering->access);
   if (const auto* concat = node.as<node::Concat>()) return concatenate(request, concat->axis);
+  if (const auto* definition = node.as<node::Define>()) {
+    const Value given = widened({node.operands[0], {}, lanes, speculative});
+    return convert(b.value(clamped(given, definition->symbol)), node.dtype);
+  }
   const auto* map = node.as<node::Map>();
   expect(map != nullptr, "a generator defines each reduction before it is read");
   Values operands;

@@ -82,6 +82,7 @@ class KernelWriter {
     size_t operator()(const Request& request) const;
   };
 
+  Value load_symbol(int symbol);
   void store_update(const Indices& point, int lanes, const Indices& guards);
 
   // These give a scalar when all lanes are alike.
