@@ -76,7 +76,10 @@ class Sensitivity {
       case Op::atan:
       case Op::select: return false;
       case Op::convert: return !is_float(node.dtype);
-      case Op::divide: return operand == 1 && !is_at_least_one(node.operands[1]);
+      case Op::divide:
+        return operand == 1 && !is_at_least_one(node.operands[1]) &&
+               !is_deviation(node.operands[1]);
+      case Op::sqrt: return !is_deviation(id);
       case Op::log: return !is_at_least_one(node.operands[0]);
       case Op::log1p: return !is_never_negative(node.operands[0]);
       case Op::less:
@@ -99,6 +102,34 @@ class Sensitivity {
     const NodeIds& terms = graph_[id].operands;
     return is_map(graph_[id], Op::add) && ((equals(terms[0], 1) && is_never_negative(terms[1])) ||
                                            (equals(terms[1], 1) && is_never_negative(terms[0])));
+  }
+
+  NodeId behind_views(NodeId id) const {
+    while (as_plain_view(graph_[id])) id = graph_[id].operands[0];
+    return id;
+  }
+
+  /// Whether it is a sum of squares, which may be scaled.
+  bool is_variance(NodeId id) const {
+    const Node& node = graph_[behind_views(id)];
+    const NodeIds& operands = node.operands;
+    if (const auto* reduce = node.as<node::Reduce>()) {
+      const Node& term = graph_[behind_views(operands[0])];
+      return reduce->op == Op::add && is_map(term, Op::multiply) &&
+             term.operands[0] == term.operands[1];
+    }
+    return (is_map(node, Op::multiply) || is_map(node, Op::divide)) && is_variance(operands[0]);
+  }
+
+  /// As in a norm: the root of a variance, which an epsilon keeps away from zero.
+  bool is_deviation(NodeId id) const {
+    const Node& root = graph_[behind_views(id)];
+    if (!is_map(root, Op::sqrt)) return false;
+    const Node& sum = graph_[behind_views(root.operands[0])];
+    if (!is_map(sum, Op::add)) return false;
+    constexpr double least_epsilon = 0x1p-20;
+    const std::optional<Scalar> epsilon = as_splat(graph_, sum.operands[1]);
+    return epsilon && epsilon->as_double() >= least_epsilon && is_variance(sum.operands[0]);
   }
 
   /// Whether a comparison with zero only selects between pieces that meet there, as in a leaky

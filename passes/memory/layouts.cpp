@@ -7,6 +7,7 @@
 #include "passes/graph/domain.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
+#include "passes/memory/halos.h"
 
 namespace ingot {
 namespace {
@@ -148,7 +149,10 @@ class Chooser {
         return carrier_of(coordinates,
                           is_rows ? contraction.batch.back() : contraction.channel_axis());
       }
-      if (!is_rows || contraction.k.empty()) continue;
+      // A single filter is not packed, and is read in step with the window that it slides over.
+      const bool is_filter = rules_.halos && contraction.n.empty() && contraction.k.size() > 1 &&
+                             graph_[id].is<node::Constant>();
+      if (!(is_rows || is_filter) || contraction.k.empty()) continue;
       const auto extent = [&](int k) { return contraction.domain[k].high(); };
       const int longest = std::ranges::max(contraction.k, {}, extent);
       if (extent(longest) < rules_.least_transposed_depth) continue;
@@ -224,33 +228,10 @@ class Chooser {
         if (contractions ? !reader.is<node::Contract>() : !reader.is<node::Reduce>()) continue;
         const std::vector<const Access*> accesses = accesses_of(reader);
         for (size_t i = 0; i < accesses.size(); ++i) {
-          if (reader.operands[i] == id) widen_halo(graph_[id].shape, *accesses[i], layout);
+          if (reader.operands[i] == id) widen_halo(reader, *accesses[i], graph_[id].shape, layout);
         }
       }
     }
-  }
-
-  static void widen_halo(const Shape& shape, const Access& access, Layout& layout) {
-    if (access.guards.empty() || (layout.halo && layout.halo != access.fill)) return;
-    Layout wider = layout;
-    for (size_t i = 0; i < shape.size(); ++i) {
-      if (!shape[i].is_constant()) continue;
-      const Index& coordinate = access.coordinates[i];
-      const auto is_guarded = [&](const Index& guard) {
-        return std::ranges::count(access.guards, guard) > 0;
-      };
-      int64_t before = layout.origin[i].constant();
-      int64_t end = layout.extents[i].constant() - before;
-      if (is_guarded(coordinate)) before = std::max(before, -coordinate.low());
-      if (is_guarded(shape[i] - 1 - coordinate)) end = std::max(end, coordinate.high() + 1);
-      wider.origin[i] = before;
-      wider.extents[i] = before + end;
-    }
-    constexpr int64_t most_growth = 16;
-    if (wider.extents == layout.extents) return;
-    if (element_count(wider.extents) > most_growth * element_count(shape)) return;
-    wider.halo = access.fill;
-    layout = std::move(wider);
   }
 
   const Graph& graph_;

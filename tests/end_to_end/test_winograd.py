@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tool import compile_model, inspect, make_model, random, reference, run_bundle
+from tool import assert_close, compile_model, inspect, make_model, random, reference, run_bundle
 
 IMAGE, FILTERS, SAME = (1, 16, 24, 24), (16, 16, 3, 3), "pads=[1,1,1,1]"
 
@@ -57,8 +57,12 @@ def weights_away_from_zero(*shape):
         ((48, 201), (64, 48, 5), "Conv<pads=[4,0]>"),
         ((16, 40, 41), (32, 16, 7, 7), "Conv<pads=[3,3,3,3], strides=[2,2]>"),
         ((48, 150), (64, 48, 3), "Conv<pads=[4,0], dilations=[2]>"),
+        # These are cut into segments, of which the last lacks a tap.
+        ((48, 201), (64, 48, 11), "Conv<pads=[5,5]>"),
+        ((48, 201), (64, 48, 7), "Conv<pads=[9,9], dilations=[3]>"),
         # These have so many weights that the direct path recovers them from their transforms.
         ((256, 4, 7), (256, 256, 3, 3), f"Conv<{SAME}>"),
+        ((128, 301), (128, 128, 11), "Conv<pads=[5,5]>"),
         ((128, 2, 40), (160, 128, 1, 7), "Conv<pads=[0,3,0,3]>"),
     ],
 )
@@ -134,6 +138,7 @@ def read_by(readers, image=IMAGE):
         w=random(*FILTERS),
         learned=random(16, 16, 1, 1),
         ones=np.ones((16, 16, 1, 1), np.float32),
+        gains=random(16),
         zero=np.float32(0),
         half=np.float32(0.5),
         trips=np.int64(3),
@@ -154,6 +159,8 @@ def in_loop(body):
         "y = Div(x, c)",
         "y = Pow(c, x)",
         "y = ArgMax<axis=1>(c)",
+        "y = LpNormalization<axis=1>(c)",
+        "y = InstanceNormalization<epsilon=1e-12>(c, gains, gains)",
         "y = ThresholdedRelu(c)",
         "a = Less(c, zero) \n y = Where(a, half, c)",
         "a = Transpose(c) \n b = Mul(a, half) \n y = Floor(b)",
@@ -173,6 +180,15 @@ def test_continuous_readers_and_learned_layers_keep_the_method(tmp_path):
         f = MaxPool<kernel_shape=[2,2]>(e) \n g = Conv(c, learned) \n h = Sqrt(g)
         i = AveragePool<kernel_shape=[2,2]>(h) \n y = Add(f, i)"""
     assert uses_winograd(compile_model(read_by(readers), tmp_path))
+
+
+def test_a_norm_with_an_epsilon_keeps_the_method(tmp_path):
+    model = read_by("y = InstanceNormalization(c, gains, gains)")
+    bundle = compile_model(model, tmp_path)
+    assert uses_winograd(bundle)
+    x = random(*IMAGE)
+    x[:, :8] = 3
+    assert_close(run_bundle(bundle, {"x": x}), reference(model, {"x": x}), 2e-5)
 
 
 def test_a_row_pipeline_respects_later_readers(tmp_path):

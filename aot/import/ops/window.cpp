@@ -116,7 +116,7 @@ Value convolve_phase(Value x, Value weights, const Window& window, const Channel
 }
 
 /// A transposed convolution without dilation as one plain convolution, whose output channels
-/// include the phase. Long strides, as in a vocoder, would otherwise cost a kernel each.
+/// are those of each phase in turn. Taps that a phase lacks have a weight of zero.
 Value convolve_phases_at_once(Value x, Value weights, const Window& window, int64_t groups,
                               const Shape& spatial, std::optional<Scalar> fill) {
   const int rank = window.rank();
@@ -132,8 +132,8 @@ Value convolve_phases_at_once(Value x, Value weights, const Window& window, int6
   }
   const Shape packed = joined({groups * outputs * phase_count, depth}, to_shape(plain.kernel));
   const Indices at = axes(packed);
-  const Indices phase = unflatten(at[0] % phase_count, window.strides);
-  Indices source{at[0] / (outputs * phase_count) * depth + at[1], at[0] / phase_count % outputs};
+  const Indices phase = unflatten(at[0] / outputs % phase_count, window.strides);
+  Indices source{at[0] / (outputs * phase_count) * depth + at[1], at[0] % outputs};
   for (int i = 0; i < rank; ++i) {
     source.push_back((plain.kernel[i] - 1 - at[2 + i]) * window.strides[i] + phase[i]);
   }
@@ -149,7 +149,8 @@ Value convolve_phases_at_once(Value x, Value weights, const Window& window, int6
     phases.push_back(uncropped % window.strides[i]);
     coordinates[2 + i] = uncropped / window.strides[i];
   }
-  coordinates[1] = coordinates[1] * phase_count + flatten(phases, window.strides);
+  const Index part = coordinates[1] / outputs * phase_count + flatten(phases, window.strides);
+  coordinates[1] = part * outputs + coordinates[1] % outputs;
   return view(sums, shape, coordinates);
 }
 
@@ -239,7 +240,11 @@ Value convolve_transposed(Value x, Value weights, const Window& window, int64_t 
   constexpr int64_t most_phases = 1 << 16;
   const int64_t phase_count = product(to_shape(window.strides)).constant();
   if (phase_count > most_phases) fail("the strides multiply to more than {}", most_phases);
-  if (phase_count > few_phases && element_count(window.dilations) == 1 &&
+  // Phases with as many taps each lose nothing by sharing a kernel, and few channels then fill its
+  // vectors. Long strides, as in a vocoder, would otherwise cost a kernel each.
+  bool are_alike = groups == 1 && phase_count > 1;
+  for (int i = 0; i < window.rank(); ++i) are_alike &= window.kernel[i] % window.strides[i] == 0;
+  if ((are_alike || phase_count > few_phases) && element_count(window.dilations) == 1 &&
       std::ranges::all_of(window.before, [](const Index& amount) { return amount.low() >= 0; })) {
     return convolve_phases_at_once(x, weights, window, groups, spatial, fill);
   }

@@ -50,17 +50,21 @@ class AcrossWriter {
         return Values{};
       };
       if (config_.neighbours == 1) return void(run(1));
-      const int64_t extent = domain_[outer.back()].constant();
+      const Index& extent = domain_[outer.back()];
       const Index block = point[outer.back()];
-      const int left = static_cast<int>(extent % config_.neighbours);
-      const auto run_from = [&](const Index& start, int count) {
-        point[outer.back()] = start;
-        return run(count);
+      const Index left = extent % config_.neighbours;
+      const auto run_from = [&](const Index& start, int64_t count) {
+        point[outer.back()] = bounded(b_, start, 0, extent.high() - count);
+        return run(static_cast<int>(count));
+      };
+      const auto run_rest = [&] {
+        if (left.is_constant()) return run_from(extent - left, left.constant());
+        b_.loop(extent - left, extent, [&](const Index& start) { run_from(start, 1); });
+        return Values{};
       };
       b_.branch(
           left == 0 ? Value{} : b_.holds(Indices{extent / config_.neighbours - 1 - block}),
-          [&] { return run_from(block * config_.neighbours, config_.neighbours); },
-          [&] { return run_from(extent - left, left); });
+          [&] { return run_from(block * config_.neighbours, config_.neighbours); }, run_rest);
     });
   }
 
@@ -185,9 +189,7 @@ void add_across(const Problem& problem, Candidates& candidates) {
     const double cycles =
         register_cycles(problem, rows, lanes, registers * neighbours, neighbours) * registers;
     double total = cycles * static_cast<double>(rows.vectors(group.domain, width));
-    // A last, smaller block is slower, and doubles the code.
-    if (neighbours > 1 && group.domain[rows.outer.back()].constant() % neighbours != 0)
-      total *= 1.05;
+    if (neighbours > 1) total *= cost_of_rest(group.domain[rows.outer.back()], neighbours);
     if (neighbours > 1 && outruns_prefetching(problem, rows.outer.back())) total *= 2;
     const Configuration config{rows, width, neighbours, cycles * neighbours,
                                neighbours > 1 ? band_for(problem, rows) : 1};
@@ -205,8 +207,7 @@ void add_across(const Problem& problem, Candidates& candidates) {
   const Index& extent = group.domain[rows.outer.back()];
   const int64_t most =
       std::min<int64_t>(extent.high(), (problem.target.cpu.vector_registers / 2) - 1);
-  for (int neighbours = 2; extent.is_constant() && neighbours <= most; ++neighbours)
-    add(1, neighbours);
+  for (int neighbours = 2; neighbours <= most; ++neighbours) add(1, neighbours);
 }
 
 }  // namespace ingot::cpu

@@ -87,7 +87,7 @@ void AttentionTask::run(const Form& form) {
   Index end = skips ? as_key(all[1]) : p.key_count();
   if (split) {
     const Index length = max(ceil_div(end - first, p.key_parts * lanes) * lanes, p.keys_per_block);
-    first = first + times(b_, split->part, length);
+    first = first + split->part * length;
     end = min(end, first + length);
   }
   b_.loop(0, ceil_div(end - first, p.keys_per_block), [&](const Index& number) {
@@ -297,7 +297,7 @@ void write_attention(KernelWriter& writer, const Attention& p) {
   Shape tasks = p.batch_extents();
   tasks.push_back(splits ? parts : blocks);
   if (splits && (decodes || blocks.low() == 0)) {
-    const Value busy = as_i32(b, times(b, min(blocks, 1), parts));
+    const Value busy = as_i32(b, min(blocks, 1) * parts);
     tasks.back() =
         b.bind(decodes ? b.compute(Op::select, {decodes, busy, as_i32(b, blocks)}) : busy, 0,
                std::max(blocks.high(), p.key_parts));

@@ -42,26 +42,27 @@ class BlockDotWriter {
         weights_(w_.weights(c_.columns.node, format_)),
         label_(b_.advance(allocate(cache_line), scratch_header)),
         rounded_(b_, p_, allocate(p_.blocks() * p_.band_lines() * RoundedBlock::byte_size(p_))) {
-    for (const int i : c_.m) rows_ = times(b_, rows_, c_.domain[i]);
+    rows_ = count_of(extents_of(c_.domain, c_.m));
     if (p_.streams) return;
     totals_ = allocate(p_.band_lines() * p_.width() * word_bytes);
     const int parameters = 2 * BlockDot::block / p_.span();
     unpacked_ = allocate((quads * p_.digits() + parameters) * p_.width() * word_bytes);
   }
 
-  /// A task is a panel by a band. A worker's tasks are neighbours, so it rounds a band once. The
-  /// kernel's tiles are shared among the bands that exist, so that few rows keep all workers busy.
+  /// A task is a panel by a band. A worker's tasks are neighbours, so it rounds a band once.
   void write() {
     const Index tiles = ceil_div(rows_, p_.tile_rows);
     const Index bands = ceil_div(tiles, p_.tiles_per_band);
     const int64_t work = format_.depth * p_.band_lines() * p_.vectors / 2;
-    for_this_range(w_, bands.high() * p_.panels(), work, [&](const Index& begin, const Index& end) {
+    for_this_range(w_, bands * p_.panels(), work, [&](const Index& begin, const Index& end) {
       b_.when(starts_afresh(w_), [&] { hold_nothing(b_, label_); });
-      const auto scaled = [&](const Index& task) { return times(b_, task, bands) / bands.high(); };
-      b_.loop(scaled(begin), scaled(end), [&](const Index& task) {
+      b_.loop(begin, end, [&](const Index& task) {
         const Index band = task / p_.panels();
-        const Index first = over(b_, times(b_, band, tiles), bands);
-        const Index count = over(b_, times(b_, band + 1, tiles), bands) - first;
+        const auto start_of = [&](const Index& i) {
+          return bounded(b_, i * tiles / bands, 0, tiles.high());
+        };
+        const Index first = start_of(band);
+        const Index count = start_of(band + 1) - first;
         first_row_ = first * p_.tile_rows;
         band_tiles_ = clamp(count, 1, p_.tiles_per_band);
         unless_held(b_, label_, band, [&] { round_band(); });
@@ -92,15 +93,7 @@ class BlockDotWriter {
   /// Of a row of the band, or of the last row in place of one beyond it.
   Indices point_of(const Index& row) {
     Indices point(c_.domain.size());
-    Index rest = min(first_row_ + row, rows_ - 1);
-    for (auto i = c_.m.rbegin(); i != c_.m.rend(); ++i) {
-      const Index& extent = c_.domain[*i];
-      const Index outer = *i == c_.m[0] ? 0 : over(b_, rest, extent);
-      point[*i] = rest - times(b_, outer, extent);
-      if (point[*i].low() < 0 || point[*i].high() >= extent.high())
-        point[*i] = b_.bind(b_.value(point[*i]), 0, extent.high() - 1);
-      rest = outer;
-    }
+    set_position(b_, point, c_.domain, c_.m, min(first_row_ + row, rows_ - 1));
     return point;
   }
 

@@ -20,7 +20,7 @@ struct Depthwise {
   int pixels;              // in a vector: more than one if there are few channels
   int neighbours = 1;      // vectors that are written out one after another
 
-  int64_t extent(int i) const { return contraction.domain[i].constant(); }
+  int64_t extent(int i) const { return contraction.domain[i].high(); }
   int64_t strips() const { return ceil_div(extent(channel), instruction.n); }
   int64_t vectors_a_line() const { return extent(across) / pixels; }
   /// The words of a column of the window, and those of all of it.
@@ -50,14 +50,15 @@ class DepthwiseWriter {
   void write(double line_cycles) {
     pack_weights();
     constexpr double chunk_cycles = 2048;
-    const int64_t lines = c_.size(p_.lines);
+    const Index present = count_of(extents_of(c_.domain, p_.lines));
+    const int64_t lines = present.high();
     const int64_t most = static_cast<int64_t>(chunk_cycles / line_cycles) + 1;
     const int64_t chunks = std::max(ceil_div(lines, most), std::min<int64_t>(lines, 2));
     const int64_t chunk = ceil_div(lines, chunks);
     const auto work = static_cast<int64_t>(line_cycles * static_cast<double>(chunk));
-    for_each_point(w_, {ceil_div(lines, chunk), p_.strips()}, work, [&](const Indices& task) {
+    for_each_point(w_, {ceil_div(present, chunk), p_.strips()}, work, [&](const Indices& task) {
       const auto strip = [&](const Index& number, int lanes) {
-        write_strip(number, lanes, task[0] * chunk, min(task[0] * chunk + chunk, lines));
+        write_strip(number, lanes, task[0] * chunk, min(task[0] * chunk + chunk, present));
         return Values{};
       };
       const int64_t whole = p_.extent(p_.channel) * p_.pixels / instruction_.n;
@@ -117,10 +118,14 @@ class DepthwiseWriter {
       }
     };
     b_.loop(first_line, end_line, [&](const Index& line) {
-      set_position(point, c_.domain, p_.lines, line);
-      const int64_t whole = p_.vectors_a_line() / p_.neighbours;
-      b_.loop(0, whole, [&](const Index& i) { write_vectors(i * p_.neighbours, p_.neighbours); });
-      write_vectors(whole * p_.neighbours, p_.vectors_a_line() % p_.neighbours);
+      set_position(b_, point, c_.domain, p_.lines, line);
+      const Index vectors = c_.domain[p_.across] / p_.pixels;
+      const Index left = vectors % p_.neighbours;
+      b_.loop(0, vectors / p_.neighbours,
+              [&](const Index& i) { write_vectors(i * p_.neighbours, p_.neighbours); });
+      if (left.is_constant()) return write_vectors(vectors - left, left.constant());
+      b_.loop(vectors / p_.neighbours * p_.neighbours, vectors,
+              [&](const Index& i) { write_vectors(i, 1); });
     });
   }
 
@@ -157,10 +162,10 @@ class DepthwiseWriter {
 
 std::optional<Depthwise> analyse(const Problem& problem) {
   if (!problem.contraction()) return {};
-  const Contraction c(problem.graph, *problem.contraction());
+  const Contraction c = contraction_of(problem);
   const MatrixInstruction instruction = choose_instruction(problem, c, 1);
   if (instruction.is_elementwise() || is_float(instruction.a) || !c.n.empty() ||
-      c.batch.size() != 1 || c.m.empty() || !is_static(c.domain))
+      c.batch.size() != 1 || c.m.empty() || !c.domain[c.batch[0]].is_constant())
     return {};
   const std::optional<Location> data = problem.locate(c.rows.node, c.rows.access);
   if (!data || step_along(data->offset, c.batch[0]) != 1) return {};
@@ -171,7 +176,7 @@ std::optional<Depthwise> analyse(const Problem& problem) {
   const auto is_dense = [&](const Index& offset) {
     return step_along(offset, p.across) == channels;
   };
-  if (instruction.n % channels == 0 && p.extent(p.across) % pixels == 0 && data->guards.empty() &&
+  if (instruction.n % channels == 0 && c.domain[p.across] % pixels == 0 && data->guards.empty() &&
       is_dense(data->offset) && is_dense(problem.offsets({}).back())) {
     p.pixels = static_cast<int>(pixels);
   }
@@ -189,7 +194,7 @@ double line_cycles(const Problem& problem, const Depthwise& p) {
       (words * p.instruction.k) + (vectors * steps * p.instruction.operations);
   const double cycles =
       ((operations * cycles_per_operation) + (vectors * operation_cycles(problem))) / 2;
-  return p.vectors_a_line() % p.neighbours == 0 ? cycles : 1.05 * cycles;
+  return cycles * cost_of_rest(p.contraction.domain[p.across] / p.pixels, p.neighbours);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ class Im2colWriter {
   Value write(const Indices& point, const Index& first, const Index& count) {
     const auto point_of = [&](const Index& row) {
       Indices at = point;
-      set_position(at, c_.domain, p_.m, row);
+      set_position(b_, at, c_.domain, p_.m, row);
       return at;
     };
     // Loads reach beyond the last row, which may be here or in a row pipeline's ring just before.
@@ -55,7 +55,8 @@ class Im2colWriter {
   bool is_dense() const {
     std::vector<int> all = p_.m;
     all.insert(all.end(), p_.k.begin(), p_.k.end());
-    return p_.length().is_constant() && contiguous_count(all) == std::ssize(all) &&
+    return has_fixed_lines(extents_of(c_.domain, p_.m)) &&
+           contiguous_count(all) == std::ssize(all) &&
            (overhang() == 0 || (p_.m.empty() && !is_float(dtype_)));
   }
 

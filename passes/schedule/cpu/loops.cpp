@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "passes/graph/contraction.h"
+#include "passes/memory/halos.h"
 #include "passes/schedule/cpu/attention.h"
 #include "passes/schedule/cpu/generators.h"
 #include "passes/schedule/writer/reduction.h"
@@ -16,7 +16,10 @@ using Kind = instruction::Builtin::Kind;
 constexpr int64_t least_shared_work = 12000;
 constexpr int64_t most_tiles = 1024;
 
-Value as_i64(Builder& b, const Index& index) { return b.convert(b.value(index), DType::i64); }
+/// As a single value, so that its products stay short.
+Index settled(Builder& b, const Index& index) {
+  return b.bind(b.value(index), index.low(), index.high());
+}
 
 }  // namespace
 
@@ -42,11 +45,7 @@ double operation_cycles(const Problem& problem) {
   return cycles;
 }
 
-Index Sweep::length(const Shape& extents) const {
-  Index product = 1;
-  for (const int i : inner) product = i == inner[0] ? extents[i] : product * extents[i].constant();
-  return product;
-}
+Index Sweep::length(const Shape& extents) const { return count_of(extents_of(extents, inner)); }
 
 int64_t Sweep::vectors(const Shape& extents, int lanes) const {
   return element_count(extents_of(extents, outer)) * ceil_div(length(extents).high(), lanes);
@@ -138,17 +137,72 @@ Value across_lanes(KernelWriter& writer, Op op, Value vector, int lanes) {
   return vector;
 }
 
-Index times(Builder& b, const Index& x, const Index& y) {
-  if (y.is_constant()) return x * y.constant();
-  if (x.is_constant()) return y * x.constant();
-  const Value product = b.compute(Op::multiply, {as_i64(b, x), as_i64(b, y)});
-  return b.bind(product, 0, x.high() * y.high());
+Contraction contraction_of(const Problem& problem) {
+  const Node& node = *problem.contraction();
+  Contraction c(problem.graph, node);
+  for (Contraction::Operand* operand : {&c.rows, &c.columns}) {
+    operand->access = within_halo(node, operand->access, problem.graph[operand->node].shape,
+                                  problem.placements[operand->node.number].layout);
+  }
+  return c;
 }
 
-Index over(Builder& b, const Index& x, const Index& y) {
-  if (y.is_constant()) return x / y.constant();
-  // It may be computed ahead of the test that keeps it from dividing by zero.
-  return b.bind(b.compute(Op::divide, {as_i64(b, x), as_i64(b, max(y, 1))}), 0, x.high());
+Index count_of(const Shape& extents) {
+  Index count = 1;
+  for (const Index& extent : extents) count = count * max(extent, 0);
+  return count;
+}
+
+int64_t usual(const Index& count) {
+  constexpr int64_t share = 8;
+  return std::max(count.low(), ceil_div(count.high(), share));
+}
+
+Index bounded(Builder& b, const Index& index, int64_t low, int64_t high) {
+  if (index.low() >= low && index.high() <= high) return index;
+  return b.bind(b.value(index), std::clamp(index.low(), low, high),
+                std::clamp(index.high(), low, high));
+}
+
+bool has_fixed_lines(const Shape& extents) {
+  return extents.empty() || is_static({extents.begin() + 1, extents.end()});
+}
+
+Indices point_at(Builder& b, const Index& position, const Shape& extents) {
+  if (has_fixed_lines(extents)) return unflatten(position, bounds(extents));
+  Indices point(extents.size());
+  const auto is_long = [](const Index& extent) { return extent.high() > 1; };
+  const auto outermost = std::ranges::find_if(extents, is_long) - extents.begin();
+  Index rest = bounded(b, position, 0, element_count(extents) - 1);
+  for (auto i = std::ssize(extents); i-- > outermost;) {
+    if (!is_long(extents[i])) continue;
+    const Index extent = settled(b, extents[i]);
+    const Index line = i == outermost ? 0 : settled(b, rest / extent);
+    point[i] = bounded(b, rest - line * extent, 0, extent.high() - 1);
+    rest = line;
+  }
+  return point;
+}
+
+void set_position(Builder& b, Indices& point, const Shape& domain, const std::vector<int>& axes,
+                  const Index& position) {
+  const Indices coordinates = point_at(b, position, extents_of(domain, axes));
+  for (size_t i = 0; i < axes.size(); ++i) point[axes[i]] = coordinates[i];
+}
+
+void advance_position(Builder& b, Indices& point, const Shape& domain,
+                      const std::vector<int>& axes) {
+  Index carry = 1;
+  for (auto i = axes.rbegin(); i != axes.rend(); ++i) {
+    const Index& extent = domain[*i];
+    Value next = b.convert(b.value(point[*i] + carry), DType::i64);
+    if (*i != axes[0]) {
+      const Value wraps = b.compute(Op::equal, {next, b.convert(b.value(extent), DType::i64)});
+      next = b.compute(Op::select, {wraps, b.like(next, 0), next});
+      carry = b.bind(b.convert(wraps, DType::i64), 0, 1);
+    }
+    point[*i] = b.bind(next, 0, extent.high() - 1);
+  }
 }
 
 // Each round swaps one bit of the row number with the same bit of the lane number.
@@ -186,6 +240,12 @@ void for_each_vector(Builder& b, const Shape& extents, Indices point, const Swee
   });
 }
 
+double cost_of_rest(const Index& extent, int neighbours) {
+  if (extent % neighbours == 0) return 1;
+  return extent.is_constant() ? 1.05
+                              : 1 + ((neighbours - 1.0) / static_cast<double>(extent.high()));
+}
+
 void load_invariants(KernelWriter& writer, const Indices& point, int lanes,
                      const std::vector<int>& axes) {
   const Problem& problem = writer.problem;
@@ -199,18 +259,24 @@ void load_invariants(KernelWriter& writer, const Indices& point, int lanes,
   }
 }
 
-void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
+void for_this_range(KernelWriter& writer, const Index& count, int64_t work,
                     const std::function<void(const Index&, const Index&)>& body) {
   Builder& b = writer.b;
   work = std::max<int64_t>(work, 1);
+  const int64_t most = count.high();
   const bool is_shared =
-      !writer.problem.target.cpu.microcontroller && count > least_shared_work / work;
-  const int64_t per_tile =
-      std::max(ceil_div(task_cycles, work), ceil_div(count, is_shared ? most_tiles : 1));
-  const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(count, per_tile), 1);
-  const Index begin = b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1) * per_tile;
-  const Index end = min(b.bind(b.builtin(Kind::tile_end), 1, tiles) * per_tile, count);
-  b.when(writer.is_active(), [&] { body(begin, end); });
+      !writer.problem.target.cpu.microcontroller && most > least_shared_work / work;
+  const int64_t fewest = ceil_div(task_cycles, work);
+  const int64_t per_tile = std::max(fewest, ceil_div(most, is_shared ? most_tiles : 1));
+  const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(most, per_tile), 1);
+  const Index present = settled(b, count);
+  const auto start_of = [&](const Index& tile) {
+    if (count.is_constant()) return tile * per_tile;
+    return settled(b, ceil_div(tile * ceil_div(present, fewest), tiles) * fewest);
+  };
+  const Index begin = start_of(b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1));
+  const Index end = min(start_of(b.bind(b.builtin(Kind::tile_end), 1, tiles)), present);
+  b.when(writer.is_active(), [&] { body(count.is_constant() ? begin : min(begin, present), end); });
 }
 
 Value starts_afresh(KernelWriter& writer) {
@@ -241,23 +307,28 @@ void hold_nothing(Builder& b, Value label) {
 void for_each_point(KernelWriter& writer, const Shape& extents, int64_t work,
                     const PointBody& body) {
   Builder& b = writer.b;
-  const Dims dims = bounds(extents);
-  for_this_range(writer, element_count(dims), work, [&](const Index& begin, const Index& end) {
-    // A last extent that is a run-time value ends a loop, so that a short one skips no points.
-    const bool has_lines = !extents.empty() && !extents.back().is_constant();
-    const int64_t length = has_lines ? std::max<int64_t>(dims.back(), 1) : 1;
-    b.loop(begin / length, ceil_div(end, length), [&](const Index& line) {
-      Indices point = unflatten(line * length, dims);
-      Indices guards;
-      for (size_t i = 0; i < extents.size(); ++i) add_guard(guards, extents[i] - 1 - point[i]);
-      b.when(b.holds(guards), [&] {
-        if (!has_lines) return body(point);
-        b.loop(max(begin - line * length, 0), min(end - line * length, extents.back()),
-               [&](const Index& position) {
-                 point.back() = position;
-                 body(point);
-               });
-      });
+  // A line begins at the last run-time extent, so that only lines are found by dividing by those.
+  auto start = extents.begin();
+  for (auto extent = start; extent != extents.end(); ++extent) {
+    if (!extent->is_constant()) start = extent;
+  }
+  const Shape outer(extents.begin(), start);
+  const Shape inner(start, extents.end());
+  const Index lines = settled(b, count_of(outer));
+  const Index length = settled(b, count_of(inner));
+  const auto visit = [&](const Indices& line, const Index& begin, const Index& end) {
+    b.loop(begin, end, [&](const Index& position) {
+      Indices point = line;
+      std::ranges::move(unflatten(position, bounds(inner)), std::back_inserter(point));
+      body(point);
+    });
+  };
+  for_this_range(writer, lines * length, work, [&](const Index& begin, const Index& end) {
+    if (lines == 1) return visit(Indices(outer.size()), begin, end);
+    if (element_count(extents) == 0) return;
+    b.loop(begin / length, min((end + length - 1) / length, lines), [&](const Index& line) {
+      const Index before = settled(b, line * length);
+      visit(point_at(b, line, outer), max(begin - before, 0), min(end - before, length));
     });
   });
 }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "passes/graph/contraction.h"
 #include "passes/schedule/writer/generator.h"
 
 namespace ingot::cpu {
@@ -18,8 +19,8 @@ inline constexpr int64_t cache_line = 64;
 inline constexpr int64_t task_cycles = 2048;
 
 /// Divides `count` tasks of about `work` operations among the kernel's tiles, and runs `body` on
-/// the range of them that this call is given.
-void for_this_range(KernelWriter& writer, int64_t count, int64_t work,
+/// the range of them that this call is given. A run-time count is spread over all the tiles.
+void for_this_range(KernelWriter& writer, const Index& count, int64_t work,
                     const std::function<void(const Index& begin, const Index& end)>& body);
 /// A worker may be called several times in one launch. This tells, once a call, whether it is the
 /// first, or scratch memory after the header is as the last call left it.
@@ -68,6 +69,10 @@ Values for_whole_vectors(Builder& b, const Index& first, const Index& end, int l
 Values for_last_vector(Builder& b, const Index& length, int lanes, Values initial,
                        const VectorBody& body);
 
+/// The factor by which a last, smaller block of neighbours slows a line. That of a run-time extent
+/// is taken one by one, which takes about twice as long.
+double cost_of_rest(const Index& extent, int neighbours);
+
 /// Loads the epilogue's constants that are the same all along `axes`. They, and whatever is
 /// computed from them alone, then stay outside the loops that follow.
 void load_invariants(KernelWriter& writer, const Indices& point, int lanes,
@@ -76,9 +81,26 @@ void load_invariants(KernelWriter& writer, const Indices& point, int lanes,
 /// Combines the halves of a vector, whose length is a power of two, until `lanes` are left.
 Value across_lanes(KernelWriter& writer, Op op, Value vector, int lanes = 1);
 
-/// The product and the quotient of counts that may both be known only at run time.
-Index times(Builder& b, const Index& x, const Index& y);
-Index over(Builder& b, const Index& x, const Index& y);
+/// The group's contraction, without the guards that `within_halo` drops.
+Contraction contraction_of(const Problem& problem);
+
+/// The number of points, at the extents' run-time values.
+Index count_of(const Shape& extents);
+/// What a run-time count is expected to be. Choices that serve it serve larger ones too, but not
+/// the other way round, so it is well below the bound.
+int64_t usual(const Index& count);
+/// The same value, as one that is known to lie between inclusive bounds where it is used.
+Index bounded(Builder& b, const Index& index, int64_t low, int64_t high);
+/// As `set_position`, but within the run-time extents, of which `position` must be a point.
+void set_position(Builder& b, Indices& point, const Shape& domain, const std::vector<int>& axes,
+                  const Index& position);
+/// Moves such a point on to the next one, without dividing.
+void advance_position(Builder& b, Indices& point, const Shape& domain,
+                      const std::vector<int>& axes);
+/// Whether no extent but the first is a run-time value.
+bool has_fixed_lines(const Shape& extents);
+/// The coordinates of a position, in the same way.
+Indices point_at(Builder& b, const Index& position, const Shape& extents);
 
 /// Transposes n vectors of n lanes, for a power of two, by shuffles.
 Values transpose(Builder& b, Values square);

@@ -53,8 +53,8 @@ class MatmulWriter {
 
   struct Tile {
     Index number;
+    Index offset;               // the rows that other tiles of that number take before it
     std::vector<Indices> rows;  // points, with n and k still to be set
-    Indices guards;             // one for each row, if some may not exist
   };
 
   /// As [batch..., strip, k..., lane, k within a lane]. Zeros fill the last strip and step.
@@ -195,40 +195,48 @@ class MatmulWriter {
 
   /// A fixed number of rows is shared evenly: some tiles are one row short, and none is tiny. With
   /// im2col only the last is short, since rows are placed most cheaply from a multiple of the
-  /// height.
+  /// height. What is left of a run-time number is taken in powers of two.
   void for_each_tile(const std::function<void(const Tile&)>& body) {
     const Index length = p_.length();
     const Index end = first_tile_ + p_.tiles_per_task;
     const int rows = p_.tile.rows;
     const bool is_even = length.is_constant() && !p_.uses_im2col();
     const Index tall = is_even ? length - p_.tiles() * (rows - 1) : length / rows;
-    b_.loop(first_tile_, min(end, tall),
-            [&](const Index& t) { body(tile_at(t, t * rows, rows, false)); });
+    b_.loop(first_tile_, min(end, tall), [&](const Index& t) { body(tile_at(t, t * rows, rows)); });
     if (is_even) {
-      return b_.loop(max(first_tile_, tall), min(end, p_.tiles()), [&](const Index& t) {
-        body(tile_at(t, t * (rows - 1) + tall, rows - 1, false));
-      });
+      return b_.loop(max(first_tile_, tall), min(end, p_.tiles()),
+                     [&](const Index& t) { body(tile_at(t, t * (rows - 1) + tall, rows - 1)); });
     }
     const Index left = length % rows;
     b_.when(b_.holds(Indices{left - 1, end - 1 - tall}), [&] {
-      const int height = left.is_constant() ? static_cast<int>(left.constant()) : rows - 1;
-      body(tile_at(tall, tall * rows, height, !left.is_constant()));
+      if (left.is_constant())
+        return body(tile_at(tall, tall * rows, static_cast<int>(left.constant())));
+      for (int height = 1; height <= left.high(); height *= 2) {
+        b_.when(b_.holds(Indices{left / height % 2 - 1}), [&] {
+          const Index first = bounded(b_, tall * rows + left % height, 0, length.high() - height);
+          body(tile_at(tall, first, height, left % height));
+        });
+      }
     });
   }
 
-  Tile tile_at(const Index& number, const Index& first_row, int rows, bool guarded) const {
-    const Index length = p_.length();
-    Tile tile{number};
+  Tile tile_at(const Index& number, const Index& first, int rows, const Index& offset = 0) {
+    const bool is_regular = has_fixed_lines(extents_of(c_.domain, p_.m));
+    Tile tile{number, offset};
+    Indices point = point_;
     for (int r = 0; r < rows; ++r) {
-      const Index row = first_row + r;
-      tile.rows.push_back(point_);
-      set_position(tile.rows.back(), c_.domain, p_.m, guarded ? min(row, length - 1) : row);
-      if (guarded) tile.guards.push_back(length - 1 - row);
+      if (r == 0 || is_regular) {
+        set_position(b_, point, c_.domain, p_.m, first + r);
+      } else {
+        advance_position(b_, point, c_.domain, p_.m);
+      }
+      tile.rows.push_back(point);
     }
     return tile;
   }
 
   void write_task() {
+    if (p_.chunk > 0) return for_each_panel([&](const Panel& panel) { write_in_chunks(panel); });
     if (!p_.uses_im2col()) {
       return for_each_tile([&](const Tile& tile) {
         for_each_panel([&](const Panel& panel) { store(tile, panel, multiply(tile, panel)); });
@@ -245,10 +253,51 @@ class MatmulWriter {
     });
   }
 
+  /// Between chunks, scratch memory holds each row's compensated sums.
+  void write_in_chunks(const Panel& panel) {
+    const int size = p_.tile.lanes * bytes(c_.accumulator);
+    const int64_t row_bytes = int64_t{2} * p_.tile.vectors * size;
+    b_.kernel().scratch_bytes = p_.tiles_per_task * p_.tile.rows * row_bytes;
+    const Value scratch = b_.builtin(instruction::Builtin::Kind::scratch);
+    const auto places = [&](const Tile& tile, int part) {
+      const Index slot = (tile.number - first_tile_) * p_.tile.rows + tile.offset;
+      Values all;
+      for (int64_t r = 0; r < std::ssize(tile.rows); ++r) {
+        for (int64_t v = 0; v < vectors_in(panel); ++v)
+          all.push_back(b_.advance(scratch, (slot + r) * row_bytes + ((2 * v + part) * size)));
+      }
+      return all;
+    };
+    const auto load = [&](Value place) {
+      return b_.load({c_.accumulator, p_.tile.lanes}, place, size);
+    };
+    b_.loop(0, b_.kernel().scratch_bytes / size, [&](const Index& i) {
+      b_.store(b_.advance(scratch, i * size), b_.literal({c_.accumulator, 0}, p_.tile.lanes), size);
+    });
+    b_.loop(0, ceil_div(steps()[0], p_.chunk), [&](const Index& chunk) {
+      for_each_tile([&](const Tile& tile) {
+        const Values sums = multiply(tile, panel, chunk * p_.chunk);
+        const Values partials = places(tile, 0);
+        const Values totals = places(tile, 1);
+        for (size_t i = 0; i < sums.size(); ++i) {
+          const Value partial = w_.apply(Op::add, {sums[i], load(partials[i])});
+          const CompensatedSums next = CompensatedSums{{partial}, {load(totals[i])}}.carried(w_);
+          b_.store(partials[i], next.partials[0], size);
+          b_.store(totals[i], next.totals[0], size);
+        }
+      });
+    });
+    for_each_tile([&](const Tile& tile) {
+      Values sums = places(tile, 1);
+      std::ranges::transform(sums, sums.begin(), load);
+      store(tile, panel, sums);
+    });
+  }
+
   Value read_words(const Tile& tile, int row, const Index& step) {
     const int step_bytes = p_.instruction.k * bytes(p_.instruction.a);
-    const Value rows =
-        b_.advance(im2col_, (tile.number - first_tile_) * (p_.tile.rows * p_.row_bytes()));
+    const Index first = (tile.number - first_tile_) * p_.tile.rows + tile.offset;
+    const Value rows = b_.advance(im2col_, first * p_.row_bytes());
     return b_.load({DType::i32, p_.instruction.steps_per_load * step_bytes / 4},
                    b_.advance(rows, step * step_bytes + row * p_.row_bytes()), 1);
   }
@@ -277,17 +326,46 @@ class MatmulWriter {
     return joined;
   }
 
-  Values multiply(const Tile& tile, const Panel& panel) {
+  /// Between them, a block's tiles fetch the next block, or a task's tiles the next chunk.
+  std::vector<Lookahead> lookaheads(const Tile& tile, const Panel& panel, const Index& first) {
+    const int64_t step_bytes = int64_t{p_.step_depth()} * p_.tile.lanes * bytes(p_.panel_dtype);
+    // How many tiles a run-time length makes is not known, so then the first few do it all.
+    const int64_t most = p_.chunk > 0 ? p_.tiles_per_task : p_.tiles();
+    const int64_t shares = p_.length().is_constant() ? most : std::min<int64_t>(most, 4);
+    const int64_t count = element_count(steps());
+    if (p_.chunk == 0) {
+      return {{b_.advance(panels_, start_of(panel.number + p_.panels_per_block)),
+               min(tile.number, shares - 1), shares, count, step_bytes * p_.panel_strips()}};
+    }
+    Indices next(p_.k.size());
+    next[0] = first + p_.chunk;
+    std::vector<Lookahead> all;
+    for (int v = 0; v < vectors_in(panel); ++v) {
+      all.push_back({address_of(panel, next, v), min(tile.number - first_tile_, shares - 1), shares,
+                     count / steps()[0].constant() * p_.chunk, step_bytes});
+    }
+    return all;
+  }
+
+  /// Over the whole depth, or over the chunk from `first` on.
+  Values multiply(const Tile& tile, const Panel& panel, const Index& first = 0) {
     const auto vectors = static_cast<int>(ceil_div(panel.width * p_.steps_at_once, p_.tile.lanes));
+    Shape extents = steps();
+    if (p_.chunk > 0)
+      extents[0] = extents[0] % p_.chunk == 0 ? p_.chunk : min(extents[0] - first, p_.chunk);
+    const auto moved = [&](Indices k) {
+      if (p_.chunk > 0) k[0] = first + k[0];
+      return k;
+    };
     TileOperands operands{[&](int row, const Indices& k) {
                             return p_.uses_im2col() ? read_words(tile, row, k[0])
-                                                    : read_row(tile.rows[row], k);
+                                                    : read_row(tile.rows[row], moved(k));
                           },
                           [&](int vector, const Indices& k) {
                             if (p_.columns == Matmul::Columns::in_place)
                               return read_columns(panel, k, vector);
                             return b_.load({p_.panel_dtype, p_.tile.lanes * p_.instruction.k},
-                                           address_of(panel, k, vector), panel_alignment());
+                                           address_of(panel, moved(k), vector), panel_alignment());
                           }};
     if (p_.uses_im2col())
       operands.unroll = operands.unroll_whole = std::max(p_.instruction.steps_per_load, 2);
@@ -296,19 +374,15 @@ class MatmulWriter {
       const Value place = b_.advance(correction_, (first_strip(panel.number) + v) * size);
       operands.initial.push_back(b_.load({DType::i32, p_.tile.lanes}, place, size));
     }
-    if (p_.prefetches) {
-      // How many tiles a run-time length makes is not known, so then the first few do it all.
-      const int64_t shares =
-          p_.length().is_constant() ? p_.tiles() : std::min<int64_t>(p_.tiles(), 4);
-      const Lookahead ahead{b_.advance(panels_, start_of(panel.number + p_.panels_per_block)),
-                            min(tile.number, shares - 1), shares, element_count(steps()),
-                            p_.step_depth() * p_.width() * bytes(p_.panel_dtype)};
-      operands.prefetch = [this, ahead](const Indices& k, int64_t steps) {
-        ahead.fetch(b_, step_number(k), steps);
+    // A row on its own is bound by its loads, and prefetches would only add to them.
+    if (p_.prefetches && (p_.length().is_constant() || tile.rows.size() > 1)) {
+      operands.prefetch = [this, all = lookaheads(tile, panel, first)](const Indices& k,
+                                                                       int64_t steps) {
+        for (const Lookahead& ahead : all) ahead.fetch(b_, step_number(k), steps);
       };
     }
     const TileShape shape{static_cast<int>(tile.rows.size()), vectors, p_.tile.lanes};
-    Values sums = multiply_tile(w_, shape, p_.instruction, steps(), operands);
+    Values sums = multiply_tile(w_, shape, p_.instruction, extents, operands);
     for (int left = p_.steps_at_once; left > 1; left /= 2)
       sums = join_pairs(sums, static_cast<int>(sums.size() / tile.rows.size()));
     return sums;
@@ -334,8 +408,7 @@ class MatmulWriter {
         w_.define(w_.problem.group.reductions[0].node, b_.extract(run, 0, lanes));
         w_.store(point, lanes, panel.guarded ? Indices{columns_ - 1 - point[p_.n]} : Indices{});
       };
-      b_.when(tile.guards.empty() ? Value{} : b_.holds(Indices{tile.guards[r]}),
-              [&] { for_each_run(panel, tile.rows[r], store_run); });
+      for_each_run(panel, tile.rows[r], store_run);
     }
   }
 

@@ -38,6 +38,9 @@ struct Matmul {
   /// Small weights stay in every worker's cache, so workers can keep to rows that they wrote.
   bool rows_first = false;
   bool prefetches = false;  // between them, a block's tiles fetch the next block
+  /// A panel that the cache would not hold is taken in chunks of this much of the first reduced
+  /// axis, each by all of a task's tiles. 0 if it is taken whole.
+  int64_t chunk = 0;
 
   bool is_copied() const { return columns == Columns::copied || columns == Columns::transposed; }
   /// An instruction that takes k in groups gets a task's rows from `write_im2col`, and each panel

@@ -43,14 +43,16 @@ DType packed_dtype(const Problem& problem, const Matmul& p) {
 }
 
 Matmul analyse(const Problem& problem) {
-  Matmul p{Contraction(problem.graph, *problem.contraction())};
+  Matmul p{contraction_of(problem)};
   const Contraction& c = p.contraction;
   p.instruction = choose_instruction(problem, c);
   p.n = c.n.back();
   p.batch = c.batch;
   p.batch.insert(p.batch.end(), c.n.begin(), c.n.end() - 1);
   p.m = c.m;
-  while (p.m.size() > 1 && !is_static(extents_of(c.domain, {p.m.begin() + 1, p.m.end()}))) {
+  // Finding a row among lines of a run-time length pays only if it has much to multiply.
+  constexpr int64_t few_weights = 64 * 64;
+  while (!has_fixed_lines(extents_of(c.domain, p.m)) && c.size(c.k) * c.size(c.n) <= few_weights) {
     p.batch.push_back(p.m[0]);
     p.m.erase(p.m.begin());
   }
@@ -166,7 +168,8 @@ void choose_panels(const CpuTraits& cpu, int64_t enough_tasks, Matmul& p) {
                              ? ceil_div(cpu.l2_bytes / (p.tiles() > 1 ? 4 : 32), p.panel_bytes())
                              : std::max<int64_t>(cpu.l2_bytes / 8 / p.panel_bytes(), 1);
   // With few rows, only the columns can give every worker something to do.
-  const int64_t row_tasks = p.contraction.size(p.batch) * (p.is_copied() ? 1 : p.tiles());
+  const int64_t row_tasks = usual(count_of(extents_of(p.contraction.domain, p.batch)) *
+                                  (p.is_copied() ? 1 : ceil_div(p.length(), p.tile.rows)));
   const int64_t blocks = ceil_div(enough_tasks, row_tasks);
   p.panels_per_block = even_part(p.panels(), std::min(cached, ceil_div(p.panels(), blocks)));
 }
@@ -187,12 +190,29 @@ void choose_tiles(const Problem& problem, int64_t enough_tasks, Matmul& p) {
   p.tiles_per_task = even_part(p.tiles(), tiles);
 }
 
+/// A panel that outgrows the second-level cache would come from further away for every tile.
+void choose_chunk(const CpuTraits& cpu, Matmul& p) {
+  p.chunk = 0;
+  if (p.columns != Matmul::Columns::packed || p.uses_im2col() || p.steps_at_once > 1 ||
+      !is_float(p.contraction.accumulator) || p.tiles() < 3 || cpu.microcontroller ||
+      p.panel_bytes() <= cpu.l2_bytes / 2 || !is_static(extents_of(p.contraction.domain, p.k)))
+    return;
+  const int64_t extent = p.contraction.domain[p.k[0]].constant();
+  const int64_t most = std::max<int64_t>(extent * (cpu.l2_bytes / 4) / p.panel_bytes(), 1);
+  p.chunk = even_part(extent, most);
+  if (p.k.size() == 1) p.chunk = round_up(p.chunk, TileOperands().unroll);
+  constexpr int64_t most_tiles = 24;
+  p.panels_per_block = 1;
+  p.tiles_per_task = even_part(p.tiles(), most_tiles);
+}
+
 void choose_blocks(const Problem& problem, double cycles, Matmul& p) {
   const CpuTraits& cpu = problem.target.cpu;
   const int64_t enough_tasks =
       p.uses_im2col() ? std::clamp<int64_t>(static_cast<int64_t>(cycles / task_cycles), 1, 16) : 32;
   choose_panels(cpu, enough_tasks, p);
   choose_tiles(problem, enough_tasks, p);
+  choose_chunk(cpu, p);
   const int64_t tasks =
       p.contraction.size(p.batch) * p.blocks() * ceil_div(p.tiles(), p.tiles_per_task);
   const int64_t products =
@@ -208,6 +228,8 @@ void choose_blocks(const Problem& problem, double cycles, Matmul& p) {
                      : is_packed && !p.rows_first && p.panels() > p.panels_per_block &&
                            p.tiles() > 1 &&
                            std::ranges::none_of(problem.destination.layout.origin, repeats);
+  // A task's rows are fewer bytes than all the panels, so it is they that stay in the last cache.
+  if (p.chunk > 0) p.rows_first = p.prefetches = true;
 }
 
 /// With im2col, rows need no address register each, and a tile that divides a line of the image may
@@ -234,7 +256,7 @@ std::string name_of(const Matmul& p) {
 
 }  // namespace
 
-Index Matmul::length() const { return Sweep{{}, m}.length(contraction.domain); }
+Index Matmul::length() const { return count_of(extents_of(contraction.domain, m)); }
 
 std::vector<int> Matmul::column_batch() const {
   std::vector<int> used = batch;

@@ -75,11 +75,11 @@ class PipelineWriter {
     const Value begin = b_.compute(
         Op::max, {b_.compute(Op::select, {continues, next, as_i32(first)}), as_i32(first)});
     b_.loop(b_.bind(begin, first.low(), end.high()), end, [&](const Index& row) {
-      const int64_t rows = stages_[stage].slice->rows;
+      const Index& rows = stages_[stage].slice->rows;
       Indices inside;
       for (const Index& guard : {row, rows - 1 - row}) add_guard(inside, guard);
       const auto within = [&] {
-        compute(stage, b_.bind(as_i32(row), 0, rows - 1));
+        compute(stage, b_.bind(as_i32(row), 0, rows.high() - 1));
         return Values{};
       };
       b_.branch(b_.holds(inside), within, [&] {

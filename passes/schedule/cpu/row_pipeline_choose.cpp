@@ -18,9 +18,12 @@ constexpr size_t most_arguments = 48;
 
 int64_t stored_bytes(const Problem& problem) { return problem.destination.layout.byte_size(); }
 
-/// Whether a result would push itself, or its reader's, out of a worker's own cache.
+/// Whether a result would push itself, or its reader's, out of a worker's own cache, at its usual
+/// size.
 bool spills(const Problem& problem) {
-  return stored_bytes(problem) > problem.target.cpu.l2_bytes * 3 / 4;
+  const Index count = count_of(problem.root().shape);
+  const int64_t calls = count.high() / std::max<int64_t>(usual(count), 1);
+  return stored_bytes(problem) > calls * problem.target.cpu.l2_bytes * 3 / 4;
 }
 
 /// Of the tensors that every row reads whole.
@@ -55,7 +58,7 @@ double saving(const RowPipeline& pipeline, std::span<const Problem> problems, do
   int64_t repeated_rows = 0;
   for (size_t i = pipeline.size(); i-- > 0;) {
     const RowSlice& slice = *pipeline[i].slice;
-    together += pipeline[i].generator.cost * static_cast<double>(slice.rows);
+    together += pipeline[i].generator.cost * static_cast<double>(slice.rows.high());
     restart += pipeline[i].generator.cost * static_cast<double>(repeated_rows);
     resident += resident_bytes(slice);
     if (!slice.input) continue;
@@ -66,7 +69,7 @@ double saving(const RowPipeline& pipeline, std::span<const Problem> problems, do
     largest = std::max(largest, size);
     if (spills(problems[i - 1])) spilled += static_cast<double>(size);
   }
-  const int64_t rows = pipeline.back().slice->rows;
+  const int64_t rows = pipeline.back().slice->rows.high();
   if (restart > most_restart_share * together || (rows < enough_rows && largest < 2 * cache))
     return 0;
   if (ring_bytes + resident > cache * 3 / 4)

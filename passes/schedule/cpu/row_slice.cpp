@@ -88,7 +88,7 @@ class Slicer {
     const int64_t stride = coordinate.stride(row_variable_).value_or(0);
     const Index window = coordinate - row_ * stride;
     Shape shape = whole_.graph[streamed_].shape;
-    if (stride < 1 || !shape[axis].is_constant()) return {};
+    if (stride < 1) return {};
 
     Ring ring{axis, stride, window.low(), window.high() - window.low() + 1,
               whole_.placements[streamed_.number]};
@@ -140,8 +140,8 @@ Problem RowSlice::problem(const Target& target) const {
 std::shared_ptr<const RowSlice> slice_rows(const Problem& whole, int axis,
                                            const std::optional<Ring>& into, NodeId streamed) {
   const Index& extent = whole.root().shape[axis];
-  if (!extent.is_constant() || extent.constant() < 2) return {};
-  auto slice = std::make_shared<RowSlice>(RowSlice{.rows = extent.constant()});
+  if (extent.high() < 2) return {};
+  auto slice = std::make_shared<RowSlice>(RowSlice{.rows = extent});
   const NodeId root = Slicer(whole, streamed, *slice).cut(whole.group.root, axis);
   if (!root || (streamed && !slice->input)) return {};
   slice->graph.output("row", root);

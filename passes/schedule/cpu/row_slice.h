@@ -24,7 +24,7 @@ struct Ring {
 };
 
 struct RowSlice {
-  int64_t rows;  // of the whole
+  Index rows;  // of the whole
   Graph graph;
   std::vector<Placement> placements;
   Group group;

@@ -36,7 +36,7 @@ class WinogradWriter {
         c_(winograd.contraction),
         tile_(winograd.tile),
         domain_(winograd.domain()),
-        patches_(element_count(winograd.patches())),
+        patches_(count_of(winograd.patches())),
         block_patches_(winograd.tiles_per_block * tile_.rows),
         scratch_(b_.builtin(instruction::Builtin::Kind::scratch)),
         order_(winograd.depth_axes()) {}
@@ -46,25 +46,29 @@ class WinogradWriter {
     const int64_t test_offset = product_offset(p_.points(), 0, 0).constant();
     b_.kernel().scratch_bytes = test_offset + (p_.points() * tile_.lanes * word_bytes);
     if (!p_.is_exact()) test_.emplace(w_, p_, b_.advance(scratch_, test_offset));
-    const int64_t per_block = p_.tiles_per_block;
+    const Index tiles = bounded(b_, ceil_div(patches_, tile_.rows), 0, p_.tiles());
+    const Index blocks = b_.bind(b_.value(ceil_div(tiles, p_.tiles_per_block)), 0, p_.blocks());
+    const Index per_block = b_.bind(b_.value((tiles + blocks - 1) / blocks), 0, p_.tiles_per_block);
     const int64_t work = p_.points() * tile_.rows * p_.steps() * tile_.vectors / 2;
     const auto tasks = [&](const Index& begin, const Index& end) {
       b_.when(starts_afresh(w_), [&] {
-        b_.loop(0, per_block, [&](const Index& tile) { hold_nothing(b_, source_of(tile)); });
+        b_.loop(0, p_.tiles_per_block,
+                [&](const Index& tile) { hold_nothing(b_, source_of(tile)); });
       });
-      b_.loop(begin / per_block, ceil_div(end, per_block), [&](const Index& pass) {
+      b_.loop(begin / per_block, (end + per_block - 1) / per_block, [&](const Index& pass) {
         const Index block = pass / p_.panels();
-        const Index last = min(end - pass * per_block, p_.tiles() - block * per_block);
-        write_pass(block, pass % p_.panels(), max(begin - pass * per_block, 0),
-                   min(last, per_block));
+        const Index first_tile = bounded(b_, block * per_block, 0, p_.tiles() - 1);
+        const Index last = min(end - pass * per_block, tiles - first_tile);
+        write_pass(block, first_tile * tile_.rows, pass % p_.panels(),
+                   max(begin - pass * per_block, 0), min(last, per_block));
       });
     };
-    for_this_range(w_, p_.blocks() * p_.panels() * per_block, work, tasks);
+    for_this_range(w_, blocks * per_block * p_.panels(), work, tasks);
   }
 
  private:
-  void write_pass(const Index& block, const Index& panel, const Index& begin, const Index& end) {
-    const Index first_patch = block * block_patches_;
+  void write_pass(const Index& block, const Index& first_patch, const Index& panel,
+                  const Index& begin, const Index& end) {
     b_.loop(begin, end, [&](const Index& tile) {
       unless_held(b_, source_of(tile), block, [&] {
         b_.loop(tile * tile_.rows, (tile + 1) * tile_.rows, [&](const Index& patch) {
@@ -92,8 +96,9 @@ class WinogradWriter {
       return axis(static_cast<int>(shape.size()) - 1, extent);
     };
     Indices point(domain_.size());
+    Indices own_taps;
     const auto add_taps = [&](const Winograd::Axis& a) {
-      point[a.tap] = point[a.tap] + next_axis(a.filter.taps) * a.stride;
+      own_taps.push_back(next_axis(a.filter.taps));
     };
     std::vector<MinimalFilter> early;
     for (size_t i = 0; i < p_.axes.size() - (p_.is_late ? 1 : 0); ++i) {
@@ -103,11 +108,13 @@ class WinogradWriter {
     const Index panel = next_axis(p_.panels());
     for (const int i : order_) {
       const int unit = i == order_.back() ? p_.depth_a_step() : 1;
-      point[i] = point[i] + next_axis(domain_[i].constant() / unit) * unit;
+      point[i] = next_axis(domain_[i].constant() / unit) * unit;
     }
     if (p_.is_late) add_taps(p_.axes.back());
     point[c_.n[0]] = panel * tile_.width() + next_axis(tile_.width());
     if (p_.is_exact()) point[order_.back()] = point[order_.back()] + next_axis(p_.depth_a_step());
+    for (size_t i = 0; i < p_.axes.size(); ++i)
+      point[p_.axes[i].tap] = p_.axes[i].tap_of(point[p_.axes[i].tap], own_taps[i]);
 
     Indices guards = inside(point, c_.domain, c_.k);
     add_guard(guards, p_.columns() - 1 - point[c_.n[0]]);
@@ -140,8 +147,9 @@ class WinogradWriter {
   }
 
   /// The domain's point for the first result of a patch.
-  Indices corner_of(const Index& patch) const {
-    const Indices place = unflatten(patch, p_.patches());
+  Indices corner_of(const Index& patch) {
+    const Shape extents = p_.patches();
+    const Indices place = point_at(b_, bounded(b_, patch, 0, patches_.high() - 1), extents);
     Indices point(domain_.size());
     for (size_t i = 0; i < place.size(); ++i) point[c_.m[i]] = place[i];
     for (const auto& a : p_.axes) {
@@ -377,7 +385,7 @@ class WinogradWriter {
   const Contraction& c_;
   const TileShape& tile_;
   Shape domain_;
-  int64_t patches_;
+  Index patches_;
   int64_t block_patches_;
   Value scratch_;
   Value weights_;

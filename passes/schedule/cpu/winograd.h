@@ -44,13 +44,22 @@ Tensor transform_weights(const Tensor& weights, const std::vector<MinimalFilter>
 
 struct Winograd {
   /// With a stride, each phase of the input has a shorter filter of its own, and they are summed.
-  /// With a dilation instead, that many patches are interleaved.
+  /// Without one, a long filter is cut into segments, which are summed likewise. With a dilation,
+  /// that many patches are interleaved.
   struct Axis {
     int position;  // axes of the domain
     int tap;
     int64_t stride;
     int64_t dilation;
+    int64_t segments = 1;
     MinimalFilter filter;
+
+    /// Its phases or its segments.
+    int64_t parts() const { return stride * segments; }
+    /// Which of the contraction's taps is tap `own` of a part.
+    Index tap_of(const Index& part, const Index& own) const {
+      return segments > 1 ? part * filter.taps + own : part + own * stride;
+    }
   };
 
   Contraction contraction;
@@ -58,7 +67,7 @@ struct Winograd {
   std::vector<Axis> axes;
   /// Weights are transformed along the last axis in registers, so the stored ones grow less.
   bool is_late = false;
-  Sweep summed;           // the reduced axes, of which a transformed one keeps only its phases
+  Sweep summed;           // the reduced axes, of which a transformed one keeps only its parts
   Tensor channel_scales;  // of floats; see `WeightSurvey`
 
   TileShape tile;
@@ -75,7 +84,7 @@ struct Winograd {
   /// Of exact sums, over all axes.
   int64_t denominator() const;
 
-  /// The contraction's domain, with phases in place of taps.
+  /// The contraction's domain, with parts in place of taps.
   Shape domain() const;
   /// The point of the contraction's domain whose input lies `steps` into a patch along each axis.
   Indices input_point(Indices corner, const Dims& steps) const;
@@ -83,7 +92,7 @@ struct Winograd {
   Indices result_point(Indices corner, const Indices& steps) const;
   Indices within_result(const Indices& point) const;
   /// The extents of the M axes, counted in patches.
-  Dims patches() const;
+  Shape patches() const;
   /// The points and the results of one patch, along each transformed axis.
   Dims sides() const;
   Dims results() const;

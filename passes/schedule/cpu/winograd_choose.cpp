@@ -19,6 +19,7 @@ constexpr int most_points_in_a_line = 8;
 constexpr int most_points_in_a_square = 6;
 constexpr int most_whole_points = 6;
 constexpr int fewest_taps = 3;
+constexpr int long_filter = 6;
 
 /// The axis, still without its filter, if the rows depend on a result axis and a reduced one only
 /// through stride × one + dilation × other, with at most one of those above 1.
@@ -43,11 +44,18 @@ Axes sliding_axes(const Contraction& c) {
   for (const int tap : c.k) {
     for (const int position : c.m) {
       std::optional<Winograd::Axis> axis = sliding(c, position, tap);
-      const int64_t taps = axis ? ceil_div(c.domain[tap].constant(), axis->stride) : 0;
-      for (int points = 4; taps >= fewest_taps && points <= most_points_in_a_line; points += 2) {
-        if (points <= taps) continue;
-        axis->filter = {static_cast<int>(taps), points};
-        found.push_back(*axis);
+      if (!axis) continue;
+      const int64_t length = ceil_div(c.domain[tap].constant(), axis->stride);
+      for (int taps = fewest_taps; taps <= length && taps < most_points_in_a_line; ++taps) {
+        axis->segments = ceil_div(length, taps);
+        // The last segment lacks at most one tap, so that it has a say in the test of a patch.
+        const bool may_cut = axis->stride == 1 && length >= long_filter &&
+                             c.accumulator == DType::f32 && axis->segments * taps <= length + 1;
+        if (axis->segments > 1 && !may_cut) continue;
+        for (int points = (taps + 2) / 2 * 2; points <= most_points_in_a_line; points += 2) {
+          axis->filter = {taps, points};
+          found.push_back(*axis);
+        }
       }
     }
   }
@@ -143,7 +151,19 @@ double transform_cycles(const Problem& problem, const Winograd& p) {
            ((p.points() * point_cycles) + (results * (store + operation_cycles(problem))))));
 }
 
+/// How many calls at the usual size do the work of one at the bound, which is what costs are for.
+double calls_of(const Winograd& p) {
+  const Index rows = count_of(extents_of(p.contraction.domain, p.contraction.m));
+  return static_cast<double>(rows.high()) / static_cast<double>(usual(rows));
+}
+
+int64_t usual_patches(const Winograd& p) {
+  return std::llround(std::ceil(static_cast<double>(element_count(p.patches())) / calls_of(p)));
+}
+
 double total_cycles(const Problem& problem, const Winograd& p) {
+  const int64_t tiles = ceil_div(usual_patches(p), p.tile.rows);
+  const int64_t blocks = ceil_div(tiles, p.tiles_per_block);
   // A late weight takes a load for each tap and an operation between them, at all points but two.
   const double late_rows = (p.late_taps() - 1) * (1 - (2.0 / p.late_points()));
   const double step = step_cycles(p.instruction, p.tile.rows + late_rows, p.tile.vectors,
@@ -151,18 +171,19 @@ double total_cycles(const Problem& problem, const Winograd& p) {
   constexpr double start_cycles = 24;
   const int64_t chunks = p.steps() / p.chunk;
   const double multiplying = (start_cycles + (static_cast<double>(p.chunk) * step)) *
-                             static_cast<double>(p.tiles() * p.panels() * p.points() * chunks);
+                             static_cast<double>(tiles * p.panels() * p.points() * chunks);
   // The weights come from memory once, and then from the last cache for each further block.
   const auto weight_bytes = static_cast<double>(p.weights() * bytes(p.operands()));
   const double streaming =
-      weight_bytes * ((1 / memory_bytes_per_cycle) + (static_cast<double>(p.blocks() - 1) / 16));
+      weight_bytes * ((1 / memory_bytes_per_cycle) + (static_cast<double>(blocks - 1) / 16));
   // Larger weights also cost space, and time to load, so they must be clearly faster.
   constexpr double cycles_per_added_byte = 0.1;
   const auto plain_bytes = static_cast<double>(p.columns() * p.contraction.size(p.contraction.k) *
                                                (p.is_exact() ? 1 : 4));
-  return transform_cycles(problem, p) + std::max(multiplying, streaming) +
-         (0.2 * std::min(multiplying, streaming)) +
-         (cycles_per_added_byte * (weight_bytes - (p.keeps_plain_weights() ? 0 : plain_bytes)));
+  const double added_bytes = weight_bytes - (p.keeps_plain_weights() ? 0 : plain_bytes);
+  const double call = std::max(multiplying, streaming) + (0.2 * std::min(multiplying, streaming)) +
+                      (cycles_per_added_byte * added_bytes);
+  return transform_cycles(problem, p) + (calls_of(p) * call);
 }
 
 /// It begins with a patch's results along each axis of the rows.
@@ -172,15 +193,17 @@ std::string name_of(const Winograd& p) {
     const auto axis = std::ranges::find(p.axes, i, &Winograd::Axis::position);
     name += std::to_string(axis == p.axes.end() ? 1 : axis->filter.results());
   }
-  return fmt::format("{}{}_{}x{}", name, p.is_late ? "_late" : "", p.tile.rows, p.tile.width());
+  const int64_t segments = p.axes.front().segments * p.axes.back().segments;
+  return fmt::format("{}{}{}_{}x{}", name, segments > 1 ? "_cut" : "", p.is_late ? "_late" : "",
+                     p.tile.rows, p.tile.width());
 }
 
 Candidate best_tile(const Problem& problem, Winograd p) {
   // The inputs lie at fixed distances, so a tall tile needs no more address registers.
   constexpr int most_rows = 14;
   Candidate best{.cost = INFINITY};
-  for (const TileShape& tile : tile_shapes(problem.target, p.instruction,
-                                           element_count(p.patches()), p.columns(), most_rows)) {
+  for (const TileShape& tile :
+       tile_shapes(problem.target, p.instruction, usual_patches(p), p.columns(), most_rows)) {
     p.tile = tile;
     choose_blocks(problem.target.cpu, p);
     const double cost = total_cycles(problem, p) * nanoseconds_per_cycle;
@@ -194,7 +217,7 @@ Candidate best_tile(const Problem& problem, Winograd p) {
 
 Shape Winograd::domain() const {
   Shape extents = contraction.domain;
-  for (const Axis& a : axes) extents[a.tap] = a.stride;
+  for (const Axis& a : axes) extents[a.tap] = a.parts();
   return extents;
 }
 
@@ -202,10 +225,11 @@ Shape Winograd::domain() const {
 // results that overhang.
 Indices Winograd::input_point(Indices corner, const Dims& steps) const {
   for (size_t i = 0; i < axes.size(); ++i) {
-    const auto& [position, tap, stride, dilation, filter] = axes[i];
+    const auto& [position, tap, stride, dilation, segments, filter] = axes[i];
     const Index last =
         (contraction.domain[position] - 1) * stride + (contraction.domain[tap] - 1) * dilation;
-    const Index place = min((corner[position] + steps[i] * dilation) * stride + corner[tap], last);
+    const Index place =
+        min(corner[position] * stride + axes[i].tap_of(corner[tap], steps[i]) * dilation, last);
     corner[position] = place / stride;
     corner[tap] = place % stride;
   }
@@ -242,12 +266,12 @@ std::vector<int> Winograd::depth_axes() const {
   return order;
 }
 
-Dims Winograd::patches() const {
+Shape Winograd::patches() const {
   Shape extents = contraction.domain;
   for (const Axis& a : axes)
     extents[a.position] =
         ceil_div(extents[a.position], a.dilation * a.filter.results()) * a.dilation;
-  return bounds(extents_of(extents, contraction.m));
+  return extents_of(extents, contraction.m);
 }
 
 bool Winograd::keeps_plain_weights() const {
@@ -266,14 +290,15 @@ int Winograd::points() const { return static_cast<int>(element_count(sides())); 
 
 void add_winograd(const Problem& problem, WinogradUse use, Candidates& candidates) {
   if (use == WinogradUse::never || !problem.contraction()) return;
-  Winograd p{Contraction(problem.graph, *problem.contraction())};
+  Winograd p{contraction_of(problem)};
   const Contraction& c = p.contraction;
   const bool is_f32 = c.accumulator == DType::f32;
   p.instruction =
       is_f32 ? elementwise_instruction(problem.target, DType::f32) : choose_instruction(problem, c);
   // Bytes gain only where the direct product would widen them to i16 too.
   const bool suits_types = is_f32 || (p.is_exact() && p.instruction.a == DType::i16);
-  if (!suits_types || !is_static(c.domain) || !c.batch.empty() || c.n.size() != 1 ||
+  if (!suits_types || !is_static(extents_of(c.domain, c.k)) || !c.batch.empty() ||
+      c.n.size() != 1 || !c.domain[c.n[0]].is_constant() || element_count(c.domain) == 0 ||
       !is_packable(problem.graph, c.columns)) {
     return;
   }

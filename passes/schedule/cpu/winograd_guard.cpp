@@ -60,14 +60,14 @@ Value recover_tap(KernelWriter& w, const Winograd& p, const Dims& tap,
   return tap.size() == 1 ? line(0) : along(0, line);
 }
 
-/// The input that a tap meets for the result `step` along the last axis from `point`. With a
-/// stride, a phase may lack the last tap. That input is outside the window, and is given as zero.
+/// The input that a tap meets for the result `step` along the last axis from `point`. A phase
+/// or a segment may lack the last taps. Those inputs are outside the window, and are given as zero.
 Value read_input(KernelWriter& w, const Winograd& p, const Indices& point, Dims tap, int step) {
   const Contraction& c = p.contraction;
   Indices guards;
   for (size_t i = 0; i < tap.size(); ++i) {
     const Winograd::Axis& a = p.axes[i];
-    add_guard(guards, c.domain[a.tap] - 1 - tap[i] * a.stride - point[a.tap]);
+    add_guard(guards, c.domain[a.tap] - 1 - a.tap_of(point[a.tap], tap[i]));
   }
   tap.back() += step;
   const Value input =
@@ -143,9 +143,11 @@ Value PatchTest::largest_unshared() {
 Value PatchTest::passes(const Indices& corner) {
   peaks_.clear();
   for (int64_t point = 0; point < p_.points(); ++point) peaks_.push_back(largest_at(point));
-  Dims window;  // only the taps that every phase has
-  for (const Winograd::Axis& a : p_.axes)
-    window.push_back(p_.contraction.domain[a.tap].constant() / a.stride);
+  Dims window;  // only the taps that every part has
+  for (const Winograd::Axis& a : p_.axes) {
+    const int64_t taps = p_.contraction.domain[a.tap].constant();
+    window.push_back(a.segments > 1 ? taps - ((a.segments - 1) * a.filter.taps) : taps / a.stride);
+  }
   const auto overlaps = [](const Winograd::Axis& a) { return a.filter.results() <= a.filter.taps; };
 
   const Value largest = largest_in(Dims(window.size()), p_.sides());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/graph/rewrite.h"
+#include "passes/memory/halos.h"
 #include "passes/schedule/math/lanes.h"
 
 namespace ingot {
@@ -143,7 +144,8 @@ Value Reduction::read(int operand, const Access& access, const Indices& where, i
                       const Indices& guards) const {
   const NodeId source = node_.operands[operand];
   const Scalar nothing = identity(op_, w_.problem.graph[source].dtype);
-  Access guarded = access.at(where);
+  const Layout& layout = w_.problem.placements[source.number].layout;
+  Access guarded = within_halo(node_, access, w_.problem.graph[source].shape, layout).at(where);
   if (guarded.guards.empty()) guarded.fill = nothing;
   for (const Index& guard : guards) add_guard(guarded.guards, guard);
   const Value value = w_.read(source, guarded, lanes);

@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "passes/graph/fold.h"
+#include "passes/memory/halos.h"
 #include "passes/schedule/math/apply.h"
 
 namespace ingot {
@@ -179,7 +180,7 @@ Value KernelWriter::element(const Request& request) {
 Indices KernelWriter::protection(const Request& request) const {
   const Layout& layout = problem.placements[request.node.number].layout;
   if (!request.speculative || layout.image) return {};
-  const Shape& shape = problem.graph[request.node].shape;
+  const Shape shape = with_margins(problem.graph[request.node].shape, layout);
   const Scalar fill = layout.halo.value_or(Scalar{});
   return layout.needed_guards(Access::padded(layout.distinct(request.coordinates), shape, fill),
                               shape);
