@@ -14,6 +14,8 @@ constexpr double spill_nanoseconds_per_byte = 0.06 * nanoseconds_per_cycle;
 constexpr double most_restart_share = 0.03;
 /// Fewer rows than this leave workers idle, which only tensors far beyond the cache make up for.
 constexpr int64_t enough_rows = 24;
+/// A run-time number of rows may be 1, as a batch's often is. Only a wide range makes that rare.
+constexpr int64_t enough_usual_rows = 16;
 constexpr size_t most_arguments = 48;
 
 int64_t stored_bytes(const Problem& problem) { return problem.destination.layout.byte_size(); }
@@ -69,7 +71,9 @@ double saving(const RowPipeline& pipeline, std::span<const Problem> problems, do
     largest = std::max(largest, size);
     if (spills(problems[i - 1])) spilled += static_cast<double>(size);
   }
-  const int64_t rows = pipeline.back().slice->rows.high();
+  const Index& length = pipeline.back().slice->rows;
+  if (!length.is_constant() && usual(length) < enough_usual_rows) return 0;
+  const int64_t rows = length.high();
   if (restart > most_restart_share * together || (rows < enough_rows && largest < 2 * cache))
     return 0;
   if (ring_bytes + resident > cache * 3 / 4)
