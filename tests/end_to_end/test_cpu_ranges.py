@@ -108,6 +108,20 @@ def test_any_number_of_rows_may_be_left_over(shape, tmp_path):
     check(model, shapes, tmp_path, "n=0..300")
 
 
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_a_single_row_has_a_version_of_its_own_over_the_same_weights(is_quantized, tmp_path):
+    if is_quantized:
+        values = np.random.default_rng(0).integers(-128, 128, (256, 200), np.int8)
+        weights = {"q": values, "scales": random(200)}
+    else:
+        weights = {"w": random(256, 200)}
+    source = "w = DequantizeLinear(q, scales)" if is_quantized else ""
+    model = make_model(f"(float[n,256] x) => (y) {{ {source} y = MatMul(x, w) }}", **weights)
+    assert "_or_" in check(model, [(n, 256) for n in (1, 2, 8)], tmp_path, "n=0..8")
+    stored = inspect(tmp_path / "model.bundle")["variants"][0]["weight_bytes"]
+    assert stored < 1.2 * sum(array.nbytes for array in weights.values())
+
+
 @pytest.mark.parametrize(
     ("filters", "attributes"),
     [

@@ -25,8 +25,7 @@ std::optional<MatrixInstruction> byte_instruction(const CpuTraits& cpu) {
   return {};
 }
 
-std::optional<BlockDot> analyse(const Problem& problem) {
-  const Contraction c(problem.graph, *problem.contraction());
+std::optional<BlockDot> analyse(const Problem& problem, const Contraction& c) {
   const std::optional<WeightFormat> format = format_of_columns(problem, c);
   const std::optional<MatrixInstruction> instruction = byte_instruction(problem.target.cpu);
   if (!format || !format->is_quantized() || !instruction) return {};
@@ -104,11 +103,10 @@ std::optional<WeightFormat> format_of_columns(const Problem& problem, const Cont
   return format;
 }
 
-bool add_block_dot(const Problem& problem, Candidates& candidates) {
-  std::optional<BlockDot> p = analyse(problem);
+bool add_block_dot(const Problem& problem, const Contraction& c, Candidates& candidates) {
+  std::optional<BlockDot> p = analyse(problem, c);
   if (!p) return false;
   const CpuTraits& cpu = problem.target.cpu;
-  const Contraction& c = p->contraction;
   const int64_t rows = c.size(c.m);
   const auto add = [&] {
     p->tiles_per_band = tiles_per_band(*p);

@@ -268,15 +268,22 @@ void for_this_range(KernelWriter& writer, const Index& count, int64_t work,
       !writer.problem.target.cpu.microcontroller && most > least_shared_work / work;
   const int64_t fewest = ceil_div(task_cycles, work);
   const int64_t per_tile = std::max(fewest, ceil_div(most, is_shared ? most_tiles : 1));
-  const int64_t tiles = b.kernel().tiles = std::max<int64_t>(ceil_div(most, per_tile), 1);
+  const bool is_spread = !count.is_constant() || b.kernel().tiles > 1;
+  if (b.kernel().tiles == 1) b.kernel().tiles = std::max<int64_t>(ceil_div(most, per_tile), 1);
+  const int64_t tiles = b.kernel().tiles;
   const Index present = settled(b, count);
   const auto start_of = [&](const Index& tile) {
-    if (count.is_constant()) return tile * per_tile;
+    if (!is_spread) return tile * per_tile;
     return settled(b, ceil_div(tile * ceil_div(present, fewest), tiles) * fewest);
   };
   const Index begin = start_of(b.bind(b.builtin(Kind::tile_begin), 0, tiles - 1));
   const Index end = min(start_of(b.bind(b.builtin(Kind::tile_end), 1, tiles)), present);
-  b.when(writer.is_active(), [&] { body(count.is_constant() ? begin : min(begin, present), end); });
+  b.when(writer.is_active(), [&] { body(is_spread ? min(begin, present) : begin, end); });
+}
+
+void set_tiles(KernelWriter& writer, double cycles) {
+  writer.b.kernel().tiles =
+      static_cast<int64_t>(std::clamp<double>(cycles / task_cycles, 2, most_tiles));
 }
 
 Value starts_afresh(KernelWriter& writer) {
@@ -337,7 +344,7 @@ Candidates candidates(const Problem& problem) {
   if (problem.attention()) return attention_candidates(problem);
   Candidates all;
   add_dot_depthwise(problem, all);
-  if (!all.empty() || add_matmul(problem, all)) return all;
+  if (!all.empty() || add_product(problem, all)) return all;
   add_across(problem, all);
   add_along(problem, all);
   return all;

@@ -19,9 +19,12 @@ inline constexpr int64_t cache_line = 64;
 inline constexpr int64_t task_cycles = 2048;
 
 /// Divides `count` tasks of about `work` operations among the kernel's tiles, and runs `body` on
-/// the range of them that this call is given. A run-time count is spread over all the tiles.
+/// the range of them that this call is given. A run-time count is spread over all the tiles, and
+/// so is any count if the kernel has several tiles already.
 void for_this_range(KernelWriter& writer, const Index& count, int64_t work,
                     const std::function<void(const Index& begin, const Index& end)>& body);
+/// Gives a kernel that takes so long its tiles beforehand, so that several ranges can share them.
+void set_tiles(KernelWriter& writer, double cycles);
 /// A worker may be called several times in one launch. This tells, once a call, whether it is the
 /// first, or scratch memory after the header is as the last call left it.
 Value starts_afresh(KernelWriter& writer);

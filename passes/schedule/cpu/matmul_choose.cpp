@@ -42,9 +42,8 @@ DType packed_dtype(const Problem& problem, const Matmul& p) {
                                                                                   : wanted;
 }
 
-Matmul analyse(const Problem& problem) {
-  Matmul p{contraction_of(problem)};
-  const Contraction& c = p.contraction;
+Matmul analyse(const Problem& problem, const Contraction& c) {
+  Matmul p{c};
   p.instruction = choose_instruction(problem, c);
   p.n = c.n.back();
   p.batch = c.batch;
@@ -265,17 +264,14 @@ std::vector<int> Matmul::column_batch() const {
   return used;
 }
 
-bool add_matmul(const Problem& problem, Candidates& candidates) {
-  if (!problem.contraction() || Contraction(problem.graph, *problem.contraction()).n.empty())
-    return false;
-  if (add_block_dot(problem, candidates)) return true;
-  Matmul p = analyse(problem);
-  const Contraction& c = p.contraction;
+bool add_matmul(const Problem& problem, const Contraction& c, Candidates& candidates) {
+  if (add_block_dot(problem, c, candidates)) return true;
+  Matmul p = analyse(problem, c);
   const bool owns_weights =
       p.uses_im2col() || is_decoded(problem, c.columns) ||
       (p.columns == Matmul::Columns::packed && c.size(c.n) >= natural_lanes(problem));
   p.steps_at_once = steps_at_once(problem, p);
-  if (!p.uses_im2col() && p.steps_at_once == 1 && add_matvec(problem, p.panel_dtype, candidates))
+  if (!p.uses_im2col() && p.steps_at_once == 1 && add_matvec(problem, c, p.panel_dtype, candidates))
     return owns_weights;
   const int64_t span = c.domain[p.n].high() * p.steps_at_once;
   for (const TileShape& tile : shapes_of(problem, p, span)) {

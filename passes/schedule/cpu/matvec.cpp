@@ -245,8 +245,7 @@ bool has_few_rows(const Problem& problem, const Contraction& c) {
          c.rows.access.guards.empty();
 }
 
-std::optional<Matvec> analyse(const Problem& problem, DType panel_dtype) {
-  const Contraction c(problem.graph, *problem.contraction());
+std::optional<Matvec> analyse(const Problem& problem, const Contraction& c, DType panel_dtype) {
   if (!has_few_rows(problem, c)) return {};
   Matvec p{c, {}, static_cast<int>(c.size(c.m)), lanes_of(problem.target, DType::f32)};
   if (const std::optional<WeightFormat> format = format_of_columns(problem, c)) {
@@ -282,8 +281,9 @@ double memory_cycles(const Matvec& p) {
 
 }  // namespace
 
-bool add_matvec(const Problem& problem, DType panel_dtype, Candidates& candidates) {
-  std::optional<Matvec> p = analyse(problem, panel_dtype);
+bool add_matvec(const Problem& problem, const Contraction& c, DType panel_dtype,
+                Candidates& candidates) {
+  std::optional<Matvec> p = analyse(problem, c, panel_dtype);
   if (!p) return false;
   const CpuTraits& cpu = problem.target.cpu;
   // Floats need so little work that loads run far ahead anyway. Measured with AVX2, a prefetch then

@@ -20,12 +20,9 @@ constexpr size_t most_arguments = 48;
 
 int64_t stored_bytes(const Problem& problem) { return problem.destination.layout.byte_size(); }
 
-/// Whether a result would push itself, or its reader's, out of a worker's own cache, at its usual
-/// size.
+/// Whether a result would push itself, or its reader's, out of a worker's own cache.
 bool spills(const Problem& problem) {
-  const Index count = count_of(problem.root().shape);
-  const int64_t calls = count.high() / std::max<int64_t>(usual(count), 1);
-  return stored_bytes(problem) > calls * problem.target.cpu.l2_bytes * 3 / 4;
+  return stored_bytes(problem) > problem.target.cpu.l2_bytes * 3 / 4;
 }
 
 /// Of the tensors that every row reads whole.

@@ -1,4 +1,5 @@
-// sin, cos and atan. Angles are reduced in integers, so they keep their precision at any size.
+// sin, cos and atan. Large angles are reduced in integers, so they keep their precision at any
+// size.
 #include <numbers>
 
 #include "passes/schedule/math/coefficients.h"
@@ -49,7 +50,7 @@ struct Angle {
 };
 
 /// For an angle that is not negative. Below 1 it is left as it is.
-Angle reduce(const Lanes& angle) {
+Angle reduce_in_integers(const Lanes& angle) {
   const FloatFormat format(angle);
   const Lanes word = angle.unsigned_bits();
   const Lanes digits = (word & (format.unit - 1)) | format.unit;
@@ -72,6 +73,46 @@ Angle reduce(const Lanes& angle) {
   const Lanes nan_unless_finite = angle * 0;
   return {select(is_small, 0, quarters),
           select(is_small, angle, select(equal(sign, 0), rest, -rest) + nan_unless_finite)};
+}
+
+/// Cody and Waite's method, for f32 with fused products. Three parts hold 72 bits of a right angle.
+Angle reduce_in_floats(const Lanes& angle) {
+  constexpr double rounder = 0x1.8p23;
+  const Lanes shifted = fma(angle, 2 / std::numbers::pi, rounder);
+  const Lanes quarters = shifted - rounder;
+  Lanes rest = angle;
+  for (const double part : {0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50})
+    rest = fma(quarters, -part, rest);
+  return {shifted.unsigned_bits(), rest};
+}
+
+Value in_any_lane(Builder& b, Value conditions) {
+  for (int count = b.type(conditions).lanes; count > 1; count = b.type(conditions).lanes) {
+    const int half = (count + 1) / 2;
+    conditions = b.compute(
+        Op::bit_or, {b.extract(conditions, 0, half), b.extract(conditions, count - half, half)});
+  }
+  return conditions;
+}
+
+/// A CPU takes the slow way only for a vector with a large angle, and then only in those lanes.
+Angle reduce(const Lanes& angle) {
+  const CpuTraits& cpu = angle.target->cpu;
+  if (angle.target->is_gpu() || !cpu.fma || cpu.microcontroller || angle.dtype() != DType::f32)
+    return reduce_in_integers(angle);
+  Builder& b = *angle.builder;
+  constexpr double large = 0x1p16;
+  const Angle quick = reduce_in_floats(angle);
+  const Lanes is_large = large < angle;
+  const Values parts = b.branch(
+      in_any_lane(b, is_large.value),
+      [&] {
+        const Angle slow = reduce_in_integers(angle);
+        return Values{select(is_large, slow.quarters, quick.quarters).value,
+                      select(is_large, slow.rest, quick.rest).value};
+      },
+      [&] { return Values{quick.quarters.value, quick.rest.value}; });
+  return {angle.with(parts[0]), angle.with(parts[1])};
 }
 
 Lanes sine(const Lanes& quarters, const Lanes& r) {
