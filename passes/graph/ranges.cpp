@@ -129,6 +129,26 @@ Range of_node(const Graph& graph, const Node& node, std::vector<Range> operands,
   return moves ? operands[0] : unbounded;
 }
 
+/// Exporters write the least or the greatest of some numbers as a reduction of their list.
+std::optional<Range> of_extreme(const Graph& graph, const Node& node,
+                                const std::vector<Range>& ranges) {
+  const auto* reduce = node.as<node::Reduce>();
+  if (!reduce || reduce->result != node::Reduce::Result::value ||
+      (reduce->op != Op::min && reduce->op != Op::max))
+    return std::nullopt;
+  const Node& list = graph[node.operands[0]];
+  if (!list.is<node::Concat>() || list.shape != Shape{std::ssize(list.operands)} ||
+      reduce->extents != list.shape || reduce->access != Access{axes(list.shape, node.rank())})
+    return std::nullopt;
+  std::optional<Range> extreme;
+  for (const NodeId part : list.operands) {
+    if (graph[part].shape != Shape{1}) return std::nullopt;
+    const Range& own = ranges[part.number];
+    extreme = extreme ? of_map(reduce->op, node.dtype, {*extreme, own}) : own;
+  }
+  return extreme;
+}
+
 std::vector<Range> ranges_of(const Graph& graph, const std::map<NodeId, Range>& given,
                              bool heeds_nan) {
   std::vector<Range> ranges;
@@ -138,6 +158,7 @@ std::vector<Range> ranges_of(const Graph& graph, const std::map<NodeId, Range>& 
     for (const NodeId operand : node.operands) operands.push_back(ranges[operand.number]);
     const bool is_number = node.dtype != DType::boolean && !is_storage_only(node.dtype);
     Range range = is_number ? of_node(graph, node, std::move(operands), heeds_nan) : unbounded;
+    if (!heeds_nan) range = of_extreme(graph, node, ranges).value_or(range);
     if (given.contains(id)) range = given.at(id);
     const Range all = Range::of(node.dtype);
     // An estimate keeps the end that is known. Its comparisons fail for a NaN.

@@ -313,7 +313,9 @@ Results blocks(Call& call) {
 constexpr auto table = std::to_array<Operator>({
     {"CenterCropPad", center_crop_pad, "axes"},
     {"Concat",
-     [](Call& call) -> Results { return concat(call.inputs_from(0), call.integer("axis", 1)); },
+     [](Call& call) -> Results {
+       return call.sizes().concat(call.inputs_from(0), call.integer("axis", 1));
+     },
      "axis"},
     {"Constant", constant_tensor,
      "value sparse_value value_float value_floats value_int value_ints"},

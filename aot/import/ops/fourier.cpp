@@ -70,6 +70,7 @@ struct Sums {
   int sign;
   int64_t bins;
   int64_t parts = 2;
+  double lean = 0;  // for real terms: the imaginary part of the first sum, over its real part
 };
 
 Value compute(Value x, const Sums& sums);
@@ -80,9 +81,9 @@ Value by_matrix(Value x, const Sums& sums) {
   TensorBuffer matrix(x.dtype(), {x.size(-2), given, columns});
   for (int64_t row = 0; row < x.size(-2) * given; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
-      const Complex factor =
-          root_of_unity(sums.sign * (row / given) * (column % sums.bins), sums.length) *
-          (row % given == 0 ? Complex(1, 0) : Complex(0, 1));
+      const int64_t bin = column % sums.bins;
+      const Complex factor = root_of_unity(sums.sign * (row / given) * bin, sums.length) *
+                             (row % given == 0 ? Complex(1, bin == 0 ? sums.lean : 0) : Complex(0, 1));
       matrix.set((row * columns) + column,
                  Scalar::of(x.dtype(), column < sums.bins ? factor.real() : factor.imag()));
     }
@@ -97,7 +98,7 @@ Value by_factors(Value x, const Sums& sums, int64_t radix) {
   const int64_t rest = sums.length / radix;
   const int64_t rows = ceil_div(x.size(-2), rest);
   x = reshape_last(pad_positions(x, rows * rest), 2, {rows, rest, x.size(-1)});
-  x = by_matrix(move_axis(x, -3, -2), {radix, sums.sign, radix});
+  x = by_matrix(move_axis(x, -3, -2), {radix, sums.sign, radix, 2, sums.lean});
   x = complex_product(x, complex_table(x, rest, radix, [&](int64_t n, int64_t k) {
                         return root_of_unity(sums.sign * n * k, sums.length);
                       }));
@@ -167,9 +168,13 @@ Value fourier(Value x, const Transform& how) {
     terms = select(has_image, terms * 2, terms);
   }
   if (how.inverse) terms = terms * (1 / static_cast<double>(how.length));
+  // The phase of a negative mean is π in PyTorch, but -π by its exported atan2 if the imaginary part
+  // is exactly zero. At these lengths ONNX Runtime's rounding gives π too, and voices rely on that.
+  const bool is_noisy_elsewhere =
+      !how.inverse && x.size(-1) == 1 && !std::has_single_bit(static_cast<uint64_t>(how.length));
   const Sums sums{how.length, how.inverse ? 1 : -1,
                   how.one_sided && !how.inverse ? how.half() : how.length,
-                  how.gives_real() ? 1 : 2};
+                  how.gives_real() ? 1 : 2, is_noisy_elsewhere ? -0x1p-40 : 0};
   return convert(compute(terms, sums), x.dtype());
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "aot/import/ops/checks.h"
+#include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
 #include "ir/expressions.h"
 
@@ -55,7 +56,7 @@ Index Sizes::saturated(Value scalar, int64_t low, int64_t high) {
                               return lengths_.at(v.id);
                             });
   if (std::ranges::none_of(formula.variables(), Folder::is_leaf)) return formula;
-  const auto [entry, is_new] = saturated_.try_emplace({to_string(formula), low, high});
+  const auto [entry, is_new] = by_formula_.try_emplace({to_string(formula), low, high});
   if (is_new) entry->second = define(scalar, range_of(scalar).low >= 0 ? 0 : low, high);
   return entry->second;
 }
@@ -88,6 +89,38 @@ Index Sizes::define_length(const Variable& leaf, bool is_subtracted) {
   return define(within_limit(scalar, low, high), low, high);
 }
 
+Index Sizes::abbreviated(const Index& length) {
+  if (defined_symbols(Indices{length}).size() < 2) return length;
+  const auto [entry, is_new] =
+      by_formula_.try_emplace({to_string(length), length.low(), length.high()});
+  if (is_new)
+    entry->second = define(iota(graph_, DType::i64, {}, length), length.low(), length.high());
+  return entry->second;
+}
+
+Value Sizes::concat(const Values& parts, int64_t axis) {
+  constexpr size_t few_symbols = 8;
+  const Value whole = ops::concat(parts, axis);
+  const Node node = graph_[whole.id()];
+  if (!node.is<node::Concat>() ||
+      defined_symbols(Indices{whole.extent(axis)}).size() <= few_symbols)
+    return whole;
+  const int along = whole.axis(axis);
+  Indices starts{0};
+  for (const NodeId part : node.operands)
+    starts.push_back(abbreviated(starts.back() + graph_[part].shape[along]));
+  Shape shape = node.shape;
+  shape[along] = starts.back();
+  Value result = full(graph_, Scalar{node.dtype}, shape);
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    const Value part(graph_, node.operands[i]);
+    Indices place = axes(part.shape());
+    place[along] = place[along] + starts[i];
+    result = scatter(result, part, {}, {{place}});
+  }
+  return result;
+}
+
 int64_t Sizes::limit(double bound, Value cause) {
   ledger_.nodes.insert(graph_.source);
   const auto named = ledger_.limits.by_node.find(graph_.source);
@@ -102,13 +135,21 @@ int64_t Sizes::limit(double bound, Value cause) {
 }
 
 std::vector<Range> Sizes::ranges() {
-  std::map<NodeId, Range> captured;
+  std::map<NodeId, Range> given;
   if (outer_) {
     const std::vector<Range> outside = outer_->ranges();
-    for (const auto& [outer, inner] : loop_->captured())
-      captured[inner.id()] = outside[outer.number];
+    for (const auto& [outer, inner] : loop_->captured()) given[inner.id()] = outside[outer.number];
   }
-  return estimate_ranges(graph_, captured);
+  // One size of a shape has a narrower range than all of them together.
+  for (const NodeId id : graph_.ids()) {
+    const Node& node = graph_[id];
+    if (!node.is<node::View>() || !is_static(node.shape) || element_count(node.shape) != 1)
+      continue;
+    if (const std::optional<Indices> known = folder_.indices(id))
+      given[id] = {static_cast<double>(known->at(0).low()),
+                   static_cast<double>(known->at(0).high())};
+  }
+  return estimate_ranges(graph_, given);
 }
 
 Range Sizes::range_of(Value x) { return ranges()[x.id().number]; }

@@ -47,6 +47,10 @@ class Sizes {
   /// arithmetic before them and by the limits, and a call that passes the bound fails.
   Indices lengths(Value list);
 
+  /// As `ops::concat`. Where the data decides the lengths of many parts, each running total gets a
+  /// symbol, so that no kernel has to add them all up.
+  Value concat(const Values& parts, int64_t axis);
+
   /// The most that a size may be: what the limits say, or `bound` if that is less.
   int64_t limit(double bound, Value cause = {});
   /// For the elements of `x`.
@@ -54,6 +58,7 @@ class Sizes {
 
  private:
   Index define_length(const Variable& leaf, bool is_subtracted);
+  Index abbreviated(const Index& length);
   std::vector<Range> ranges();
 
   Graph& graph_;
@@ -61,8 +66,8 @@ class Sizes {
   SizeLedger& ledger_;
   Sizes* outer_ = nullptr;
   LoopBuilder* loop_ = nullptr;
-  std::map<int, Index> lengths_;  // by the folder's leaf
-  std::map<std::tuple<std::string, int64_t, int64_t>, Index> saturated_;
+  std::map<int, Index> lengths_;                                           // by the folder's leaf
+  std::map<std::tuple<std::string, int64_t, int64_t>, Index> by_formula_;  // and its range
 };
 
 /// The axes whose extent the data decides.
