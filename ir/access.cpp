@@ -56,16 +56,30 @@ bool keeps_symbolic_axes(const Indices& coordinates, const Shape& from, const Sh
   return std::ranges::count_if(from, is_symbolic) == std::ranges::count_if(to, is_symbolic);
 }
 
-/// Whether 0 <= `index` < `end` all over a domain, as far as the index is linear in its axes.
+/// 1 if an index never falls as a variable grows, -1 if it never rises, and 0 if that is not plain.
+int direction(const Index& index, const Variable& variable) {
+  int common = 0;
+  for (const auto& [coefficient, atom] : index.terms()) {
+    if (!Index(0, {{1, atom}}).uses(variable)) continue;
+    int own = atom->kind == Atom::Kind::variable ? 1 : 0;
+    if (atom->kind == Atom::Kind::divide) own = direction(atom->left, variable);
+    if (coefficient < 0) own = -own;
+    if (own == 0 || own == -common) return 0;
+    common = own;
+  }
+  return common;
+}
+
+/// Whether 0 <= `index` < `end` plainly holds all over a domain.
 bool stays_below(const Index& index, const Index& end, const Shape& domain) {
   Index least = index;
   Index most = index;
   for (const Variable& v : index.variables()) {
     if (v.kind != Variable::Kind::axis) continue;
-    const std::optional<int64_t> stride = index.stride(v);
-    if (!stride || v.id >= std::ssize(domain)) return false;
-    least = least.substitute(v, *stride < 0 ? domain[v.id] - 1 : 0);
-    most = most.substitute(v, *stride < 0 ? 0 : domain[v.id] - 1);
+    const int way = direction(index, v);
+    if (way == 0 || v.id >= std::ssize(domain)) return false;
+    least = least.substitute(v, way < 0 ? domain[v.id] - 1 : 0);
+    most = most.substitute(v, way < 0 ? 0 : domain[v.id] - 1);
   }
   return least.low() >= 0 && (end - most).low() > 0;
 }

@@ -12,6 +12,7 @@
 #include "passes/graph/rewrite.h"
 #include "passes/graph/simplify_access.h"
 #include "passes/graph/simplify_concat.h"
+#include "passes/graph/simplify_products.h"
 #include "passes/graph/weights.h"
 
 namespace ingot {
@@ -51,15 +52,16 @@ class Simplifier {
     graph_ = &result;
     rewrite_body(node, simplify);
     if (const auto* concat = node.as<node::Concat>()) {
-      const auto add_node = [&](Node piece) { return add(std::move(piece)); };
       for (NodeId& part : node.operands)
-        part = cancel_slice_of_concat(result, part, concat->axis, add_node);
+        part = cancel_slice_of_concat(result, part, concat->axis, adder());
     }
     return add(std::move(node));
   }
 
  private:
   const Node& operator[](NodeId id) const { return (*graph_)[id]; }
+
+  std::function<NodeId(Node)> adder() { return std::bind_front(&Simplifier::add, this); }
 
   NodeId add(Node node) {
     if (const NodeId trivial = without_work(node)) return trivial;
@@ -70,6 +72,7 @@ class Simplifier {
     use_index_formulas(*graph_, node, has_checks_);
     absorb_operands(node);
     split_reduced_axes(node);
+    if (const NodeId apart = before_flattening(*graph_, node, adder())) return apart;
     const NodeIds parts = node.operands;
     if (node.is<node::Concat>()) reuse_prefix(node);
     if (const NodeId simpler = by_algebra(node)) return simpler;

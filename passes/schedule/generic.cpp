@@ -94,14 +94,32 @@ class Residuals {
   Value memory_;
 };
 
+/// Where updates are whole slices, a CPU's task goes through each slice in turn, and not through
+/// all of them for each element. This moves a slice's axes to the inner end of the serial ones.
+void keep_slices_whole(const Problem& problem, std::vector<int>& parallel,
+                       std::vector<int>& serial) {
+  constexpr int64_t longest_slice = 1 << 16;
+  const Shape& domain = problem.group.domain;
+  const auto first_inner = std::ssize(serial);
+  for (int64_t size = 1;
+       !serial.empty() && !parallel.empty() && parallel.back() > serial[first_inner - 1];
+       parallel.pop_back()) {
+    size *= domain[parallel.back()].high();
+    if (size > longest_slice) break;
+    serial.insert(serial.begin() + first_inner, parallel.back());
+  }
+}
+
 void write_scatter(KernelWriter& w, const node::Scatter& scatter) {
   const Group& group = w.problem.group;
   const NodeIds& operands = w.problem.root().operands;
-  const std::vector<int> parallel = independent_axes(w.problem.graph, group);
-  const std::vector<int> serial = axes_except(group.domain, parallel);
+  std::vector<int> parallel = independent_axes(w.problem.graph, group);
+  std::vector<int> serial = axes_except(group.domain, parallel);
+  const int64_t meeting = element_count(extents_of(group.domain, serial));
+  if (!w.problem.target.is_gpu()) keep_slices_whole(w.problem, parallel, serial);
   const Shape extents = extents_of(group.domain, serial);
   std::optional<Residuals> residuals;
-  if (Residuals::are_needed(w.problem.root(), element_count(extents))) residuals.emplace(w);
+  if (Residuals::are_needed(w.problem.root(), meeting)) residuals.emplace(w);
 
   const auto for_each_update = [&](Indices point, const auto& body) {
     loop_nest(w.b, extents, {}, 1, [&](const Indices& coordinates, const Values&) {

@@ -55,7 +55,7 @@ Values Call::inputs_from(int first) const {
 }
 
 Values Call::sequence(int number) const {
-  if (item(number).rows) fail("the length of the sequence must be known when compiling");
+  if (item(number).packed) fail("the length of the sequence must be known when compiling");
   if (!has(number) || !inputs_[number].sequence) fail("input {} must be a sequence", number);
   return *inputs_[number].sequence;
 }

@@ -16,13 +16,20 @@ namespace {
 
 using namespace ops;
 
+bool is_invariant(const Index& index, int first_inner_symbol) {
+  const std::set<int> symbols = defined_symbols(Indices{index});
+  return !index.uses(Variable::Kind::counter) &&
+         (symbols.empty() || *symbols.rbegin() < first_inner_symbol);
+}
+
 /// A value that the loop carries, or one of the results that it stacks.
 struct Carried {
   enum class Kind : uint8_t { tensor, sequence, stacked };
   Kind kind;
   Value initial;  // absent while nothing has shown the shape of its elements
   Shape capacity;
-  Dims axes;  // that change
+  Dims axes;                       // that change
+  std::optional<int> joined_axis;  // of a sequence
   bool grows_evenly = true;
 
   void start_as(Value value) {
@@ -30,12 +37,25 @@ struct Carried {
     capacity = value.shape();
   }
 
+  /// As a tensor with nothing in it yet, to which a trip adds `first`.
+  void start_empty(Value first, Graph& outer, int first_inner_symbol) {
+    const auto varies = [&](const Index& x) { return !is_invariant(x, first_inner_symbol); };
+    Shape shape = first.shape();
+    if (const auto uneven = std::find_if(shape.begin() + 1, shape.end(), varies);
+        uneven != shape.end() && kind == Kind::sequence) {
+      joined_axis = uneven - shape.begin() - 1;
+      shape.erase(shape.begin());
+    }
+    shape[joined_axis.value_or(0)] = 0;
+    if (std::ranges::any_of(shape, varies)) fail("the results of the trips differ in shape");
+    start_as(full(outer, first.dtype(), 0, shape));
+  }
+
   /// Takes in one more way in which `next` differs from what is known. Says whether there was any.
-  bool learn(Value next, Graph& outer) {
-    if (!initial || (initial.is_empty() && initial.rank() != next.rank() && next.rank() > 0)) {
-      Shape shape = next.shape();
-      shape[0] = 0;
-      start_as(full(outer, next.dtype(), 0, shape));
+  bool learn(Value next, Graph& outer, int first_inner_symbol) {
+    // PyTorch starts from an empty vector, whatever rank is to follow.
+    if (!initial || (initial.shape() == Shape{0} && next.rank() > 1)) {
+      start_empty(next, outer, first_inner_symbol);
       return true;
     }
     // One axis at a time: a concatenation makes the others fit, once it has something to fit to.
@@ -47,13 +67,11 @@ struct Carried {
     }
     return false;
   }
-};
 
-bool is_invariant(const Index& index, int first_inner_symbol) {
-  const std::set<int> symbols = defined_symbols(Indices{index});
-  return !index.uses(Variable::Kind::counter) &&
-         (symbols.empty() || *symbols.rbegin() < first_inner_symbol);
-}
+  Item as_item(Value value) const {
+    return kind == Kind::sequence ? Item(PackedSequence{value, joined_axis}) : Item(value);
+  }
+};
 
 /// One translation of the body, by what is known of the carried values so far.
 struct Attempt {
@@ -70,20 +88,21 @@ struct Attempt {
       std::optional<Ragged>& own = ragged.emplace_back();
       if (each.initial)
         own.emplace(body.loop, body.region.sizes, each.initial, each.capacity, each.axes);
-      if (each.kind == Carried::Kind::tensor) inputs.emplace_back(own->current());
-      if (each.kind == Carried::Kind::sequence)
-        inputs.push_back(own ? Item::sequence_of_rows(own->current()) : Item::sequence_of({}));
+      if (each.kind != Carried::Kind::stacked)
+        inputs.push_back(own ? each.as_item(own->current()) : Item::sequence_of({}));
     }
     const Items outputs = run_subgraph(call, call.subgraph("body"), body.region, inputs);
     for (size_t i = 0; i < carried.size(); ++i) {
       const Item& output = outputs[1 + i];
-      Value value =
-          carried[i].kind == Carried::Kind::sequence ? output.as_rows() : output.as_tensor();
-      if (carried[i].kind == Carried::Kind::stacked) {
-        value = unsqueeze(value, {0});
-        if (ragged[i]) value = concat({ragged[i]->current(), value}, 0);
+      if (carried[i].kind == Carried::Kind::tensor) {
+        next.push_back(output.as_tensor());
+      } else if (carried[i].kind == Carried::Kind::sequence) {
+        next.push_back(output.as_packed().tensor);
+      } else {
+        next.push_back(ragged[i]
+                           ? PackedSequence{ragged[i]->current()}.with(output.as_tensor()).tensor
+                           : unsqueeze(output.as_tensor(), {0}));
       }
-      next.push_back(value);
     }
     const Value condition = outputs[0].as_tensor();
     makes_all_trips = limits.always_starts(call) && limits.always_goes_on(body, condition);
@@ -106,8 +125,9 @@ class ConditionalLoop {
     for (const Item& item : call.items_from(2)) {
       Carried& each = carried_.emplace_back(item.is_sequence() ? Carried::Kind::sequence
                                                                : Carried::Kind::tensor);
+      if (item.packed) each.joined_axis = item.packed->joined_axis;
       if (!item.sequence || !item.sequence->empty())
-        each.start_as(item.is_sequence() ? item.as_rows() : item.as_tensor());
+        each.start_as(item.is_sequence() ? item.as_packed().tensor : item.as_tensor());
     }
     const size_t outputs = call.subgraph("body").outputs.size();
     check_body_outputs(outputs, 1 + carried_.size());
@@ -133,8 +153,7 @@ class ConditionalLoop {
             result, ~last.body.loop.result(last.running),
             fmt::format("the loop has not ended within its limit of {} trips", trips_->high()));
       }
-      results.push_back(each.kind == Carried::Kind::sequence ? Item::sequence_of_rows(result)
-                                                             : Item(result));
+      results.push_back(each.as_item(result));
     }
     return results;
   }
@@ -144,16 +163,8 @@ class ConditionalLoop {
   bool learn_from_trial() {
     const Attempt trial(call_, limits_, trips_.value_or(node::Loop::unbounded), carried_);
     bool has_learnt = false;
-    for (size_t i = 0; i < carried_.size(); ++i) {
-      Carried& each = carried_[i];
-      const auto is_fixed = [&](const Index& extent) {
-        return is_invariant(extent, trial.first_symbol);
-      };
-      if (!each.learn(trial.next[i], call_.graph())) continue;
-      if (!std::ranges::all_of(each.initial.shape(), is_fixed))
-        fail("the results that a loop stacks must have one shape");
-      has_learnt = true;
-    }
+    for (size_t i = 0; i < carried_.size(); ++i)
+      has_learnt |= carried_[i].learn(trial.next[i], call_.graph(), trial.first_symbol);
     for (size_t i = 0; !has_learnt && i < carried_.size(); ++i)
       settle_capacity(carried_[i], trial.ragged[i]->current(), trial.next[i], trial.first_symbol);
     return has_learnt;

@@ -93,22 +93,45 @@ Values run_chosen_branch(Call& call, Value condition, const Values& like, int fi
   return results;
 }
 
-Values choose_at_run_time(Call& call, Value condition) {
+Value choose_tensor(Call& call, Value condition, Value if_true, Value if_false) {
+  const Shape shape = chosen_shape(call, condition, if_true, if_false);
+  return select(condition, with_extents(if_true, shape), with_extents(if_false, shape));
+}
+
+PackedSequence choose_sequence(Call& call, Value condition, const Item& if_true,
+                               const Item& if_false) {
+  const auto is_empty = [](const Item& item) { return item.sequence && item.sequence->empty(); };
+  const PackedSequence like =
+      (is_empty(if_true) || if_false.packed ? if_false : if_true).as_packed();
+  const auto tensor_of = [&](const Item& item) {
+    if (is_empty(item)) return slice(like.tensor, like.joined_axis.value_or(0), 0, 0);
+    if (item.sequence) return PackedSequence::of(*item.sequence, like.joined_axis).tensor;
+    if (item.as_packed().joined_axis != like.joined_axis) fail("the branches' sequences differ");
+    return item.as_packed().tensor;
+  };
+  return {choose_tensor(call, condition, tensor_of(if_true), tensor_of(if_false)),
+          like.joined_axis};
+}
+
+Results choose_at_run_time(Call& call, Value condition) {
   Region& region = call.scope().region();
   const int first = region.graph.size();
   const int first_symbol = call.scope().translation().sizes.next_symbol;
-  const Values if_true = tensors_of(run_subgraph(call, call.subgraph("then_branch"), region, {}));
-  const Values if_false = tensors_of(run_subgraph(call, call.subgraph("else_branch"), region, {}));
+  const Items if_true = run_subgraph(call, call.subgraph("then_branch"), region, {});
+  const Items if_false = run_subgraph(call, call.subgraph("else_branch"), region, {});
   if (if_true.size() != if_false.size()) fail("the branches give different numbers of results");
-  Values results;
+  Items results;
   for (size_t i = 0; i < if_true.size(); ++i) {
-    const Shape shape = chosen_shape(call, condition, if_true[i], if_false[i]);
-    results.push_back(
-        select(condition, with_extents(if_true[i], shape), with_extents(if_false[i], shape)));
+    if (if_true[i].is_sequence()) {
+      results.emplace_back(choose_sequence(call, condition, if_true[i], if_false[i]));
+    } else {
+      results.emplace_back(
+          choose_tensor(call, condition, if_true[i].as_tensor(), if_false[i].as_tensor()));
+    }
   }
-  return is_worth_skipping(region, first)
-             ? run_chosen_branch(call, condition, results, first_symbol)
-             : results;
+  if (std::ranges::any_of(results, &Item::is_sequence) || !is_worth_skipping(region, first))
+    return results;
+  return run_chosen_branch(call, condition, tensors_of(results), first_symbol);
 }
 
 Results if_else(Call& call) {

@@ -82,7 +82,7 @@ void add_outputs(Graph& graph, const GraphProto& proto, const Items& results) {
     const std::string& name = proto.outputs[i].name;
     if (!results[i].is_present())
       fail("output '{}' is an empty optional, which is not supported", name);
-    if (results[i].rows)
+    if (results[i].packed)
       fail("output '{}' is a sequence of variable length, which is not supported", name);
     if (!results[i].sequence) graph.output(name, results[i].as_tensor().id());
     const Values elements = results[i].sequence.value_or(Values{});

@@ -44,7 +44,8 @@ Names reads_of(const NodeProto& node) {
 }
 
 Item capture(ops::LoopBuilder& loop, const Item& outer) {
-  if (outer.rows) return Item::sequence_of_rows(loop.capture(outer.rows));
+  if (outer.packed)
+    return PackedSequence{loop.capture(outer.packed->tensor), outer.packed->joined_axis};
   if (!outer.sequence) return outer.is_present() ? Item(loop.capture(outer.as_tensor())) : Item();
   Values elements;
   for (const Value element : *outer.sequence) elements.push_back(loop.capture(element));
@@ -81,21 +82,24 @@ Item Item::sequence_of(Values elements) {
   return item;
 }
 
-Item Item::sequence_of_rows(Value rows) {
-  Item item;
-  item.rows = rows;
-  return item;
-}
-
 Value Item::as_tensor() const {
   if (!tensor)
     fail("a tensor is needed, not {}", is_sequence() ? "a sequence" : "an empty optional");
   return tensor;
 }
 
-Value Item::as_rows() const {
+PackedSequence Item::as_packed() const {
   if (!is_sequence()) fail("a sequence is needed");
-  return rows ? rows : ops::stack(*sequence, 0);
+  return packed ? *packed : PackedSequence::of(*sequence);
+}
+
+PackedSequence PackedSequence::of(const Values& elements, std::optional<int> joined_axis) {
+  return {joined_axis ? ops::concat(elements, *joined_axis) : ops::stack(elements, 0), joined_axis};
+}
+
+PackedSequence PackedSequence::with(Value element) const {
+  return {ops::concat({tensor, of({element}, joined_axis).tensor}, joined_axis.value_or(0)),
+          joined_axis};
 }
 
 Scope::Scope(Translation& translation, Region& region)

@@ -17,23 +17,35 @@ namespace ingot::onnx {
 using ops::Value;
 using ops::Values;
 
+/// A sequence of variable length, as one tensor.
+struct PackedSequence {
+  Value tensor;
+  /// Elements of one shape are stacked along a new first axis. Those that differ along an axis are
+  /// joined along that, and cannot be told apart again.
+  std::optional<int> joined_axis;
+
+  /// The elements of a list that is not empty.
+  static PackedSequence of(const Values& elements, std::optional<int> joined_axis = {});
+  PackedSequence with(Value element) const;
+};
+
 /// What an ONNX name stands for: a tensor, a sequence, or an absent optional.
 struct Item {
   Item() = default;
   Item(Value value) : tensor(value) {}
+  Item(const PackedSequence& elements) : packed(elements) {}
   static Item sequence_of(Values elements);
-  static Item sequence_of_rows(Value rows);
 
-  bool is_sequence() const { return sequence || rows; }
+  bool is_sequence() const { return sequence || packed; }
   bool is_present() const { return tensor || is_sequence(); }
   /// Throws unless it is a plain tensor.
   Value as_tensor() const;
-  /// A sequence's elements, stacked. Throws unless there are some, and they have one shape.
-  Value as_rows() const;
+  /// Throws unless it is packed, or is a list of tensors of one shape.
+  PackedSequence as_packed() const;
 
   Value tensor;
   std::optional<Values> sequence;  // of known length
-  Value rows;                      // a sequence of variable length, stacked along axis 0
+  std::optional<PackedSequence> packed;
 };
 using Items = std::vector<Item>;
 

@@ -1,11 +1,12 @@
-// Sequences and optionals. A sequence is a list of tensors while compiling, unless its length
-// varies. Its elements then have one shape, and are the rows of one tensor.
+// Sequences and optionals. A sequence is a list of tensors while compiling, or else is packed.
 #include <array>
 
 #include "aot/import/onnx/operators.h"
+#include "aot/import/ops/conform.h"
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/source/model_limits.h"
+#include "passes/graph/fold.h"
 
 namespace ingot::onnx {
 namespace {
@@ -21,9 +22,20 @@ int64_t position_in(Call& call, const Values& sequence, int input, int64_t last)
   return position;
 }
 
+Value stacked(const Item& sequence) {
+  const PackedSequence packed = sequence.as_packed();
+  if (packed.joined_axis) {
+    fail(
+        "the elements of a sequence of variable length differ along axis {}, and can only be "
+        "concatenated along it",
+        *packed.joined_axis);
+  }
+  return packed.tensor;
+}
+
 Results element_at(Call& call) {
-  if (call.item(0).rows || !call.try_known(call.input(1))) {
-    const Value rows = call.item(0).as_rows();
+  if (call.item(0).packed || !call.try_known(call.input(1))) {
+    const Value rows = stacked(call.item(0));
     const Value position = reshape(call.input(1), {});
     return take(rows, checked_indices(position, rows, 0, Negative::counts_from_end), 0);
   }
@@ -32,8 +44,7 @@ Results element_at(Call& call) {
 }
 
 Results insert(Call& call) {
-  if (const Value rows = call.item(0).rows; rows && !call.has(2))
-    return {Item::sequence_of_rows(concat({rows, unsqueeze(call.input(1), {0})}, 0))};
+  if (call.item(0).packed && !call.has(2)) return {call.item(0).as_packed().with(call.input(1))};
   Values sequence = call.sequence(0);
   sequence.insert(sequence.begin() + position_in(call, sequence, 2, std::ssize(sequence)),
                   call.input(1));
@@ -46,16 +57,24 @@ Results erase(Call& call) {
   return {Item::sequence_of(sequence)};
 }
 
+/// Whether the parts are a list of ones whose length varies.
+bool splits_into_ones(const Call& call) {
+  const std::optional<Scalar> part = as_splat(call.graph(), call.input(1).id());
+  return part && part->as_integer() == 1 && !is_static(call.input(1).shape());
+}
+
 Results split_to_sequence(Call& call) {
-  const Value x = call.input(0);
+  Value x = call.input(0);
   const int64_t along = call.integer("axis", 0);
-  if (call.has(1) && call.input(1).rank() > 0)
+  const bool has_list = call.has(1) && call.input(1).rank() > 0;
+  if (has_list && !splits_into_ones(call))
     return {Item::sequence_of(split(x, along, call.part_lengths(1, x.extent(along))))};
-  const int64_t chunk = call.has(1) ? call.known_integer(1) : 1;
+  if (has_list) x = conform(x, along, call.input(1).extent(0));
+  const int64_t chunk = call.has(1) && !has_list ? call.known_integer(1) : 1;
   const bool keeps_axis = call.has(1) || call.flag("keepdims", true);
   if (chunk == 1 && !x.extent(along).is_constant()) {
     const Value rows = move_axis(x, along, 0);
-    return {Item::sequence_of_rows(keeps_axis ? unsqueeze(rows, {1 + x.axis(along)}) : rows)};
+    return {PackedSequence{keeps_axis ? unsqueeze(rows, {1 + x.axis(along)}) : rows}};
   }
   const int64_t size = x.size(along);
   if (chunk <= 0 || size / chunk > limits::parts)
@@ -69,9 +88,13 @@ Results split_to_sequence(Call& call) {
 }
 
 Results join(Call& call) {
-  const Value rows = call.item(0).rows;
+  const std::optional<PackedSequence> packed = call.item(0).packed;
   const int64_t asked = call.integer("axis");
-  if (!rows) return (call.flag("new_axis") ? stack : concat)(call.sequence(0), asked);
+  if (!packed) return (call.flag("new_axis") ? stack : concat)(call.sequence(0), asked);
+  if (packed->joined_axis && !call.flag("new_axis") &&
+      packed->joined_axis == packed->tensor.axis(asked))
+    return packed->tensor;
+  const Value rows = stacked(*packed);
   if (call.flag("new_axis")) return move_axis(rows, 0, asked);
   const int along = normalize_axis(asked, rows.rank() - 1);
   Shape shape = rows.shape();
@@ -81,8 +104,9 @@ Results join(Call& call) {
 }
 
 Results length_of(Call& call) {
-  const Value rows = call.item(0).rows;
-  return iota(call.graph(), DType::i64, {}, rows ? rows.extent(0) : std::ssize(call.sequence(0)));
+  const Item item = call.item(0);
+  return iota(call.graph(), DType::i64, {},
+              item.packed ? stacked(item).extent(0) : std::ssize(call.sequence(0)));
 }
 
 Results element_of_optional(Call& call) {
