@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import onnxruntime
@@ -92,6 +93,13 @@ def write_yolo(path: Path) -> None:
     yolo.export(format="onnx", nms=True, dynamic=True, batch=2, opset=17)
 
 
+def mask_rcnn(**options: object) -> nn.Module:
+    """As seeded, it would find nothing, and give its masks logits in the hundreds."""
+    model = torchvision.models.detection.maskrcnn_resnet50_fpn(box_score_thresh=0.02, **options)
+    model.roi_heads.mask_predictor.mask_fcn_logits.weight.data *= 0.1
+    return cast(nn.Module, model)
+
+
 def write_detector(build: Callable[[], nn.Module], height: int, width: int, path: Path) -> None:
     model = build()
     settle_batch_norms(model, lambda: model(pictures(4, height, width)))
@@ -137,9 +145,7 @@ RECIPES = {
     ),
     "ssdlite": detector(torchvision.models.detection.ssdlite320_mobilenet_v3_large, 320, 320),
     "fcos": detector(partial(torchvision.models.detection.fcos_resnet50_fpn, min_size=480), 480, 640),
-    "mask_rcnn": detector(
-        partial(torchvision.models.detection.maskrcnn_resnet50_fpn, box_score_thresh=0.02), 480, 640
-    ),
+    "mask_rcnn": detector(mask_rcnn, 480, 640),
 }
 
 
@@ -150,6 +156,7 @@ def export(recipe: Recipe, folder: Path) -> None:
     (folder / "flags.txt").write_text(recipe.flags + "\n")
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(folder / "model.onnx", options)
     names = [output.name for output in session.get_outputs()]
     for number, inputs in enumerate(recipe.data_sets()):

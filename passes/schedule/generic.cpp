@@ -10,10 +10,10 @@
 namespace ingot {
 namespace {
 
-/// Runs `body` in parallel along some axes of the domain. Its point is 0 along the others.
-void in_parallel(KernelWriter& w, std::vector<int> parallel, int64_t work, const PointBody& body) {
+/// Runs `body` in parallel along some axes of a domain. Its point is 0 along the others.
+void in_parallel(KernelWriter& w, const Shape& domain, std::vector<int> parallel, int64_t work,
+                 const PointBody& body) {
   const Problem& problem = w.problem;
-  const Shape& domain = problem.group.domain;
   const Index written = problem.offsets({}).back();
   std::ranges::sort(parallel, {},
                     [&](int i) { return std::pair(-std::abs(step_along(written, i)), i); });
@@ -94,36 +94,42 @@ class Residuals {
   Value memory_;
 };
 
-/// Where updates are whole slices, a CPU's task goes through each slice in turn, and not through
-/// all of them for each element. This moves a slice's axes to the inner end of the serial ones.
-void keep_slices_whole(const Problem& problem, std::vector<int>& parallel,
-                       std::vector<int>& serial) {
-  constexpr int64_t longest_slice = 1 << 16;
+/// The outermost axis of a scatter's slices, if its updates are long ones that may meet. A CPU's
+/// task then takes a run of that axis through each slice in turn, rather than one element through
+/// all.
+std::optional<int> slice_axis(const Problem& problem, const std::vector<int>& serial) {
   const Shape& domain = problem.group.domain;
-  const auto first_inner = std::ssize(serial);
-  for (int64_t size = 1;
-       !serial.empty() && !parallel.empty() && parallel.back() > serial[first_inner - 1];
-       parallel.pop_back()) {
-    size *= domain[parallel.back()].high();
-    if (size > longest_slice) break;
-    serial.insert(serial.begin() + first_inner, parallel.back());
+  if (problem.target.is_gpu() || serial.empty()) return std::nullopt;
+  for (int i = serial.back() + 1; i < std::ssize(domain); ++i) {
+    if (domain[i].high() > 1) return i;
   }
+  return std::nullopt;
 }
 
 void write_scatter(KernelWriter& w, const node::Scatter& scatter) {
   const Group& group = w.problem.group;
   const NodeIds& operands = w.problem.root().operands;
-  std::vector<int> parallel = independent_axes(w.problem.graph, group);
-  std::vector<int> serial = axes_except(group.domain, parallel);
+  constexpr int64_t run = 16;
+  std::vector<int> serial = axes_except(group.domain, independent_axes(w.problem.graph, group));
   const int64_t meeting = element_count(extents_of(group.domain, serial));
-  if (!w.problem.target.is_gpu()) keep_slices_whole(w.problem, parallel, serial);
-  const Shape extents = extents_of(group.domain, serial);
+  const std::optional<int> cut = slice_axis(w.problem, serial);
+  Shape tasks = group.domain;
+  Shape each = group.domain;
+  std::vector<int> parallel = axes_except(group.domain, serial);
+  if (cut) {
+    tasks[*cut] = ceil_div(tasks[*cut], run);
+    std::erase_if(parallel, [&](int i) { return i > *cut; });
+    for (int i = *cut; i < std::ssize(each); ++i) serial.push_back(i);
+  }
   std::optional<Residuals> residuals;
   if (Residuals::are_needed(w.problem.root(), meeting)) residuals.emplace(w);
 
-  const auto for_each_update = [&](Indices point, const auto& body) {
-    loop_nest(w.b, extents, {}, 1, [&](const Indices& coordinates, const Values&) {
-      for (size_t i = 0; i < serial.size(); ++i) point[serial[i]] = coordinates[i];
+  const auto for_each_update = [&](const Indices& first, const auto& body) {
+    if (cut) each[*cut] = min(group.domain[*cut] - first[*cut] * run, run);
+    loop_nest(w.b, extents_of(each, serial), {}, 1, [&](const Indices& coordinates, const Values&) {
+      Indices point = first;
+      for (size_t i = 0; i < serial.size(); ++i)
+        point[serial[i]] = first[serial[i]] * run + coordinates[i];
       for (const Element& element : group.reductions) {
         w.define(element.node, Reduction(w, element).run({point}, 1)[0]);
       }
@@ -132,7 +138,9 @@ void write_scatter(KernelWriter& w, const node::Scatter& scatter) {
       return Values{};
     });
   };
-  in_parallel(w, parallel, element_count(extents), [&](const Indices& first) {
+  const int64_t work = element_count(group.domain) /
+                       std::max<int64_t>(element_count(extents_of(tasks, parallel)), 1);
+  in_parallel(w, tasks, parallel, work, [&](const Indices& first) {
     if (residuals) {
       for_each_update(first, [&](const Indices&, const Indices& to) { residuals->clear(to); });
     }
@@ -154,27 +162,29 @@ void write_scan(KernelWriter& w, const node::Scan& scan) {
   const Index& length = root.shape[scan.axis];
   const Summation summation =
       scan.op == Op::add ? Summation::of(root.dtype, length.high()) : Summation();
-  in_parallel(w, axes_except(root.shape, {scan.axis}), length.high(), [&](const Indices& row) {
-    // Each result is the running value, plus the total of the blocks before if there is one.
-    const auto run = [&](const Index& begin, const Index& end, const Values& first, Value total) {
-      return b.loop(begin, end, first, [&](const Index& i, const Values& so_far) {
-        const Indices point = with(row, scan.axis, i);
-        const Value next = w.apply(scan.op, {so_far[0], w.read(root.operands[0], {point})});
-        w.write(point, total ? w.apply(Op::add, {total, next}) : next);
-        return Values{next};
+  in_parallel(
+      w, root.shape, axes_except(root.shape, {scan.axis}), length.high(), [&](const Indices& row) {
+        // Each result is the running value, plus the total of the blocks before if there is one.
+        const auto run = [&](const Index& begin, const Index& end, const Values& first,
+                             Value total) {
+          return b.loop(begin, end, first, [&](const Index& i, const Values& so_far) {
+            const Indices point = with(row, scan.axis, i);
+            const Value next = w.apply(scan.op, {so_far[0], w.read(root.operands[0], {point})});
+            w.write(point, total ? w.apply(Op::add, {total, next}) : next);
+            return Values{next};
+          });
+        };
+        const Value nothing = b.literal(identity(scan.op, root.dtype));
+        if (!summation.is_blocked()) return void(run(0, length, {nothing}, {}));
+        const int64_t count = summation.period(1);
+        b.loop(0, ceil_div(length, count), {nothing, nothing},
+               [&](const Index& block, const Values& all) {
+                 CompensatedSums sum = CompensatedSums::of(all);
+                 sum.partials = run(block * count, min((block + 1) * count, length), sum.partials,
+                                    sum.totals[0]);
+                 return sum.carried(w).all();
+               });
       });
-    };
-    const Value nothing = b.literal(identity(scan.op, root.dtype));
-    if (!summation.is_blocked()) return void(run(0, length, {nothing}, {}));
-    const int64_t count = summation.period(1);
-    b.loop(0, ceil_div(length, count), {nothing, nothing},
-           [&](const Index& block, const Values& all) {
-             CompensatedSums sum = CompensatedSums::of(all);
-             sum.partials =
-                 run(block * count, min((block + 1) * count, length), sum.partials, sum.totals[0]);
-             return sum.carried(w).all();
-           });
-  });
 }
 
 }  // namespace
@@ -191,7 +201,8 @@ void write_generic(KernelWriter& writer) {
   for (const Element& reduction : problem.group.reductions) {
     work += element_count(reduced_extents(problem.graph[reduction.node]));
   }
-  in_parallel(writer, problem.row_axes(), work * (1 + std::ssize(problem.group.members)),
+  in_parallel(writer, problem.group.domain, problem.row_axes(),
+              work * (1 + std::ssize(problem.group.members)),
               [&](const Indices& point) { write_row(writer, point); });
 }
 

@@ -71,7 +71,8 @@ Results split_to_sequence(Call& call) {
     return {Item::sequence_of(split(x, along, call.part_lengths(1, x.extent(along))))};
   if (has_list) x = conform(x, along, call.input(1).extent(0));
   const int64_t chunk = call.has(1) && !has_list ? call.known_integer(1) : 1;
-  const bool keeps_axis = call.has(1) || call.flag("keepdims", true);
+  // The standard ignores `keepdims` beside a split, but PyTorch's unbind and ONNX Runtime do not.
+  const bool keeps_axis = has_list || chunk != 1 || call.flag("keepdims", true);
   if (chunk == 1 && !x.extent(along).is_constant()) {
     const Value rows = move_axis(x, along, 0);
     return {PackedSequence{keeps_axis ? unsqueeze(rows, {1 + x.axis(along)}) : rows}};
