@@ -144,7 +144,9 @@ RECIPES = {
         ],
     ),
     "ssdlite": detector(torchvision.models.detection.ssdlite320_mobilenet_v3_large, 320, 320),
-    "fcos": detector(partial(torchvision.models.detection.fcos_resnet50_fpn, min_size=480), 480, 640),
+    "fcos": detector(
+        partial(torchvision.models.detection.fcos_resnet50_fpn, min_size=480), 480, 640
+    ),
     "mask_rcnn": detector(mask_rcnn, 480, 640),
 }
 

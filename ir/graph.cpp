@@ -19,8 +19,10 @@ void keep_inside(Access& access, const Node& data) {
   for (size_t i = 0; i < std::min(access.coordinates.size(), data.shape.size()); ++i) {
     Index& coordinate = access.coordinates[i];
     const Index last = data.shape[i] - 1;
-    if (last.is_constant() || !coordinate.uses(Variable::Kind::loaded)) continue;
-    coordinate = min(coordinate, last);
+    // Along an axis of at most one position, a loaded value is a constant.
+    if (last.is_constant() || (!coordinate.uses(Variable::Kind::loaded) && last.high() > 0))
+      continue;
+    if (last.high() > 0) coordinate = min(coordinate, last);
     add_guard(access.guards, last);
   }
 }

@@ -33,17 +33,7 @@ MENDED = [
     "other/gqa_state_copies_whole_cache",
     "other/merged_decoder_empty_present_as_state",
     "other/one_state_two_output_names",
-    "sizes/conv_transpose_*",
-    "sizes/masked_*",
-    "sizes/resize_*",
-    "sizes/roll_*",
-    "sizes/rotary_*",
-    "sizes/split_*",
-    "sizes/tf2onnx_*",
-    "sizes/tile_*",
-    "sizes/topk_*",
-    "sizes/window_*",
-    "sizes/wrap_*",
+    "sizes/*",
 ]
 MENDED_FOR_OTHER_TARGETS = ["other/m55_compiler_crash_int8_attention_block"]
 # An OpenCL driver for CPUs takes about a second for each kernel, so it gets a sample.

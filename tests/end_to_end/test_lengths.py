@@ -215,8 +215,10 @@ def test_a_while_loop_that_counts_to_a_length_stacks_its_results(tmp_path):
 
 def test_a_while_loop_that_ends_early_is_not_taken_for_a_counted_one(tmp_path):
     nodes = WHILE.format("v").replace("more = ", "v = Add(u, s1) more = ")
-    path = save(model_of(nodes, ["n"]), tmp_path / "model.onnx")
-    assert "must be known" in refusal("compile", path, "--dim=n=1..5", "-o", tmp_path / "bundle")
+    model = model_of(nodes, ["n"])
+    y, count = run_bundle(compile_model(model, tmp_path, "--dim=n=1..5"), {"x": random(4)})
+    assert count == 3
+    assert_close([y[:3]], reference(model, {"x": random(4)}))
 
 
 def test_a_demand_that_no_length_meets_is_refused(tmp_path):
@@ -234,5 +236,5 @@ def test_a_loop_past_the_unrolling_limit_is_refused_before_it_is_unrolled(tmp_pa
     numbers = {"many": np.int64(100_000), "yes": np.bool_(True)}
     model = model_of(GROWING.format("old", "Identity(on)"), ["1"], **numbers)
     path = save(model, tmp_path / "model.onnx")
-    assert "limit of 65536 trips" in refusal("compile", path, "-o", tmp_path / "bundle")
+    assert "--limit Loop_y=N" in refusal("compile", path, "-o", tmp_path / "bundle")
     assert check(tmp_path, GROWING.format("x", "Less(trip, s1)"), ["1"], {}, **numbers) == []

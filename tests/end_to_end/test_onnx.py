@@ -220,11 +220,9 @@ def test_two_variable_lengths_may_be_merged_on_the_way_into_a_layer(tmp_path):
         z = Gather(rows, picks) }""",
         w=random(4, 4),
         bias=random(4),
-        one_group=ints(-1, 1, 4),
+        one_group=ints(1, 1, -1),
         one=np.float32([1]),
     )
-    assert "product of two variable" in refused(model, tmp_path, "--dim=b=1..3", "--dim=n=1..5")
-    model.graph.initializer[2].CopyFrom(onnx.numpy_helper.from_array(ints(1, 1, -1), "one_group"))
     bundle = compile_model(model, tmp_path, "--dim=b=1..3", "--dim=n=1..5")
     inputs = {"x": random(2, 3, 4), "picks": ints(4, -3)}
     assert_close(run_bundle(bundle, inputs), reference(model, inputs))
@@ -239,7 +237,10 @@ def test_a_length_may_be_a_multiple(tmp_path):
     )
     bundle = compile_model(model, tmp_path, "--dim=w=2*k", "--dim=k=1..8")
     inputs = {"x": random(1, 1, 6)}
-    assert_close(run_bundle(bundle, inputs, "--dim=k=3"), reference(model, inputs))
+    assert_close(run_bundle(bundle, inputs), reference(model, inputs))
+    assert "has shape [1, 1, 7]" in refusal(
+        "run", bundle, *input_options(tmp_path, {"x": random(1, 1, 7)})
+    )
 
 
 def test_a_convolution_between_quantizers_keeps_its_weights_in_bytes(tmp_path):

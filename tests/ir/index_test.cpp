@@ -72,6 +72,46 @@ Sample random_sample(std::mt19937& random, int depth, const std::vector<Point>& 
   return result;
 }
 
+TEST_CASE("products and quotients of random expressions keep their values and bounds") {
+  const std::vector<Point> points = all_points();
+  std::mt19937 random(7);
+  for (int round = 0; round < 300; ++round) {
+    const Sample a = random_sample(random, round % 3, points);
+    const Sample b = random_sample(random, round % 2, points);
+    const Sample c = random_sample(random, 1, points);
+    const Index sum = a.index * b.index + c.index;
+    const Index quotient = sum / b.index;
+    const Index remainder = sum * c.index % b.index;
+    for (size_t i = 0; i < points.size(); ++i) {
+      const int64_t divisor = b.values[i];
+      const int64_t whole = (a.values[i] * divisor) + c.values[i];
+      REQUIRE(at(sum, points[i]) == whole);
+      for (const Index& index : {sum, quotient, remainder}) {
+        const int64_t value = at(index, points[i]);
+        REQUIRE((index.low() <= value && value <= index.high()));
+        REQUIRE(value % std::max<int64_t>(index.divisor(), 1) == 0);
+      }
+      if (divisor < 1) continue;
+      const int64_t other = whole * c.values[i];
+      REQUIRE(at(quotient, points[i]) == floor_div(whole, divisor));
+      REQUIRE(at(remainder, points[i]) == other - (floor_div(other, divisor) * divisor));
+    }
+  }
+}
+
+TEST_CASE("equal polynomials are equal, and a reshape of variable extents undoes itself") {
+  const Index n(Variable{Variable::Kind::symbol, 0, 1, 8});
+  const Index w(Variable{Variable::Kind::symbol, 1, 2, 9});
+  CHECK((n + 1) * (2 * n - 1) == 2 * n * n + n - 1);
+  CHECK(((n - 1) * (w - 1)).low() == 0);
+  CHECK(((n - 1) * (w - 1)).high() == 56);
+  const Shape image{3, n + 1, 4 * w};
+  const Indices point = axes(image);
+  CHECK(Access{unflatten(flatten(point, image), image)}.within(image).coordinates == point);
+  const Index position = axis(0, 12 * (n + 1) * w);
+  CHECK(flatten(unflatten(position, image), image) == position);
+}
+
 TEST_CASE("random expressions keep their values, bounds and divisors") {
   const std::vector<Point> points = all_points();
   std::mt19937 random(1);

@@ -37,6 +37,7 @@ struct Recipe {
   bool bf16 = false;             // f32 at that precision
   bool int8 = false;             // likewise
   bool narrow = false;           // only the steps with narrow integers and weights
+  bool sizes = false;            // several variable lengths, and steps that make more
   bool block = false;            // in place of steps, one block of a network, in halves
   bool ill_conditioned = false;  // in place of steps, a short graph on awkward data
 };

@@ -22,6 +22,7 @@ constexpr const char* usage = R"(Runs seeded random graphs on one target against
   --bf16                f32 graphs at precision bf16
   --int8                f32 graphs at precision int8; best with --narrow
   --narrow              only quantized layers and narrow weights
+  --sizes               several lengths, their products, and sizes that the data decides
   --blocks              one block of a network in each graph, such as attention
   --ill-conditioned     masks, zeros, outliers, NaNs, infinities and large flat images
   --prefer NAME         rank only the configurations whose name starts so, where there are any
@@ -44,6 +45,7 @@ struct Options {
   bool bf16 = false;
   bool int8 = false;
   bool narrow = false;
+  bool sizes = false;
   bool blocks = false;
   bool ill_conditioned = false;
   bool every_target = false;
@@ -62,7 +64,7 @@ std::vector<int> parse_list(const std::string& text) {
 }
 
 Options parse_options(int count, char** arguments) {
-  static constexpr std::array<option, 22> known{
+  static constexpr std::array<option, 24> known{
       {{"target", required_argument, nullptr, 't'},
        {"device", required_argument, nullptr, 'd'},
        {"seed", required_argument, nullptr, 's'},
@@ -71,6 +73,8 @@ Options parse_options(int count, char** arguments) {
        {"bf16", no_argument, nullptr, 'b'},
        {"int8", no_argument, nullptr, '8'},
        {"narrow", no_argument, nullptr, 'w'},
+       {"sizes", no_argument, nullptr, 'z'},
+       {"help", no_argument, nullptr, 'h'},
        {"blocks", no_argument, nullptr, 'l'},
        {"ill-conditioned", no_argument, nullptr, 'i'},
        {"every-target", no_argument, nullptr, 'v'},
@@ -95,6 +99,7 @@ Options parse_options(int count, char** arguments) {
       case '8': options.int8 = true; break;
       case 'b': options.bf16 = true; break;
       case 'w': options.narrow = true; break;
+      case 'z': options.sizes = true; break;
       case 'l': options.blocks = true; break;
       case 'e': options.setup.preferred = optarg; break;
       case 'm': options.setup.target.cpu.microcontroller = true; break;
@@ -162,6 +167,7 @@ bool passes_seed(uint64_t seed, const Options& options) {
   recipe.bf16 = options.bf16;
   recipe.int8 = options.int8;
   recipe.narrow = options.narrow;
+  recipe.sizes = options.sizes;
   recipe.block = options.blocks;
   recipe.ill_conditioned = options.ill_conditioned;
   if (options.blocks || options.ill_conditioned) recipe.steps.clear();
@@ -172,10 +178,10 @@ bool passes_seed(uint64_t seed, const Options& options) {
   std::string steps;
   for (const int step : recipe.steps) steps += fmt::format("{}{}", steps.empty() ? "" : ",", step);
   report(random_case(recipe), *failure,
-         fmt::format("--seed {} --count 1 --steps={}{}{}{}{}{}{}", seed, steps,
+         fmt::format("--seed {} --count 1 --steps={}{}{}{}{}{}{}{}", seed, steps,
                      options.half ? " --half" : "", options.bf16 ? " --bf16" : "",
                      options.int8 ? " --int8" : "", options.narrow ? " --narrow" : "",
-                     options.blocks ? " --blocks" : "",
+                     options.sizes ? " --sizes" : "", options.blocks ? " --blocks" : "",
                      options.ill_conditioned ? " --ill-conditioned" : ""),
          options);
   return false;

@@ -24,11 +24,13 @@ Dims first_shape(Dice& dice) {
 const Tracked& any_of(Dice& dice, const Pool& pool) { return pool[dice.next() % pool.size()]; }
 
 /// Draws steps until one suits. Returns the operand that it extended.
-ops::Value grow(Sketch& sketch, Pool& pool, bool narrow) {
+ops::Value grow(Sketch& sketch, Pool& pool, const Recipe& recipe) {
   while (true) {
     const Step& step =
-        narrow ? random_step(sketch.dice, {narrow_steps()})
-               : random_step(sketch.dice, {narrow_steps(), heavy_steps(), light_steps()});
+        recipe.narrow ? random_step(sketch.dice, {narrow_steps()})
+        : recipe.sizes
+            ? random_step(sketch.dice, {narrow_steps(), heavy_steps(), light_steps(), size_steps()})
+            : random_step(sketch.dice, {narrow_steps(), heavy_steps(), light_steps()});
     const Tracked earlier = any_of(sketch.dice, pool);
     const Tracked x = sketch.dice.one_in(5) ? earlier : pool.back();
     Pool alike = pool;
@@ -76,12 +78,15 @@ Case random_case(const Recipe& recipe) {
 
   Shape shape = to_shape(first_shape(dice));
   std::vector<std::vector<int64_t>> symbols(3);
-  if (dice.one_in(4)) {
+  for (int64_t count = recipe.sizes ? dice.between(0, 3) : dice.one_in(4) ? 1 : 0; count-- > 0;) {
     Index& extent = shape[dice.next() % shape.size()];
     const int64_t high = extent.high() + 1;
     const int64_t low = dice.one_in(2) ? 1 : dice.between(1, high - 1);
+    if (!extent.is_constant()) continue;
     extent = sketch.add_symbol(low, high);
-    symbols = {{high}, {low}, {dice.between(low, high)}};
+    symbols[0].push_back(high);
+    symbols[1].push_back(low);
+    symbols[2].push_back(dice.between(low, high));
   }
 
   Pool pool{{sketch.input(shape), true}};
@@ -89,7 +94,7 @@ Case random_case(const Recipe& recipe) {
   const uint64_t step_seeds = dice.next();
   for (const int step : recipe.steps) {
     sketch.dice = Dice(step_seeds + step);
-    extended.push_back(grow(sketch, pool, recipe.narrow));
+    extended.push_back(grow(sketch, pool, recipe));
   }
 
   for (const Tracked& value : pool) {

@@ -147,6 +147,7 @@ Estimate estimate_node(const Node& node, const Estimates& operands, const Bindin
 Estimates estimate_loop(const node::Loop& loop, Estimates values, Bindings bindings,
                         const Rounding& rounding) {
   const int64_t trips = loop.trips.evaluate([&](const Variable& variable) {
+    if (variable.is_defined()) return bindings.defined.at(variable.id);
     const bool is_symbol = variable.kind == Variable::Kind::symbol;
     return (is_symbol ? bindings.symbols : bindings.counters).at(variable.id);
   });
@@ -166,8 +167,9 @@ Estimate Estimate::exact(const Tensor& value) {
   return {value, Tensor::splat({DType::f64}, value.shape)};
 }
 
-Estimates estimate(const Graph& graph, const Estimates& inputs, const Bindings& bindings,
+Estimates estimate(const Graph& graph, const Estimates& inputs, const Bindings& given,
                    const Rounding& rounding) {
+  Bindings bindings = given;
   std::vector<Estimates> results;  // a loop has several
   for (const NodeId id : graph.ids()) {
     const Node& node = graph[id];
@@ -182,6 +184,8 @@ Estimates estimate(const Graph& graph, const Estimates& inputs, const Bindings& 
     } else {
       results.push_back({estimate_node(node, operands, bindings, rounding)});
     }
+    if (const auto* define = node.as<node::Define>())
+      bindings.defined[define->symbol.id] = results.back()[0].value.at(0).as_integer();
   }
   Estimates outputs;
   for (const Port& output : graph.outputs) outputs.push_back(results[output.node.number].at(0));

@@ -26,6 +26,6 @@ struct Estimate {
 /// A sum is allowed a fixed share of its terms' magnitudes, however long it is. Comparisons and
 /// roundings to whole numbers are taken to have exact operands.
 std::vector<Estimate> estimate(const Graph& graph, const std::vector<Estimate>& inputs,
-                               const Bindings& bindings, const Rounding& rounding);
+                               const Bindings& given, const Rounding& rounding);
 
 }  // namespace ingot::testing

@@ -38,9 +38,7 @@ int64_t Dice::extent(int64_t limit) {
 }
 
 Sketch::Sketch(uint64_t seed, DType dtype, Precision precision)
-    : dice(seed), dtype_(dtype), precision_(precision) {
-  model_.entries.push_back({.name = "main"});
-}
+    : dice(seed), dtype_(dtype), precision_(precision) {}
 
 Index Sketch::add_symbol(int64_t low, int64_t high) {
   const int number = static_cast<int>(model_.symbols.size());
@@ -61,9 +59,11 @@ Tensor Sketch::draw(DType dtype, const Dims& shape, double low, double high,
 
 ops::Value Sketch::add_input(DType dtype, const Shape& shape, double low, double high,
                              Pattern pattern) {
-  const NodeId node = graph().input(fmt::format("x{}", sources_.size()), dtype, shape);
+  Shape whole = shape;
+  for (const int64_t axis : ops::counted_axes(shape)) whole[axis] = shape[axis].high();
+  const NodeId node = graph().input(fmt::format("x{}", sources_.size()), dtype, whole);
   sources_.push_back({node, low, high, std::move(pattern)});
-  return {graph(), node};
+  return ops::view({graph(), node}, shape, axes(shape));
 }
 
 ops::Value Sketch::input(const Shape& shape, Pattern pattern) {
@@ -109,6 +109,9 @@ Rounding Sketch::rounding() const {
 }
 
 Case Sketch::finish(std::string name, const std::vector<std::vector<int64_t>>& symbols) {
+  ops::pad_outputs(graph());
+  ops::add_random_state(model_);
+  tolerances_.resize(graph().outputs.size());
   Case result{.name = std::move(name),
               .precision = precision_,
               .tolerances = tolerances_,

@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "aot/import/ops/value.h"
+#include "aot/import/ops/random.h"
+#include "aot/import/ops/sizes.h"
 #include "tests/random/case.h"
 
 namespace ingot::testing {
@@ -53,6 +54,8 @@ class Sketch {
 
   Graph& graph() { return model_.entries[0].graph; }
   DType dtype() const { return dtype_; }
+  ops::Sizes& sizes() { return sizes_; }
+  ops::RandomSource& random() { return random_; }
 
   Index add_symbol(int64_t low, int64_t high);
   /// Real numbers within ±2, before the pattern is applied.
@@ -86,7 +89,12 @@ class Sketch {
 
   DType dtype_;
   Precision precision_;
-  Model model_;
+  Model model_{{{.name = "main"}}};
+  SizeLimits no_limits_;
+  ops::SizeLedger ledger_{no_limits_};
+  ops::Folder folder_{graph()};
+  ops::Sizes sizes_{graph(), folder_, ledger_};
+  ops::RandomSource random_{graph()};
   std::vector<Source> sources_;
   std::vector<double> tolerances_;
 };

@@ -27,6 +27,8 @@ std::span<const Step> heavy_steps();
 std::span<const Step> light_steps();
 /// Layers of narrow integers, and products with narrow weights.
 std::span<const Step> narrow_steps();
+/// Sizes that the data decides, products of lengths, and the operators of voices and detectors.
+std::span<const Step> size_steps();
 /// [depth, columns] floats that are made from 1 to 16 bits each. `dice` chooses the format.
 ops::Value narrow_matrix(Sketch& sketch, Dice& dice, int64_t depth, int64_t columns);
 
