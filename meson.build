@@ -45,7 +45,7 @@ ingot = executable('ingot',
   'aot/cli/tune_command.cpp',
   'aot/tools/tune/tune.cpp',
   cpp_args: '-DINGOT_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [explain_dep, tool_dep, verify_dep],
+  dependencies: [calibrate_dep, explain_dep, tool_dep, verify_dep],
   install: true)
 
 # It needs only the C library, so that it can be copied to the machine that a bundle is meant for.

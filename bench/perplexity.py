@@ -3,7 +3,8 @@
 
 llama-perplexity cuts the text into chunks, and scores the second half of each. It saves its tokens
 and probabilities, so Ingot reads the same tokens: the first half as a prompt, then one at a time.
-The exit code is 1 if the perplexities are more than 1% apart.
+The exit code is 1 if the perplexities are more than 1% apart. With --weights, Ingot quantizes a
+float file by itself, and the exit code is 1 if its perplexity is the higher.
 """
 
 import argparse
@@ -59,7 +60,10 @@ def run_ingot(options: argparse.Namespace, tokens: Floats, bundle: Path) -> Floa
     context = tokens.shape[1]
     prompt = context // 2 + 1
     flags = [f"--target={options.target}", f"--dim=context={context}", f"--dim=n=1..{prompt}"]
-    run_command(options.build / "ingot", "compile", options.model, "-o", bundle, *flags)
+    model = options.model
+    if options.weights:
+        model, flags = options.weights[1], [*flags, f"--weights={options.weights[0]}"]
+    run_command(options.build / "ingot", "compile", model, "-o", bundle, *flags)
     first, calls = opening_token(options.model), []
     for chunk in tokens.tolist():
         words = [chunk[0] if first is None else first, *chunk[1:prompt]]
@@ -107,6 +111,7 @@ def main() -> int:
     add("--text", type=Path, default=ROOT / "LICENSE", help="default: the project's licence")
     add("--context", type=int, default=256, metavar="N", help="tokens in a chunk; default: 256")
     add("--chunks", type=int, default=8, metavar="N", help="default: 8")
+    add("--weights", nargs=2, metavar=("int4|int8", "FLOAT_GGUF"), help="for Ingot alone")
     add("--target", default="cpu")
     add("--threads", type=int, default=2, metavar="N", help="default: 2")
     add("--build", type=Path, default=ROOT / "build", metavar="DIR")
@@ -117,7 +122,8 @@ def main() -> int:
     except (CommandError, OSError) as failure:
         sys.exit(f"error: {failure}")
     print_table([row])
-    return 0 if abs(difference) <= TOLERANCE else 1
+    holds = difference <= 0 if options.weights else abs(difference) <= TOLERANCE
+    return 0 if holds else 1
 
 
 if __name__ == "__main__":

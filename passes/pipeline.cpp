@@ -43,17 +43,19 @@ Graph run(const Passes& passes, Graph graph, const std::string& prefix,
 
 /// From what an importer gives to the graph whose interface the caller sees.
 Passes first_passes(const PassOptions& options) {
-  return {
-      {"imported", std::identity()},
-      {"integers", compute_in_integers},
-      {"weights", find_narrow_weights},
-      {"quantization", expand_quantization},
-      {"simplify", simplify},
-      {"precision", [&](const Graph& graph) { return settle_precision(graph, options.precision); }},
-      {"reciprocals", multiply_by_reciprocals},
-      {"result_scales", fold_result_scales},
-      {"operand_scales", hoist_operand_scales},
-      {"simplify", simplify}};
+  return {{"imported", std::identity()},
+          {"integers", compute_in_integers},
+          {"weights", find_narrow_weights},
+          {"quantization", expand_quantization},
+          {"simplify", simplify},
+          {"precision",
+           [&](const Graph& graph) {
+             return settle_precision(graph, options.precision, options.node_precisions);
+           }},
+          {"reciprocals", multiply_by_reciprocals},
+          {"result_scales", fold_result_scales},
+          {"operand_scales", hoist_operand_scales},
+          {"simplify", simplify}};
 }
 
 /// From one device's share of that to the graph that all targets start from.

@@ -16,17 +16,17 @@ LAYERS = {
 # Within a layer, a folder includes only itself and those before it. "." is the layer's own files.
 # Folders joined by | are peers, and do not include each other.
 ORDER = {
-    "passes": """graph legalize fuse memory schedule/math schedule/writer schedule/cpu schedule/gpu
-        schedule/mobile schedule/micro schedule plan .""",
+    "passes": """graph quantize legalize fuse memory schedule/math schedule/writer schedule/cpu
+        schedule/gpu schedule/mobile schedule/micro schedule plan .""",
     "aot": """io import/source import/ops import/onnx|import/tflite|import/json|import/gguf
         import bundle
         compile session tools/inspect|tools/export tools/run tools/verify tools/tune
-        tools/probe|tools/report|tools/explain cli""",
+        tools/calibrate|tools/probe|tools/report|tools/explain cli""",
     "loader": """include core platform backends backends/cpu|backends/cuda|backends/opencl host""",
 }
 LIBRARIES = {
     **dict.fromkeys(["llvm", "llvm-c", "clang", "lld"], "emitters"),
-    **dict.fromkeys(["nlohmann", "CLI", "protozero", "flatbuffers"], "aot"),
+    **dict.fromkeys(["nlohmann", "CLI", "protozero", "flatbuffers", "minizip"], "aot"),
 }
 LOADER_HEADERS = {path.name for path in (ROOT / "loader/include").glob("*.h")}
 

@@ -18,6 +18,7 @@ void CompileCommand::run() const {
   WriteOptions writing{compression, strip, parse_budgets(budgets)};
   TableUse table_use;
   CompileOptions options = arguments.compile_options(&table_use);
+  const QuantizeOptions quantizing = arguments.quantize_options();
   if (cubin && std::ranges::count(options.targets, Backend::cuda, &Target::backend) == 0) {
     throw UsageError("--cubin needs a PTX target, such as --target ptx:sm_90");
   }
@@ -34,9 +35,11 @@ void CompileCommand::run() const {
   std::optional<OutputFile> rule;
   if (!depfile.path.empty()) rule.emplace(depfile.path).append(depfile.rule(output, model, inputs));
 
+  progress.show("quantizing");
+  const std::string notes = quantize(imported.model, imported.hash, quantizing, options).notes;
   Program program = compile(std::move(imported.model), options);
   progress.write("");
-  fmt::print(stderr, "{}", table_use.report());
+  fmt::print(stderr, "{}{}", notes, table_use.report());
   program.provenance = {{"compiler", "ingot " INGOT_VERSION},
                         {"options", arguments.summary()},
                         {"model_hash", fmt::format("{:016x}", imported.hash)}};

@@ -12,6 +12,7 @@
 #include "aot/cli/tune_command.h"
 #include "aot/compile/target_profile.h"
 #include "aot/import/onnx/importer.h"
+#include "aot/tools/calibrate/calibrate.h"
 #include "aot/tools/explain/explain.h"
 #include "aot/tools/verify/verify.h"
 #include "emitters/disassemble.h"
@@ -46,18 +47,26 @@ void add_input_arguments(CLI::App& command, std::vector<InputArguments>& inputs)
       [&](const std::string& text) { inputs.push_back({text}); });
 }
 
-void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
-  add_repeated(command, "-t,--target", arguments.targets, "TARGET",
-               "Repeatable; by default cpu. See `ingot targets`");
+void add_import_arguments(CLI::App& command, ModelArguments& arguments) {
   add_input_arguments(command, arguments.inputs);
   add_repeated(command, "--limit", arguments.limits, "[NODE=]N",
                "The most that a size which the data decides may be; more fails the call");
   add_repeated(command, "--state", arguments.states, "INPUT=OUTPUT",
                "Keep a value between calls, zero at first; both names may hold a *");
+}
+
+void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
+  add_repeated(command, "-t,--target", arguments.targets, "TARGET",
+               "Repeatable; by default cpu. See `ingot targets`");
+  add_import_arguments(command, arguments);
+  add_repeated(command, "--precision", arguments.precisions, "[GLOB=]f32|tf32|f16|bf16|int8",
+               "Of matrix products, or of the nodes that match; by default, what the model says");
+  command.add_option("--weights", arguments.weights, "Quantize float weights, and nothing else")
+      ->check(CLI::IsMember({"int8", "int4"}));
   command
-      .add_option("--precision", arguments.precision,
-                  "Of matrix products; by default, what the model says")
-      ->check(CLI::IsMember({"f32", "tf32", "f16", "bf16", "int8"}));
+      .add_option("--calibration", arguments.calibration,
+                  "From `ingot calibrate`: ranges for int8, and what would overflow f16")
+      ->type_name("TABLE");
   command.add_flag("--winograd", arguments.winograd,
                    "Allow Winograd's method on CPUs even where its rounding may show");
   command
@@ -133,6 +142,37 @@ void add_compile(CLI::App& app) {
   on_run(command, [options] { options->run(); });
 }
 
+void add_calibrate(CLI::App& app) {
+  const auto options = std::make_shared<CalibrateOptions>();
+  const auto arguments = std::make_shared<ModelArguments>();
+  CLI::App& command =
+      *app.add_subcommand("calibrate", "Run a float model on samples, for `compile --calibration`");
+  command.add_option("model", options->model, "An ONNX, TFLite, GGUF or JSON model")
+      ->required()
+      ->type_name("FILE");
+  command
+      .add_option("--samples", options->samples,
+                  "A folder of .npz files, .npy files or test_data_set_N folders")
+      ->required()
+      ->type_name("DIR");
+  command.add_option("-o,--output", options->output, "The table to write")
+      ->required()
+      ->type_name("FILE");
+  command
+      .add_option("--tolerance", options->tolerance,
+                  "Keep a layer in float if it alone moves an output by more than this share")
+      ->check(CLI::PositiveNumber.description(""))
+      ->capture_default_str();
+  command.add_option("--threads", options->session.threads, "By default, one a processor")
+      ->check(CLI::Range(0, 4096).description(""));
+  add_import_arguments(command, *arguments);
+  on_run(command, [options, arguments] {
+    options->import = arguments->import_options();
+    options->other_inputs = files_read({}, *arguments);
+    calibrate(*options);
+  });
+}
+
 void add_verify(CLI::App& app) {
   const auto options = std::make_shared<VerifyOptions>();
   const auto arguments = std::make_shared<ModelArguments>();
@@ -141,6 +181,10 @@ void add_verify(CLI::App& app) {
   command.add_option("model", options->paths, "Models, or folders with one and its test data")
       ->required()
       ->type_name("PATH");
+  const auto inputs = std::make_shared<std::vector<std::string>>();
+  add_repeated(command, "-i,--input", *inputs, "[NAME=]FILE",
+               "Run on these .npy or .pb files, in place of stored or seeded inputs");
+  command.add_flag("--layers", options->lists_layers, "List the error of each node");
   add_model_arguments(command, *arguments);
   add_session_options(command, options->session);
   command
@@ -148,12 +192,14 @@ void add_verify(CLI::App& app) {
           "--tolerance", [options](double value) { options->tolerance = value; },
           "For floats, as a fraction of the largest expected value")
       ->check(CLI::Range(0.0, 1.0).description(""));
-  on_run(command, [options, arguments] {
+  on_run(command, [options, arguments, inputs] {
     const std::optional<Backend> backend = options->session.backend;
     if (arguments->targets.empty() && backend == Backend::cuda) arguments->targets = {"ptx:sm_75"};
     if (arguments->targets.empty() && backend == Backend::opencl) arguments->targets = {"opencl"};
     options->import = arguments->import_options();
     options->compile = arguments->compile_options();
+    options->quantize = arguments->quantize_options();
+    options->inputs = read_inputs(*inputs);
     std::erase_if(options->compile.targets,
                   [&](const Target& t) { return backend && t.backend != backend; });
     if (options->compile.targets.empty()) throw UsageError("no --target is for that --backend");
@@ -210,6 +256,7 @@ void add_costs(CLI::App& app) {
 void add_commands(CLI::App& app) {
   add_compile(app);
   add_bundle_commands(app, disassemble);
+  add_calibrate(app);
   add_verify(app);
   add_tune(app);
   add_costs(app);

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <filesystem>
 #include <memory>
+#include <set>
 
 #include "aot/compile/target_profile.h"
 #include "aot/io/files.h"
@@ -156,6 +157,30 @@ TuningTable tuning_for(const std::vector<std::string>& paths, const std::vector<
   return table;
 }
 
+Precision parse_precision(const std::string& text) {
+  const std::map<std::string, Precision> names{{"f32", Precision::exact},
+                                               {"tf32", Precision::tf32},
+                                               {"f16", Precision::f16},
+                                               {"bf16", Precision::bf16},
+                                               {"int8", Precision::int8}};
+  const auto found = names.find(text.substr(text.rfind('=') + 1));
+  if (found == names.end())
+    Assignment{"--precision", "f32, tf32, f16, bf16 or int8, alone or after GLOB=", text}.reject();
+  return found->second;
+}
+
+bool is_exception(const std::string& precision) { return precision.find('=') != std::string::npos; }
+
+std::optional<Precision> overall_precision(const std::vector<std::string>& precisions) {
+  std::optional<Precision> overall;
+  for (const std::string& text : precisions) {
+    if (is_exception(text)) continue;
+    if (overall) throw UsageError("only one --precision may be without a GLOB=");
+    overall = parse_precision(text);
+  }
+  return overall;
+}
+
 std::string entry_name(const std::string& text) { return text.substr(0, text.find('=')); }
 
 }  // namespace
@@ -184,11 +209,7 @@ CompileOptions ModelArguments::compile_options(TableUse* use) const {
     if (std::ranges::count(options.targets, target.name, &Target::name) == 0)
       options.targets.push_back(target);
   }
-  if (precision == "f32") options.precision = Precision::exact;
-  if (precision == "tf32") options.precision = Precision::tf32;
-  if (precision == "f16") options.precision = Precision::f16;
-  if (precision == "bf16") options.precision = Precision::bf16;
-  if (precision == "int8") options.precision = Precision::int8;
+  options.precision = overall_precision(precisions);
   if (shards.empty() != (devices == 1)) throw UsageError("--devices and --shard go together");
   options.devices = devices;
   for (const std::string& text : shards) {
@@ -207,6 +228,24 @@ CompileOptions ModelArguments::compile_options(TableUse* use) const {
   options.configuration_rank = configuration_rank;
   options.all_row_pipelines = all_row_pipelines;
   if (!dump_folder.empty()) options.dump = dumper(dump_folder);
+  return options;
+}
+
+QuantizeOptions ModelArguments::quantize_options() const {
+  QuantizeOptions options{.calibration = calibration};
+  std::set<Precision> used;
+  for (const std::string& text : precisions) {
+    used.insert(parse_precision(text));
+    if (!is_exception(text)) continue;
+    options.exceptions.emplace_back(Assignment{"--precision", "GLOB=f32", text}.name(),
+                                    parse_precision(text));
+  }
+  if (!weights.empty()) options.weight_bits = weights == "int4" ? 4 : 8;
+  if (calibration.empty()) return options;
+  if (!used.contains(Precision::int8) && !used.contains(Precision::f16))
+    throw UsageError("--calibration needs --precision int8 or --precision f16");
+  if (used.contains(Precision::int8) && options.weight_bits == 4)
+    throw UsageError("calibrated layers have 8-bit weights: leave out --weights or --calibration");
   return options;
 }
 
@@ -242,12 +281,28 @@ std::string ModelArguments::summary() const {
   for (const std::string& limit : limits) add("--limit", limit);
   if (devices > 1) add("--devices", std::to_string(devices));
   for (const std::string& shard : shards) add("--shard", shard);
-  if (!precision.empty()) add("--precision", precision);
+  for (const std::string& precision : precisions) add("--precision", precision);
+  if (!weights.empty()) add("--weights", weights);
+  if (!calibration.empty()) add("--calibration", "FILE");
   if (!tunings.empty()) add("--tuning", "FILE");
   if (winograd) text += " --winograd";
   if (no_winograd) text += " --no-winograd";
   if (io_in_arena) text += " --io-in-arena";
   return text;
+}
+
+std::vector<std::pair<std::string, Tensor>> read_inputs(const std::vector<std::string>& arguments) {
+  std::vector<std::pair<std::string, Tensor>> inputs;
+  std::error_code ignored;
+  for (const std::string& text : arguments) {
+    if (text.find('=') == std::string::npos || std::filesystem::exists(text, ignored)) {
+      inputs.emplace_back("", read_tensor(text));
+    } else {
+      const Assignment input{"--input", "NAME=FILE", text, binding(text).split};
+      inputs.emplace_back(input.name(), read_tensor(input.value()));
+    }
+  }
+  return inputs;
 }
 
 std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "aot/bundle/budget.h"
-#include "aot/compile/compile.h"
+#include "aot/compile/quantize.h"
 #include "aot/import/import.h"
 
 namespace ingot {
@@ -34,7 +34,9 @@ struct ModelArguments {
   std::vector<std::string> shards;
   std::vector<std::string> tunings;
   int devices = 1;
-  std::string precision;
+  std::vector<std::string> precisions;  // NAME, or GLOB=NAME
+  std::string weights;
+  std::string calibration;
   std::string dump_folder;
   bool winograd = false;
   bool no_winograd = false;
@@ -46,11 +48,15 @@ struct ModelArguments {
   ImportOptions import_options() const;
   /// `use`, if given, learns which entries of the tuning tables apply.
   CompileOptions compile_options(TableUse* use = nullptr) const;
+  QuantizeOptions quantize_options() const;
   /// The tensor files that `bindings` name.
   std::vector<std::string> bound_files() const;
   /// The options that shape the bundle, without any path.
   std::string summary() const;
 };
+
+/// Each --input is NAME=FILE, or FILE for the next input in order.
+std::vector<std::pair<std::string, Tensor>> read_inputs(const std::vector<std::string>& arguments);
 
 std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments);
 

@@ -18,6 +18,7 @@ std::vector<fs::path> files_read(std::vector<fs::path> model_files,
     if (is_profile_path(target)) files.emplace_back(target);
   }
   files.insert(files.end(), arguments.tunings.begin(), arguments.tunings.end());
+  if (!arguments.calibration.empty()) files.emplace_back(arguments.calibration);
   return files;
 }
 

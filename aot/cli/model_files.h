@@ -9,7 +9,7 @@
 
 namespace ingot {
 
-/// The model's own files, and then the bound tensors, profiles and tuning tables.
+/// The model's own files, and then the bound tensors, profiles and tables.
 std::vector<std::filesystem::path> files_read(std::vector<std::filesystem::path> model_files,
                                               const ModelArguments& arguments);
 

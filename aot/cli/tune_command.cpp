@@ -16,16 +16,18 @@ void TuneCommand::run() const {
   if (!output.empty() && !measuring.timings.empty())
     throw UsageError("-o measures nothing: give --timings to `ingot-run measure`");
   CompileOptions options = arguments.compile_options();
+  const QuantizeOptions quantizing = arguments.quantize_options();
   const ProgressLine progress;
   options.progress = [&](std::string_view stage, int done, int total) {
     progress.show(stage, done, total);
   };
-  const Imported imported = import_model(model, arguments.import_options());
+  Imported imported = import_model(model, arguments.import_options());
   std::vector<std::filesystem::path> inputs = files_read(imported.files, arguments);
   std::ranges::copy(files_read(measuring.run), std::back_inserter(inputs));
   check_outputs(
       with_dumps({{output, Output::bundle}, {measuring.table}, {measuring.timings}}, arguments),
       inputs);
+  quantize(imported.model, imported.hash, quantizing, options);
   if (output.empty()) return tune_here(imported.model, options, measuring, limits);
 
   const TuningTable known = resume_tuning_table(measuring.table);

@@ -1,5 +1,7 @@
 compile_library = static_library('ingot_compile',
+  'calibration_table.cpp',
   'compile.cpp',
+  'quantize.cpp',
   'target_profile.cpp',
   cpp_pch: precompiled,
   dependencies: [passes_dep, emitters_dep, bundle_dep, dependency('nlohmann_json')])

@@ -155,6 +155,11 @@ Tensor read_tensor(const std::string& path, std::optional<DType> expected) {
   return tensors[0];
 }
 
+Tensor parse_npy(const FileBytes& file) {
+  if (!file.text().starts_with(npy_magic)) fail("it is not in the .npy format");
+  return read_npy(file, std::nullopt);
+}
+
 void write_npy(OutputFile& file, const Tensor& tensor) {
   std::string_view code = "V1";
   for (const auto& [name, dtype] : npy_types) {

@@ -19,6 +19,9 @@ Tensor read_tensor(const std::string& path, std::optional<DType> expected = std:
 std::vector<Tensor> read_tensors(const std::string& path,
                                  std::optional<DType> expected = std::nullopt);
 
+/// The contents of a .npy file. Its errors name no path.
+Tensor parse_npy(const FileBytes& file);
+
 /// Leaves the commit to the caller, who may have several files to finish first.
 void write_npy(OutputFile& file, const Tensor& tensor);
 

@@ -6,11 +6,14 @@ set(MODEL ../../testdata/shapes/model.onnx CACHE STRING "The model to compile")
 set(TARGETS cpu CACHE STRING "What to compile it for")
 set(BUDGETS arena_bytes=64K kernel_count=16 CACHE STRING "What fails the build")
 set(TUNING "" CACHE STRING "Tables from `ingot tune`")
+set(OPTIONS "" CACHE STRING "Other flags, such as --precision=int8")
+set(CALIBRATION "" CACHE STRING "A table from `ingot calibrate`")
 
 find_package(Ingot REQUIRED)
 
 # A bundle as a file: out/run_bundle out/model.bundle
-ingot_add_bundle(model MODEL "${MODEL}" TARGETS ${TARGETS} BUDGETS ${BUDGETS} TUNING ${TUNING})
+ingot_add_bundle(model MODEL "${MODEL}" TARGETS ${TARGETS} BUDGETS ${BUDGETS} TUNING ${TUNING}
+  OPTIONS ${OPTIONS} CALIBRATION ${CALIBRATION})
 add_executable(run_bundle ../run_bundle.c)
 target_link_libraries(run_bundle PRIVATE Ingot::loader)
 

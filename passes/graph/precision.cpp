@@ -76,9 +76,11 @@ Precision precision_of(DType left, DType right) {
 /// A node's replacement is either as narrow as the node was, or f32. Its users convert as needed.
 class Widener {
  public:
-  Widener(const Graph& original, std::optional<Precision> requested)
+  Widener(const Graph& original, std::optional<Precision> requested,
+          const std::map<std::string, Precision>& by_source)
       : original_(original),
         requested_(requested),
+        by_source_(by_source),
         rounds_(find_rounding_casts(original)),
         recipes_(find_weight_recipes(original)) {}
 
@@ -98,7 +100,9 @@ class Widener {
       if (node.dtype == DType::f32 && is_float(old_dtype(0)) && is_float(old_dtype(1))) {
         if (contract->precision == Precision::exact)
           contract->precision = precision_of(old_dtype(0), old_dtype(1));
-        contract->precision = requested_.value_or(contract->precision);
+        const auto own = by_source_.find(node.source);
+        contract->precision =
+            own != by_source_.end() ? own->second : requested_.value_or(contract->precision);
       }
     } else if (node.is<node::View>() || node.is<node::Gather>()) {
       node.dtype = graph[node.operands[0]].dtype;
@@ -107,7 +111,8 @@ class Widener {
       for (size_t i = 0; i < node.operands.size(); ++i) convert_operand(i, old_dtype(i));
       if (map && map->op == Op::convert && old_dtype(0) == wide(node.dtype))
         return node.operands[0];
-      rewrite_body(node, [&](const Graph& body) { return settle_precision(body, requested_); });
+      rewrite_body(
+          node, [&](const Graph& body) { return settle_precision(body, requested_, by_source_); });
     } else if (map || node.is<node::Reduce>() || node.is<node::Scan>() ||
                (node.is<node::Concat>() && !std::ranges::all_of(node.operands, is_as_before))) {
       for (size_t i = 0; i < node.operands.size(); ++i) {
@@ -130,6 +135,7 @@ class Widener {
  private:
   const Graph& original_;
   std::optional<Precision> requested_;
+  const std::map<std::string, Precision>& by_source_;
   std::vector<bool> rounds_;
   std::vector<bool> recipes_;
 };
@@ -142,8 +148,9 @@ bool is_cast(const Graph& graph, const Node& node) {
   return operand.source != node.source || is_conversion(operand);
 }
 
-Graph settle_precision(const Graph& graph, std::optional<Precision> requested) {
-  Graph result = rewrite(graph, Widener(graph, requested));
+Graph settle_precision(const Graph& graph, std::optional<Precision> requested,
+                       const std::map<std::string, Precision>& by_source) {
+  Graph result = rewrite(graph, Widener(graph, requested, by_source));
   for (size_t i = 0; i < result.outputs.size(); ++i) {
     const Node& before = graph[graph.outputs[i].node];
     result.source = before.source;

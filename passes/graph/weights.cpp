@@ -377,6 +377,15 @@ std::optional<FloatMatrix> float_matrix(const Graph& graph, const Node& reader, 
   return values ? std::optional(FloatMatrix{*values, matrix->place}) : std::nullopt;
 }
 
+std::optional<FloatMatrix> computed_matrix(const Graph& graph, const Node& reader,
+                                           const Read& source) {
+  const std::optional<Matrix> matrix = matrix_of(graph, reader, source);
+  if (weight_operands(reader) == 0 || !matrix) return {};
+  const Tensor whole = value_of(graph, source.node);
+  if (whole.stored_size() < element_count(matrix->size)) return {};
+  return FloatMatrix{view(whole, matrix->size, {matrix->elements.coordinates}), matrix->place};
+}
+
 bool is_weight_matrix(const Node& node) {
   const auto* how = node.as<node::Dequantize>();
   return how && how->bits > 0;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/graph.h"
+#include "passes/graph/walk.h"
 
 namespace ingot {
 
@@ -22,6 +22,10 @@ struct FloatMatrix {
 
 /// The operand of a contraction or a gather, if it is a constant matrix of floats.
 std::optional<FloatMatrix> float_matrix(const Graph& graph, const Node& reader, size_t operand);
+
+/// The same for floats that are computed from constants, which `reader` reads at `source`.
+std::optional<FloatMatrix> computed_matrix(const Graph& graph, const Node& reader,
+                                           const Read& source);
 
 /// A weight matrix is a `Dequantize` of [depth, columns] whose `bits` are set. Its parameters are
 /// of [blocks, columns], and its scales and minima may be weight matrices of bytes. All its

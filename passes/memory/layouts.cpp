@@ -183,13 +183,16 @@ class Chooser {
   DType stored_dtype(NodeId id) const {
     const DType own = graph_[id].dtype;
     if (!rules_.stores_narrow_operands || own != DType::f32) return own;
+    std::optional<DType> narrow;
     for (const NodeId user : users_[id.number]) {
       if (!is_factor(graph_[user], id)) continue;
       const Precision precision = Contraction(graph_, graph_[user]).precision;
-      if (precision == Precision::f16) return DType::f16;
-      if (precision == Precision::bf16) return DType::bf16;
+      if (precision != Precision::f16 && precision != Precision::bf16) return own;
+      const DType wanted = precision == Precision::f16 ? DType::f16 : DType::bf16;
+      if (narrow.value_or(wanted) != wanted) return own;
+      narrow = wanted;
     }
-    return own;
+    return narrow.value_or(own);
   }
 
   /// A tensor that is only added to a narrow one, or whose maximum is, needs no more bits than

@@ -39,6 +39,7 @@ struct Choice {
 struct PassOptions {
   /// How far contractions may round their operands; by default, to the model's own dtypes.
   std::optional<Precision> precision;
+  std::map<std::string, Precision> node_precisions;  // the exceptions to that, by source node
   WinogradUse winograd = WinogradUse::where_safe;
   /// Whether a microcontroller's arena has room for the inputs and outputs, which it reuses.
   bool io_in_arena = false;

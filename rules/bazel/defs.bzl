@@ -11,11 +11,12 @@ def _bundle(ctx):
     flags = ["--target=" + target for target in ctx.attr.targets] + ctx.attr.options
     flags += ["--budget=" + budget for budget in ctx.attr.budgets]
     flags += ["--tuning=" + table.path for table in ctx.files.tuning]
+    flags += ["--calibration=" + table.path for table in ctx.files.calibration]
     ctx.actions.run(
         executable = ctx.file._compiler,
         arguments = ["compile", ctx.file.model.path, "-o", bundle.path] +
                     [ctx.expand_location(flag, ctx.attr.data) for flag in flags],
-        inputs = [ctx.file.model] + ctx.files.data + ctx.files.tuning,
+        inputs = [ctx.file.model] + ctx.files.data + ctx.files.tuning + ctx.files.calibration,
         outputs = [bundle],
         mnemonic = "IngotCompile",
         progress_message = "Compiling the model %{label}",
@@ -35,6 +36,10 @@ ingot_bundle = rule(
         "options": attr.string_list(doc = "Other flags of `ingot compile`; $(location) works."),
         "budgets": attr.string_list(doc = "What --budget takes: KEY=N at most, KEY==N exactly."),
         "tuning": attr.label_list(doc = "Tables from `ingot tune`.", allow_files = [".json"]),
+        "calibration": attr.label(
+            doc = "A table from `ingot calibrate`, for --precision=int8 or f16 in `options`.",
+            allow_single_file = [".json"],
+        ),
         "data": attr.label_list(doc = "External weights and other files read.", allow_files = True),
         "_compiler": _COMPILER,
     },

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from test_installation import assert_prints, prefix, project, save_shapes  # noqa: F401
-from tool import ROOT, call, ingot
+from tool import ROOT, SHAPES, call, ingot
 
 BAZELS = sorted(ROOT.glob(".cache/bazel-*/bin/bazel")) or [shutil.which("bazel")]
 
@@ -73,6 +73,15 @@ ingot_bundle(
     model = "shapes/model.onnx",
     targets = ["$(location small.json)"],
 )
+
+ingot_bundle(
+    name = "int8",
+    calibration = "ranges.json",
+    data = glob(["shapes/*"]),
+    model = "shapes/model.onnx",
+    options = ["--precision=int8"],
+    targets = ["cpu:x86-64-v3"],
+)
 """
 
 
@@ -118,7 +127,12 @@ def test_bazel_builds_the_example(bazel, prefix, project, tmp_path_factory):  # 
 
     first = Workspace(bazel, prefix / "share/ingot", project, scratch / "first")
     goals = ["//:embedded", "//:linked"] if first.can_link else generated
-    log = first.build(cache, "--keep_going", "//:tight", *goals).stderr
+    model, table = first.folder / "shapes/model.onnx", first.folder / "ranges.json"
+    ingot("calibrate", model, "--samples", SHAPES, "-o", table)
+    log = first.build(cache, "--keep_going", "//:tight", "//:int8", *goals).stderr
+    flags = ["--target=cpu:x86-64-v3", "--precision=int8", f"--calibration={table}"]
+    ingot("compile", model, *flags, "-o", project / "int8")
+    assert (first.out / "int8.bundle").read_bytes() == (project / "int8").read_bytes()
     assert "opencl:small: kernel_count is" in log
     assert not (first.out / "tight.bundle").exists()
     assert "sandbox" in log.split("processes:")[1], "so only declared inputs were there"

@@ -128,6 +128,14 @@ def test_reported_faults(corpus, pattern, backend):
     assert verify_all(sorted((corpus / "reported").glob(pattern)), backend) == {}
 
 
+def test_a_table_mends_the_reported_overflow(corpus, tmp_path):
+    require_driver("opencl")
+    folder, table = corpus / "reported/other/f16_overflow_names_no_layer", tmp_path / "table.json"
+    assert "--precision '/4/Conv=f32'" in call("verify", folder, *flags_of(folder)).stdout
+    ingot("calibrate", folder / "model.onnx", "--samples", folder, "-o", table)
+    ingot("verify", folder, *flags_of(folder), "--calibration", table)
+
+
 @pytest.mark.parametrize("case", MENDED_FOR_OTHER_TARGETS)
 def test_reported_crashes(corpus, case, tmp_path):
     folder = corpus / "reported" / case

@@ -78,10 +78,10 @@ def test_only_a_unit_for_each_row_costs_a_launch(rows, tmp_path):
 
 def test_a_convolution_with_no_bound_stays_in_f32(tmp_path):
     require_driver("opencl")
-    graph = "(float[1, 8, 6, 6] x) => (float[1, 8, 4, 4] y) { y = Conv(x, w) }"
-    model = make_model(graph, w=np.ones((8, 8, 3, 3), np.float32))
-    bundle = compile_model(model, tmp_path, "--target=opencl", "--precision=int8")
-    outputs = run_bundle(bundle, {"x": np.full((1, 8, 6, 6), 1e6, np.float32)})
+    graph = "(float[1, 8, 6, 6] x, float[8, 8, 3, 3] w) => (float[1, 8, 4, 4] y) { y = Conv(x, w) }"
+    bundle = compile_model(make_model(graph), tmp_path, "--target=opencl", "--precision=int8")
+    x, w = np.full((1, 8, 6, 6), 1e6, np.float32), np.ones((8, 8, 3, 3), np.float32)
+    outputs = run_bundle(bundle, {"x": x, "w": w})
     assert_close(outputs, [np.full((1, 8, 4, 4), 72e6, np.float32)], 1e-6)
 
 

@@ -106,7 +106,16 @@ def test_cmake_rebuilds_a_bundle_when_it_must_and_only_then(prefix, project, gen
     assert compiles()
     assert (out / "model.bundle").read_bytes() != tuned
 
-    output_of(*configure, "-DTARGETS=gpu.json")
+    table, model = table.with_name("ranges.json"), project / "testdata/shapes/model.onnx"
+    output_of(INGOT, "calibrate", model, "--samples", SHAPES, "-o", table)
+    output_of(*configure, "-DOPTIONS=--precision=int8", "-DCALIBRATION=ranges.json")
+    assert compiles()
+    calibrated = (out / "model.bundle").read_bytes()
+    table.write_text(table.read_text().replace('"zero_point": 0', '"zero_point": 1'))
+    assert compiles()
+    assert (out / "model.bundle").read_bytes() != calibrated
+
+    output_of(*configure, "-DTARGETS=gpu.json", "-DOPTIONS=", "-DCALIBRATION=")
     for name in "one", "two":
         assert build_for_profile(name).returncode == 0
         assert target() == f"opencl:{name}"

@@ -1,8 +1,9 @@
-"""Graphs and profiles in released formats still open. The samples never change: add new ones."""
+"""Files in released formats still open. The samples never change: add new ones."""
 
 import numpy as np
 import pytest
 
+import zoo
 from tool import ROOT, SHAPES, assert_close, ingot, inspect, require_driver, run_bundle
 
 KEPT = ROOT / "testdata"
@@ -13,6 +14,16 @@ def test_a_json_graph_of_version_1(tmp_path):
     ingot("compile", KEPT / "graphs/cache-v1.json", "-o", bundle)
     x = np.array([[1, 1], [2, 4]], np.float32)  # its rows are [1, 1] and [2, 0]
     assert_close(run_bundle(bundle, {"x": x}, "--steps=3"), [np.array([9, 3], np.float32)], 0)
+
+
+def test_a_calibration_table_of_version_1(tmp_path):
+    table, bundle = KEPT / "calibration/shapes-v1.json", tmp_path / "shapes.bundle"
+    ingot(
+        "compile", SHAPES / "model.onnx", "--precision=int8", "--calibration", table, "-o", bundle
+    )
+    assert inspect(bundle)["variants"][0]["weight_bytes"] < (SHAPES / "model.onnx").stat().st_size
+    inputs, outputs = zoo.read_data_set(SHAPES, 2)
+    assert_close(run_bundle(bundle, inputs), [outputs["scores"]], 1e-2)
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ Program compile_candidates(const Model& model, const CompileOptions& options,
   std::map<std::tuple<std::string, int, int>, std::string> candidates;
   for (Target target : options.targets) {
     for (Round& round : plan_rounds(survey(model, target, options), known, limits,
-                                    default_tolerance(model, options.precision, target))) {
+                                    default_tolerance(model, options, target))) {
       target.name = round.variant;
       trying.targets.push_back(target);
       for (const Trial& trial : round.trials)
@@ -155,9 +155,8 @@ void tune_here(const Model& model, const CompileOptions& options, const MeasureO
   ProgressLine().write("");
   for (const Target& target : options.targets) {
     if (!table.targets.contains(target.name)) continue;
-    const double share =
-        time_against(after, before, target.name,
-                     default_tolerance(model, options.precision, target), measuring.run);
+    const double share = time_against(after, before, target.name,
+                                      default_tolerance(model, options, target), measuring.run);
     fmt::print("{}: {:.3f} times as fast as the cost model's choices\n", target.name, 1 / share);
   }
 }

@@ -1,4 +1,6 @@
 verify_library = static_library('ingot_verify',
+  'judge.cpp',
+  'nodes.cpp',
   'runner.cpp',
   'stored.cpp',
   'verify.cpp',

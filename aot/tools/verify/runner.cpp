@@ -4,6 +4,7 @@
 
 #include "aot/bundle/writer.h"
 #include "ir/error.h"
+#include "ir/expressions.h"
 
 namespace ingot {
 
@@ -69,6 +70,14 @@ std::string Runner::name() const {
   const ingot_model& model = session_->model();
   if (model.backend == INGOT_BACKEND_CPU) return model.target;
   return fmt::format("{} on {}", model.target, model.device);
+}
+
+NodeId add_padding_for_output(Graph& graph, NodeId id) {
+  const Node node = graph[id];
+  if (defined_symbols(node.shape).empty()) return id;
+  const Shape capacity = to_shape(bounds(node.shape));
+  const node::View padded{Access::padded(axes(capacity), node.shape, {node.dtype})};
+  return graph.add({padded, {id}, node.dtype, capacity, node.source});
 }
 
 }  // namespace ingot

@@ -32,4 +32,8 @@ class Runner {
   std::unique_ptr<Session> session_;
 };
 
+/// An output cannot have a size that the data decides. Such a tensor is padded with zeros to its
+/// capacity, and any other is returned as it is.
+NodeId add_padding_for_output(Graph& graph, NodeId id);
+
 }  // namespace ingot

@@ -1,8 +1,12 @@
 #include "aot/tools/verify/stored.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "aot/bundle/notes.h"
 #include "aot/import/keep.h"
+#include "aot/io/tensor_file.h"
 #include "aot/session/compare.h"
 #include "ir/evaluate.h"
 
@@ -55,6 +59,103 @@ Tensor at_capacity(const Tensor& value, const Node& state) {
   });
 }
 
+Tensor initial_state(const Graph& graph, size_t port) {
+  const Node& node = graph[graph.inputs[port].node];
+  const State& state = *std::ranges::find(graph.states, static_cast<int>(port), &State::input);
+  return state.initial.value_or(Tensor::splat({node.dtype}, bounds(node.shape)));
+}
+
+std::string type_of(const Tensor& tensor) {
+  return fmt::format("{}{}", to_string(tensor.dtype), to_string(to_shape(tensor.shape)));
+}
+
+std::string type_of(const ResolvedInput& input) {
+  std::vector<std::string> extents;
+  for (const Index& extent : input.shape) {
+    extents.push_back(extent.is_constant() ? to_string(extent)
+                                           : fmt::format("{}..{}", extent.low(), extent.high()));
+  }
+  return fmt::format("{}[{}]", to_string(input.dtype), fmt::join(extents, ", "));
+}
+
+/// Tensors with no name are for all declared inputs if there are as many, and otherwise for those
+/// that a caller must give.
+std::map<std::string, Tensor> by_name(const Graph& graph,
+                                      const std::vector<ResolvedInput>& declared,
+                                      const NamedTensors& inputs, bool ignores_unknown) {
+  std::map<std::string, Tensor> given;
+  std::vector<Tensor> unnamed;
+  for (const auto& [name, tensor] : inputs) {
+    if (name.empty()) {
+      unnamed.push_back(tensor);
+    } else if (std::ranges::count(declared, name, &ResolvedInput::name) == 0) {
+      if (!ignores_unknown) fail("the model has no input '{}'", printable(name));
+    } else if (!given.emplace(name, tensor).second) {
+      fail("input '{}' is given twice", printable(name));
+    }
+  }
+  auto next = unnamed.begin();
+  for (const ResolvedInput& input : declared) {
+    const size_t port =
+        std::ranges::find(graph.inputs, input.name, &Port::name) - graph.inputs.begin();
+    const bool is_needed = !input.value && !is_state(graph, port, &State::input);
+    if (given.contains(input.name) || (!is_needed && inputs.size() < declared.size())) continue;
+    if (next != unnamed.end()) {
+      given.emplace(input.name, *next++);
+    } else if (is_needed) {
+      fail("there is nothing for input '{}', which is {}", printable(input.name), type_of(input));
+    }
+  }
+  if (next != unnamed.end())
+    fail("there are {} tensors for {} inputs", inputs.size(), declared.size());
+  return given;
+}
+
+void require_fit(const ResolvedInput& input, const Tensor& tensor,
+                 const std::vector<int64_t>& symbols) {
+  Dims shape;
+  for (const Index& extent : input.shape)
+    shape.push_back(extent.evaluate([&](const Variable& v) { return symbols.at(v.id); }));
+  if (tensor.dtype != input.dtype || tensor.shape != shape) {
+    const bool may_vary = tensor.dtype == input.dtype && tensor.rank() == std::ssize(shape);
+    fail("input '{}' is {}, but should be {}{}", printable(input.name), type_of(tensor),
+         type_of(input),
+         may_vary ? "\n  a named dimension that varies needs a range: --dim NAME=LOW..HIGH" : "");
+  }
+  if (input.value && !compare(tensor, *input.value, 0).problem.empty())
+    fail("input '{}' is a constant here, and has another value", printable(input.name));
+}
+
+StoredCall fit_entry(const Imported& imported, int entry, const NamedTensors& inputs,
+                     bool ignores_unknown) {
+  const Graph& graph = imported.model.entries[entry].graph;
+  std::vector<ResolvedInput> declared = declaration_of(imported, entry).inputs;
+  const std::map<std::string, Tensor> given = by_name(graph, declared, inputs, ignores_unknown);
+  std::erase_if(declared, [&](const ResolvedInput& input) { return !given.contains(input.name); });
+  std::vector<Tensor> tensors;
+  tensors.reserve(declared.size());
+  for (const ResolvedInput& input : declared) tensors.push_back(given.at(input.name));
+
+  StoredCall call{entry};
+  std::map<int, int64_t> lengths;
+  solve_lengths(declared, tensors, lengths);
+  for (int i = 0; const Symbol& symbol : imported.model.symbols)
+    call.symbols.push_back(std::clamp(lengths[i++], symbol.low, symbol.high));
+  for (size_t i = 0; i < declared.size(); ++i) require_fit(declared[i], tensors[i], call.symbols);
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const auto& [name, id] = graph.inputs[i];
+    if (!given.contains(name)) {
+      call.missing_states.insert(static_cast<int>(i));
+      call.inputs.push_back(initial_state(graph, i));
+    } else {
+      const Tensor& tensor = given.at(name);
+      call.inputs.push_back(is_state(graph, i, &State::input) ? at_capacity(tensor, graph[id])
+                                                              : tensor);
+    }
+  }
+  return call;
+}
+
 }  // namespace
 
 Declaration declaration_of(const Imported& imported, int entry) {
@@ -65,6 +166,49 @@ Declaration declaration_of(const Imported& imported, int entry) {
     declared.inputs.push_back({name, graph[id].dtype, graph[id].shape});
   for (const Port& port : graph.outputs) declared.outputs.push_back(port.name);
   return declared;
+}
+
+std::vector<Tensor> read_numbered(const std::filesystem::path& folder, std::string_view kind) {
+  std::vector<Tensor> tensors;
+  for (int number = 0;; ++number) {
+    std::filesystem::path file = folder / fmt::format("{}_{}.pb", kind, number);
+    if (!std::filesystem::exists(file) && !std::filesystem::exists(file.replace_extension(".npy")))
+      return tensors;
+    if (kind == "input") {
+      tensors.push_back(read_tensor(file.string()));
+    } else {
+      std::ranges::move(read_tensors(file.string()), std::back_inserter(tensors));
+    }
+  }
+}
+
+Imported import_for(const std::filesystem::path& path, ImportOptions options,
+                    const NamedTensors& inputs, const std::string& origin) {
+  options.examples = inputs;
+  try {
+    return import_model(path, options);
+  } catch (const Error& error) {
+    // The importer passes over what does not fit, and may then miss a size.
+    const std::string message = error.what();
+    if (message.find("--shape") == std::string::npos && message.find("--dim") == std::string::npos)
+      throw;
+    std::vector<std::string> types;
+    for (const auto& [name, tensor] : inputs)
+      types.push_back((name.empty() ? "" : printable(name) + ": ") + type_of(tensor));
+    fail("{}\n  {} gives {}", message, origin, fmt::join(types, ", "));
+  }
+}
+
+StoredCall fit_named(const Imported& imported, const NamedTensors& inputs, bool ignores_unknown) {
+  std::string problem;
+  for (int entry = 0; entry < std::ssize(imported.model.entries); ++entry) {
+    try {
+      return fit_entry(imported, entry, inputs, ignores_unknown);
+    } catch (const Error& error) {
+      if (entry == 0) problem = error.what();
+    }
+  }
+  throw Error(problem);
 }
 
 StoredCall fit_inputs(const Imported& imported, const ImportOptions& options,
@@ -91,9 +235,7 @@ StoredCall fit_inputs(const Imported& imported, const ImportOptions& options,
         std::ranges::find(declared, name, &ResolvedInput::name) - declared.begin();
     const bool is_kept = is_state(graph, i, &State::input);
     if (position == declared.size() && is_kept) {
-      const State& state = *std::ranges::find(graph.states, static_cast<int>(i), &State::input);
-      call.inputs.push_back(
-          state.initial.value_or(Tensor::splat({graph[id].dtype}, bounds(graph[id].shape))));
+      call.inputs.push_back(initial_state(graph, i));
       continue;
     }
     if (position >= stored.size()) fail("there is no file for input '{}'", name);

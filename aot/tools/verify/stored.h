@@ -2,6 +2,8 @@
 // --bind, --state and --keep have made of that.
 #pragma once
 
+#include <set>
+
 #include "aot/import/import.h"
 
 namespace ingot {
@@ -10,9 +12,24 @@ struct StoredCall {
   int entry = 0;
   std::vector<Tensor> inputs;  // a state's is padded with zeros to its capacity
   std::vector<int64_t> symbols;
+  std::set<int> missing_states;  // the inputs that were not given, and have their initial values
 };
 
+/// A tensor with no name is for the next input in order.
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
 Declaration declaration_of(const Imported& imported, int entry);
+
+/// A data set's `input_K` or `output_K` files. An output that is a sequence counts as its tensors.
+std::vector<Tensor> read_numbered(const std::filesystem::path& folder, std::string_view kind);
+
+/// Imports a model with the sizes that `inputs` give it. `origin` says where they came from.
+Imported import_for(const std::filesystem::path& path, ImportOptions options,
+                    const NamedTensors& inputs, const std::string& origin);
+
+/// A call of the first entry point that the inputs fit exactly. States and bound inputs may be left
+/// out. Throws `Error` with what does not fit the first entry point otherwise.
+StoredCall fit_named(const Imported& imported, const NamedTensors& inputs, bool ignores_unknown);
 
 /// A call of the first entry point whose bound values and lengths agree with the stored inputs, or
 /// else of the very first.

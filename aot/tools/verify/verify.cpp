@@ -5,20 +5,15 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "aot/bundle/notes.h"
-#include "aot/io/tensor_file.h"
-#include "aot/session/compare.h"
 #include "aot/tools/run/run.h"
-#include "aot/tools/verify/runner.h"
-#include "aot/tools/verify/stored.h"
+#include "aot/tools/verify/nodes.h"
 #include "ir/error.h"
-#include "ir/evaluate.h"
 #include "passes/graph/integers.h"
-#include "passes/graph/precision.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/weights.h"
-#include "passes/legalize/expand.h"
 
 namespace ingot {
 namespace {
@@ -26,25 +21,15 @@ namespace {
 namespace fs = std::filesystem;
 
 /// One call, and what it should give.
-struct Case {
+struct Case : StoredCall {
   std::string name;
-  int entry = 0;
-  std::vector<Tensor> inputs;
-  std::vector<int64_t> symbols;
   std::vector<Tensor> expected;
-  std::vector<double> tolerances;  // for each output, if not the usual one
-  bool is_seeded = false;          // so its indices may be out of range, and are then clamped
+  bool is_stored = false;  // or else the evaluator gave that
+  bool is_seeded = false;  // so its indices may be out of range, and are then clamped
+  /// What the model gives without --weights and --precision int8, if they have changed it.
+  std::vector<Tensor> unquantized;
   std::map<std::string, Dims> counted_axes;  // of stored outputs
 };
-
-/// With the exact integer sums that compiled code has, and with its roundings written out.
-Graph as_arithmetic(const Graph& graph) { return expand_quantization(compute_in_integers(graph)); }
-
-/// What a graph should give. Models in f16 or bf16 compute in f32 here too.
-std::vector<Tensor> reference(const Graph& graph, const std::vector<Tensor>& inputs,
-                              const std::vector<int64_t>& symbols) {
-  return evaluate(settle_precision(as_arithmetic(graph), std::nullopt), inputs, {symbols});
-}
 
 fs::path model_in(const fs::path& path) {
   if (!fs::is_directory(path)) return path;
@@ -66,25 +51,10 @@ std::vector<fs::path> data_sets_in(const fs::path& path) {
   return sets;
 }
 
-/// An output that is a sequence counts as its tensors.
-std::vector<Tensor> read_numbered(const fs::path& folder, std::string_view kind) {
-  std::vector<Tensor> tensors;
-  for (int number = 0;; ++number) {
-    fs::path file = folder / fmt::format("{}_{}.pb", kind, number);
-    if (!fs::exists(file) && !fs::exists(file.replace_extension(".npy"))) return tensors;
-    if (kind == "input") {
-      tensors.push_back(read_tensor(file.string()));
-    } else {
-      std::ranges::move(read_tensors(file.string()), std::back_inserter(tensors));
-    }
-  }
-}
-
 /// Stored outputs have the sizes that the data gave them. Ours have a capacity, and their counts
 /// follow as outputs of their own.
-std::vector<Tensor> cut_to_counts(const Graph& graph, const Case& call,
-                                  std::vector<Tensor> results) {
-  const std::vector<Tensor>& expected = call.expected;
+std::vector<Tensor> cut_to_counts(const Graph& graph, const Case& call, std::vector<Tensor> results,
+                                  const std::vector<Tensor>& expected) {
   for (size_t i = 0; i < expected.size(); ++i) {
     const size_t port =
         std::ranges::find(graph.outputs, graph.outputs[i].name + ".count", &Port::name) -
@@ -108,39 +78,6 @@ std::vector<Tensor> cut_to_counts(const Graph& graph, const Case& call,
   return results;
 }
 
-/// Integer sums differ from the float ones that a stored result was made with by a rounding error.
-/// Where a layer rounds its result to 8 bits, that is enough to move a value by a whole step.
-bool rounds_integer_sums(const Graph& graph) {
-  bool has_sums = false;
-  for (const NodeId id : graph.ids()) {
-    const auto* map = graph[id].as<node::Map>();
-    if (has_sums && map && map->op == Op::round) return true;
-    has_sums = has_sums || (graph[id].is<node::Contract>() && graph[id].dtype == DType::i32);
-  }
-  return false;
-}
-
-/// How far such a model may be from outputs that were stored by rounding at every layer: 3% of the
-/// range of them all. It is given as a fraction of each output's own largest value.
-std::vector<double> tolerances_for_steps(const std::vector<Tensor>& expected) {
-  std::vector<double> tolerances;
-  double low = 0;
-  double high = 0;
-  for (const Tensor& tensor : expected) {
-    double largest = 0;
-    for (const double value :
-         is_float(tensor.dtype) ? tensor.to_doubles() : std::vector<double>{}) {
-      if (!std::isfinite(value)) continue;
-      low = std::min(low, value);
-      high = std::max(high, value);
-      largest = std::max(largest, std::abs(value));
-    }
-    tolerances.push_back(largest > 0 ? 1 / largest : 1);
-  }
-  for (double& tolerance : tolerances) tolerance *= 0.03 * (high - low);
-  return tolerances;
-}
-
 /// Two calls of each entry: at the largest lengths, and at middling ones from the state that left.
 std::vector<Case> seeded_cases(const Model& model) {
   std::vector<Case> cases;
@@ -148,7 +85,7 @@ std::vector<Case> seeded_cases(const Model& model) {
   for (int number = 0; number < 2 * std::ssize(model.entries); ++number) {
     const int entry = number / 2;
     const auto& [name, graph] = model.entries[entry];
-    Case call{fmt::format("{}, seeded call {}", printable(name), (number % 2) + 1), entry};
+    Case call{{entry}, fmt::format("{}, seeded call {}", printable(name), (number % 2) + 1)};
     call.is_seeded = true;
     for (const Symbol& s : model.symbols)
       call.symbols.push_back(number % 2 == 0 ? s.high : (s.low + s.high) / 2);
@@ -167,153 +104,13 @@ std::vector<Case> seeded_cases(const Model& model) {
                                initial.value_or(Tensor::splat({value.dtype, 0}, value.shape)))
                   .first->second;
     }
-    call.expected = reference(graph, call.inputs, call.symbols);
+    call.expected = reference(graph, call);
     for (const State& state : graph.states)
       states[graph.inputs[state.input].name] = call.expected[state.output];
     cases.push_back(std::move(call));
   }
   return cases;
 }
-
-class Verifier {
- public:
-  Verifier(const VerifyOptions& options, const std::string& path)
-      : options_(options), path_(path), file_(model_in(path)) {}
-
-  void run() {
-    const std::vector<fs::path> sets = data_sets_in(path_);
-    for (const fs::path& set : sets) check_stored(set);
-    if (sets.empty()) {
-      model_ = import_model(file_, options_.import).model;
-      for (const Case& call : seeded_cases(model_)) check(call, true);
-    }
-    if (failures_ > 0) fail("{}: {} of {} results are wrong", path_, failures_, checks_);
-  }
-
- private:
-  /// Data that cannot be read is often of a kind that the model is refused for, which says more.
-  std::vector<Tensor> stored_inputs(const fs::path& set) const {
-    try {
-      return read_numbered(set, "input");
-    } catch (const Error& unreadable) {
-      try {
-        import_model(file_, options_.import);
-      } catch (const Error& refusal) {
-        fail("{}\n{}", refusal.what(), unreadable.what());
-      }
-      throw;
-    }
-  }
-
-  void check_stored(const fs::path& set) {
-    const std::vector<Tensor> stored = stored_inputs(set);
-    ImportOptions import = options_.import;
-    for (const Tensor& tensor : stored) import.examples.emplace_back("", tensor);
-    Imported imported = import_model(file_, import);
-    Case call{set.filename().string()};
-    const std::vector<Tensor> outputs = read_numbered(set, "output");
-    std::vector<std::optional<Tensor>> expected;
-    try {
-      const auto [entry, inputs, symbols] = fit_inputs(imported, import, stored);
-      call = {call.name, entry, inputs, symbols};
-      call.counted_axes = declaration_of(imported, entry).counted_axes;
-      expected = fit_outputs(imported, import, entry, outputs);
-    } catch (const Error& error) {
-      fail("{}: {}", set.string(), error.what());
-    }
-    // Stored inputs give sizes and bound values, so one data set's code may not serve the next.
-    const Graph& graph = imported.model.entries[call.entry].graph;
-    const bool binds = graph.inputs.size() - graph.states.size() < stored.size();
-    if (binds || model_.entries.empty() ||
-        to_string(graph) != to_string(model_.entries[call.entry].graph))
-      runners_.clear();
-    model_ = std::move(imported.model);
-    const Graph& kept = model_.entries[call.entry].graph;
-    std::vector<Tensor> evaluated;
-    for (const std::optional<Tensor>& value : expected) {
-      if (!value && evaluated.empty()) evaluated = reference(kept, call.inputs, call.symbols);
-      call.expected.push_back(value ? *value : evaluated[call.expected.size()]);
-    }
-    // So loose a comparison proves little by itself, and the evaluator adds a strict one.
-    if (!options_.tolerance && model_.symbols.empty() && rounds_integer_sums(as_arithmetic(kept))) {
-      check({call.name + " by the evaluator",
-             call.entry,
-             call.inputs,
-             {},
-             reference(kept, call.inputs, {})},
-            true);
-      call.tolerances = tolerances_for_steps(call.expected);
-    }
-    check(call, false);
-  }
-
-  double tolerance(const Target& target) const {
-    return options_.tolerance.value_or(
-        default_tolerance(model_, options_.compile.precision, target));
-  }
-
-  void check(const Case& call, bool is_by_evaluator) {
-    const std::vector<Target>& targets = options_.compile.targets;
-    const Graph& graph = model_.entries[call.entry].graph;
-
-    for (size_t t = 0; t < targets.size(); ++t) {
-      if (t == runners_.size())
-        runners_.emplace_back(model_, options_.compile, targets[t], options_.session);
-      const std::vector<Tensor> results = cut_to_counts(
-          graph, call, runners_[t].run(call.entry, call.inputs, call.symbols, !call.is_seeded));
-      double error = 0;
-      std::string problems;
-      constexpr int most_listed = 8;
-      int wrong = 0;
-      for (size_t i = 0; i < results.size(); ++i) {
-        const double allowed = call.tolerances.empty() ? tolerance(targets[t]) : call.tolerances[i];
-        const Comparison comparison = compare(results[i], call.expected[i], allowed);
-        error = std::max(error, comparison.error);
-        if (comparison.problem.empty() || ++wrong > most_listed) continue;
-        problems +=
-            fmt::format("  output '{}' {}\n", printable(graph.outputs[i].name), comparison.problem);
-      }
-      if (wrong > most_listed) problems += fmt::format("  and {} more\n", wrong - most_listed);
-      if (!problems.empty() && is_by_evaluator) problems += find_culprit(call, targets[t]);
-      fmt::print("{}  {}, {}: error {:.2g}\n{}", problems.empty() ? "ok   " : "WRONG",
-                 runners_[t].name(), call.name, error, problems);
-      ++checks_;
-      if (!problems.empty()) ++failures_;
-    }
-  }
-
-  /// Runs the model again with the result of each of its nodes made an output.
-  std::string find_culprit(const Case& call, const Target& target) const {
-    Graph graph = model_.entries[call.entry].graph;
-    graph.states.clear();
-    graph.outputs.clear();
-    for (const NodeId id : graph.ids()) {
-      const Node& node = graph[id];
-      const bool is_last =
-          id.number + 1 == graph.size() || graph[{id.number + 1}].source != node.source;
-      if (is_last && !node.operands.empty() && !node.is<node::Loop>())
-        graph.output(std::to_string(id.number), id);
-    }
-    Runner runner({{{"main", graph}}, model_.symbols}, options_.compile, target, options_.session);
-    const std::vector<Tensor> actual = runner.run(0, call.inputs, call.symbols, false);
-    const std::vector<Tensor> expected = reference(graph, call.inputs, call.symbols);
-    for (size_t i = 0; i < actual.size(); ++i) {
-      const std::string problem = compare(actual[i], expected[i], tolerance(target)).problem;
-      if (problem.empty()) continue;
-      return fmt::format("  the first node that is wrong is '{}': it {}\n",
-                         printable(graph[graph.outputs[i].node].source), problem);
-    }
-    return "  every node is right when it is stored by itself, so the fault lies in fusing them\n";
-  }
-
-  const VerifyOptions& options_;
-  std::string path_;
-  fs::path file_;
-  Model model_;
-  std::vector<Runner> runners_;  // for `model_`, by target
-  int checks_ = 0;
-  int failures_ = 0;
-};
 
 /// Whether a product with quantized weights may round its other operand to int8.
 bool rounds_to_int8(const Graph& graph, std::optional<Precision> requested) {
@@ -330,24 +127,248 @@ bool rounds_to_int8(const Graph& graph, std::optional<Precision> requested) {
   });
 }
 
+bool rounds_to_int8(const Model& model, std::optional<Precision> requested) {
+  return std::ranges::any_of(model.entries, [&](const Entry& entry) {
+    return rounds_to_int8(find_narrow_weights(compute_in_integers(entry.graph)), requested);
+  });
+}
+
+bool uses(const Model& model, DType dtype) {
+  return std::ranges::any_of(model.entries, [&](const Entry& entry) {
+    return std::ranges::any_of(entry.graph.ids(),
+                               [&](NodeId id) { return entry.graph[id].dtype == dtype; });
+  });
+}
+
+/// Of those that the options name, for all nodes or for some.
+std::optional<Precision> coarsest_precision(const PassOptions& options) {
+  std::optional<Precision> coarsest = options.precision;
+  for (const auto& [source, precision] : options.node_precisions) {
+    if (precision != Precision::exact && coarsest != Precision::bf16)
+      coarsest = precision == Precision::bf16 ? precision : std::max(coarsest, {precision});
+  }
+  return coarsest;
+}
+
+/// The verdicts on all outputs of a call.
+struct Outcome {
+  double error = 0;
+  std::optional<double> movement;
+  std::string problems;
+};
+
+Outcome judge_outputs(const Graph& graph, const Case& call, const std::vector<Tensor>& results,
+                      const std::vector<Tensor>& expected, const Standard& standard) {
+  constexpr int most_listed = 8;
+  const std::vector<Tensor> actual = cut_to_counts(graph, call, results, expected);
+  Judge judge(graph, call, standard);
+  Outcome outcome;
+  int wrong = 0;
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const Verdict verdict = judge.judge(i, actual[i], expected[i]);
+    outcome.error = std::max(outcome.error, verdict.error);
+    outcome.movement = std::max(outcome.movement, verdict.movement);
+    if (verdict.problem.empty() || ++wrong > most_listed) continue;
+    outcome.problems +=
+        fmt::format("  output '{}' {}\n", printable(graph.outputs[i].name), verdict.problem);
+  }
+  if (wrong > most_listed) outcome.problems += fmt::format("  and {} more\n", wrong - most_listed);
+  return outcome;
+}
+
+class Verifier {
+ public:
+  Verifier(const VerifyOptions& options, const std::string& path)
+      : options_(options), path_(path), file_(model_in(path)) {}
+
+  void run() {
+    const std::vector<fs::path> sets = data_sets_in(path_);
+    if (!options_.inputs.empty()) {
+      check_given();
+    } else if (sets.empty()) {
+      adopt(import_model(file_, options_.import));
+      for (const Case& call : seeded_cases(model_)) check_by_evaluator(call);
+    } else {
+      for (const fs::path& set : sets) check_stored(set);
+    }
+    if (failures_ > 0) fail("{}: {} of {} results are wrong", path_, failures_, checks_);
+  }
+
+ private:
+  void adopt(const Imported& imported) {
+    runners_.clear();
+    model_ = imported_ = imported.model;
+    compiling_ = options_.compile;
+    const Quantized before =
+        std::exchange(quantized_, quantize(model_, imported.hash, options_.quantize, compiling_));
+    if (quantized_.notes != before.notes) fmt::print(stderr, "{}", quantized_.notes);
+  }
+
+  const Graph& graph_of(const Case& call) const { return model_.entries[call.entry].graph; }
+
+  const Graph* unquantized_graph(const Case& call) const {
+    return quantized_.has_changed ? &imported_.entries[call.entry].graph : nullptr;
+  }
+
+  void check_given() {
+    const Imported imported = import_for(file_, options_.import, options_.inputs, "--input");
+    Case call{{}, "the given inputs"};
+    try {
+      static_cast<StoredCall&>(call) = fit_named(imported, options_.inputs, false);
+    } catch (const Error& error) {
+      fail("--input: {}", error.what());
+    }
+    adopt(imported);
+    call.expected = reference(graph_of(call), call);
+    check_by_evaluator(std::move(call));
+  }
+
+  void check_by_evaluator(Case call) {
+    if (const Graph* graph = unquantized_graph(call)) call.unquantized = reference(*graph, call);
+    check(call);
+  }
+
+  /// Data that cannot be read is often of a kind that the model is refused for, which says more.
+  std::vector<Tensor> stored_inputs(const fs::path& set) const {
+    try {
+      return read_numbered(set, "input");
+    } catch (const Error& unreadable) {
+      try {
+        import_model(file_, options_.import);
+      } catch (const Error& refusal) {
+        fail("{}\n{}", refusal.what(), unreadable.what());
+      }
+      throw;
+    }
+  }
+
+  Case read_case(const fs::path& set) {
+    const std::vector<Tensor> stored = stored_inputs(set);
+    ImportOptions import = options_.import;
+    for (const Tensor& tensor : stored) import.examples.emplace_back("", tensor);
+    const Imported imported = import_model(file_, import);
+    Case call;
+    const std::vector<Tensor> outputs = read_numbered(set, "output");
+    std::vector<std::optional<Tensor>> expected;
+    try {
+      call = {fit_inputs(imported, import, stored), set.filename().string(), {}, true};
+      call.counted_axes = declaration_of(imported, call.entry).counted_axes;
+      expected = fit_outputs(imported, import, call.entry, outputs);
+    } catch (const Error& error) {
+      fail("{}: {}", set.string(), error.what());
+    }
+    // Stored inputs give sizes and bound values, so one data set's code may not serve the next.
+    const Graph& graph = imported.model.entries[call.entry].graph;
+    const bool binds = graph.inputs.size() - graph.states.size() < stored.size();
+    if (binds || imported_.entries.empty() ||
+        to_string(graph) != to_string(imported_.entries[call.entry].graph))
+      adopt(imported);
+    std::vector<Tensor> evaluated;
+    for (const std::optional<Tensor>& value : expected) {
+      if (!value && evaluated.empty()) evaluated = reference(graph, call);
+      call.expected.push_back(value ? *value : evaluated[call.expected.size()]);
+    }
+    return call;
+  }
+
+  void check_stored(const fs::path& set) {
+    const Case call = read_case(set);
+    // Stored outputs prove little of a model that rounds to bytes, so the evaluator is asked too.
+    if (quantized_.has_changed || (!options_.tolerance && rounds_integer_sums(graph_of(call)))) {
+      Case strict{call, call.name + " by the evaluator", reference(graph_of(call), call)};
+      strict.counted_axes = call.counted_axes;
+      if (quantized_.has_changed) strict.unquantized = call.expected;
+      check(strict);
+    }
+    if (!quantized_.has_changed) check(call);
+  }
+
+  Standard standard_for(const Case& call, const Target& target) const {
+    const std::optional<Precision> coarsest = coarsest_precision(compiling_);
+    return {.tolerance = options_.tolerance.value_or(default_tolerance(model_, compiling_, target)),
+            .is_fixed = options_.tolerance.has_value(),
+            .options = &compiling_,
+            .has_16_bit_operands = target.is_gpu() || (call.is_stored && uses(model_, DType::f16)),
+            .has_int8_operands = !target.is_gpu() && rounds_to_int8(model_, coarsest),
+            .has_float_sums = call.is_stored};
+  }
+
+  void check(const Case& call) {
+    for (size_t t = 0; t < compiling_.targets.size(); ++t) {
+      if (t == runners_.size())
+        runners_.emplace_back(model_, compiling_, compiling_.targets[t], options_.session);
+      check(call, runners_[t], compiling_.targets[t]);
+    }
+  }
+
+  void check(const Case& call, Runner& runner, const Target& target) {
+    const Graph& graph = graph_of(call);
+    const std::vector<Tensor> results =
+        runner.run(call.entry, call.inputs, call.symbols, !call.is_seeded);
+    Standard standard = standard_for(call, target);
+    Outcome outcome = judge_outputs(graph, call, results, call.expected, standard);
+    std::string summary = fmt::format("error {:.2g}", outcome.error);
+    if (outcome.movement)
+      summary += fmt::format(", where rounding moves the reference by {:.2g}", *outcome.movement);
+
+    std::optional<NodeResults> found;
+    const auto nodes = [&]() -> const NodeResults& {
+      if (found) return *found;
+      return found.emplace(model_, unquantized_graph(call), call, compiling_, target,
+                           options_.session);
+    };
+    standard.has_float_sums = false;
+    if (!outcome.problems.empty()) {
+      const std::string culprit = nodes().first_wrong(standard);
+      outcome.problems += culprit.empty() ? without_culprit(call, results, standard) : culprit;
+    }
+    if (!call.unquantized.empty()) {
+      const Outcome loss =
+          judge_outputs(graph, call, results, call.unquantized, {standard.tolerance, true});
+      summary += fmt::format("; {:.2g} from the float model", loss.error);
+      if (options_.tolerance && outcome.problems.empty() && !loss.problems.empty())
+        outcome.problems = loss.problems + nodes().first_moved(standard.tolerance);
+    }
+    fmt::print("{}  {}, {}: {}\n{}", outcome.problems.empty() ? "ok   " : "WRONG", runner.name(),
+               call.name, summary, outcome.problems);
+    if (options_.lists_layers) fmt::print("{}", nodes().table());
+    ++checks_;
+    if (!outcome.problems.empty()) ++failures_;
+  }
+
+  const char* without_culprit(const Case& call, const std::vector<Tensor>& results,
+                              const Standard& standard) const {
+    const Graph& graph = graph_of(call);
+    if (call.is_stored &&
+        judge_outputs(graph, call, results, reference(graph, call), standard).problems.empty()) {
+      return "  every node agrees with Ingot's evaluator, so the fault lies in the stored outputs "
+             "or in reading the model\n";
+    }
+    return "  every node is right when it is stored by itself, so the fault lies in fusing them\n";
+  }
+
+  const VerifyOptions& options_;
+  std::string path_;
+  fs::path file_;
+  Model imported_;
+  Model model_;  // that, quantized as the options say
+  Quantized quantized_;
+  CompileOptions compiling_;
+  std::vector<Runner> runners_;  // for `model_`, by target
+  int checks_ = 0;
+  int failures_ = 0;
+};
+
 }  // namespace
 
-double default_tolerance(const Model& model, std::optional<Precision> precision,
-                         const Target& target) {
-  const auto uses = [&](DType dtype) {
-    return std::ranges::any_of(model.entries, [&](const Entry& entry) {
-      return std::ranges::any_of(entry.graph.ids(),
-                                 [&](NodeId id) { return entry.graph[id].dtype == dtype; });
-    });
-  };
-  const bool in_int8 = std::ranges::any_of(model.entries, [&](const Entry& entry) {
-    return rounds_to_int8(find_narrow_weights(entry.graph), precision);
-  });
+double default_tolerance(const Model& model, const PassOptions& options, const Target& target) {
+  const std::optional<Precision> precision = coarsest_precision(options);
+  const bool in_int8 = rounds_to_int8(model, precision);
   // These have three bits fewer than f16, which is what a GPU takes in place of int8.
-  if (precision == Precision::bf16 || uses(DType::bf16) || (in_int8 && !target.is_gpu()))
+  if (precision == Precision::bf16 || uses(model, DType::bf16) || (in_int8 && !target.is_gpu()))
     return 8e-2;
   const bool is_reduced = precision.value_or(Precision::exact) != Precision::exact;
-  return is_reduced || in_int8 || uses(DType::f16) ? 1e-2 : 1e-3;
+  return is_reduced || in_int8 || uses(model, DType::f16) ? 1e-2 : 1e-3;
 }
 
 void verify_models(const VerifyOptions& options) {

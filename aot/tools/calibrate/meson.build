@@ -1,0 +1,10 @@
+calibrate_library = static_library('ingot_calibrate',
+  'calibrate.cpp',
+  'distribution.cpp',
+  'probes.cpp',
+  'ranges.cpp',
+  'samples.cpp',
+  'sensitivity.cpp',
+  cpp_pch: precompiled,
+  dependencies: [verify_dep, dependency('minizip', static: get_option('static'))])
+calibrate_dep = declare_dependency(link_with: calibrate_library, dependencies: verify_dep)
