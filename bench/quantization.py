@@ -84,7 +84,7 @@ def from_folder(argument: str, count: int) -> Problem:
     _, channels, height, width = stored.shape
 
     def inputs(picture: Array) -> Tensors:
-        planes = picture.transpose(2, 0, 1)[None, :channels]
+        planes = picture.transpose(2, 0, 1)[None, np.arange(channels) % 3]
         return {name: (float(low) + planes * (float(high) - float(low))).astype(stored.dtype, "C")}
 
     first, second = (list(map(inputs, p)) for p in samples.PICTURES[kind](count, height, width))

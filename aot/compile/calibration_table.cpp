@@ -28,6 +28,13 @@ std::string as_json(const std::map<std::string, double>& by_name) {
   return fmt::format("{{{}{}}}", fmt::join(lines, ","), lines.empty() ? "" : "\n ");
 }
 
+std::string as_json(const std::vector<float>& numbers) {
+  std::string text;
+  for (const float number : numbers)
+    text += fmt::format("{}{:.4g}", text.empty() ? "" : ", ", number);
+  return "[" + text + "]";
+}
+
 /// With a line for each array, so that a change shows which layers it touches.
 std::string as_json(const CalibrationTable::Activation& activation) {
   std::vector<std::string> names;
@@ -35,9 +42,9 @@ std::string as_json(const CalibrationTable::Activation& activation) {
   for (const std::string& name : activation.layers) names.push_back(as_json(name));
   const auto& [steps, zero_point, means] = activation.ranges;
   return fmt::format(
-      "\n  {{\n   \"layers\": [{}],\n   \"zero_point\": {},\n   \"steps\": [{:.4g}],\n"
-      "   \"means\": [{:.4g}]\n  }}",
-      fmt::join(names, ", "), zero_point, fmt::join(steps, ", "), fmt::join(means, ", "));
+      "\n  {{\n   \"layers\": [{}],\n   \"zero_point\": {},\n   \"steps\": {},\n"
+      "   \"means\": {}\n  }}",
+      fmt::join(names, ", "), zero_point, as_json(steps), as_json(means));
 }
 
 std::map<std::string, double> numbers_by_name(const json::Element& object) {

@@ -71,6 +71,9 @@ class Quantizer {
     if (options_.weight_bits || scales_at_run_time) round_matrices();
     if (scales_at_run_time) scale_convolutions();
     if (options_.weight_bits || asks_for_int8()) note_float_layers();
+    const bool wants_floats = options_.weight_bits || (asks_for_int8() && !scales_at_run_time);
+    if (wants_floats && !result_.has_changed && noted_.empty() && options_.exceptions.empty())
+      note("nothing was quantized: the model has no such weights in f32, f16 or bf16");
     return std::move(result_);
   }
 

@@ -85,6 +85,18 @@ def test_exempt_and_infinite_weights_stay_as_they_are(tmp_path):
     assert (rounded(weights, tmp_path, "--weights=int8")[:, :7] == weights[:, :7]).all()
 
 
+def test_weights_that_are_quantized_already_are_left_and_that_is_said(tmp_path):
+    graph = """(float[1, 64] x) => (float[1, 32] y) {
+        w = DequantizeLinear(bytes, scale)
+        y = MatMul(x, w)
+    }"""
+    model = make_model(graph, bytes=np.int8(normal(64, 32) * 30), scale=np.float32(0.5))
+    bundle, x = tmp_path / "model.bundle", {"x": random(1, 64)}
+    result = call("compile", save(model, tmp_path / "m.onnx"), "-o", bundle, "--weights=int4")
+    assert "nothing was quantized" in result.stderr
+    assert distance(run_bundle(bundle, x)[0], reference(model, x)[0]) < 1e-5
+
+
 def test_a_pattern_must_match_a_node(tmp_path):
     model = save(product(normal(8, 8), 1), tmp_path / "model.onnx")
     command = "compile", model, "-o", tmp_path / "model.bundle"
