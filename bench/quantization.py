@@ -77,10 +77,16 @@ def minilm_l6(count: int, _: Path) -> Problem:
 
 
 def from_folder(argument: str, count: int) -> Problem:
-    """The stored input gives the name and the shape, which must be [1, channels, height, width]."""
+    """The stored input gives the name and the shape: [1, bytes] or [1, channels, height, width]."""
     path, _, form = argument.rpartition("=")
-    kind, low, high = form.split(",")
     ((name, stored),) = zoo.read_data_set(Path(path))[0].items()
+    if form == "files":
+        first, second = (
+            [{name: data[None].astype(stored.dtype)} for data in part]
+            for part in samples.file_ends(count, stored.size)
+        )
+        return Problem(Path(path) / "model.onnx", first, second)
+    kind, low, high = form.split(",")
     _, channels, height, width = stored.shape
 
     def inputs(picture: Array) -> Tensors:
@@ -198,7 +204,7 @@ def main() -> int:
         nargs="*",
         default=list(named),
         help=f"{', '.join(named)}, or FOLDER=KIND,LOW,HIGH: a model in the model-zoo layout that "
-        f"takes {' or '.join(samples.PICTURES)} with values in that range",
+        f"takes {' or '.join(samples.PICTURES)} with values in that range; or FOLDER=files",
     )
     parser.add_argument("--samples", type=int, default=32, help="to calibrate on; default: 32")
     parser.add_argument("--ingot", type=Path, default=ROOT / "build/ingot", metavar="TOOL")

@@ -87,4 +87,19 @@ def passages(count: int, length: int, encode: Callable[[str], list[int]]) -> Spl
     return split([tokens for tokens in texts if len(tokens) >= length], count, cut)
 
 
+def file_ends(count: int, length: int) -> Split:
+    """The first and the last bytes of the two packages' files, of every kind in turn."""
+    by_kind: dict[str, list[Path]] = {}
+    for name in "skimage", "sklearn":
+        for file in sorted(package_folder(name).rglob("*.*")):
+            if file.is_file() and file.suffix != ".pyc" and file.stat().st_size >= length:
+                by_kind.setdefault(file.suffix, []).append(file)
+
+    def ends(file: Path, _: np.random.Generator) -> Array:
+        data = file.read_bytes()
+        return np.frombuffer(data[: length // 2] + data[-length // 2 :], np.uint8)
+
+    return split([file for files in by_kind.values() for file in files[:16]], count, ends)
+
+
 PICTURES = {"photos": photos, "print": printed_lines, "digits": digits}

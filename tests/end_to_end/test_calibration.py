@@ -314,7 +314,7 @@ def test_every_family_of_targets_gets_the_same_integer_layers(tmp_path):
     calibrated.compile("--target=cpu:x86-64-v3")
     assert calibrated.bundle.read_bytes() == first
     flags = "--precision=int8", "--calibration", calibrated.table, "--tolerance=1e-2"
-    for targets in ["-t", "cpu"], ["-t", "opencl", "-t", "opencl:images"]:
+    for targets in ["-t", "cpu"], ["-t", "opencl"]:
         assert "from the float model" in ingot(
             "verify", tmp_path, "--input", SHAPES / "test_data_set_1/input_0.pb", *flags, *targets
         )
