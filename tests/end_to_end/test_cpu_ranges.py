@@ -122,6 +122,12 @@ def test_a_single_row_has_a_version_of_its_own_over_the_same_weights(is_quantize
     assert stored < 1.2 * sum(array.nbytes for array in weights.values())
 
 
+def test_a_transpose_has_whole_squares_and_edges(tmp_path):
+    model = make_model("(float[2,h,w] x) => (y) { r = Relu(x) y = Transpose<perm=[0,2,1]>(r) }")
+    shapes = [(2, 1, 1), (2, 16, 32), (2, 3, 50), (2, 37, 21), (2, 70, 50)]
+    assert "transpose" in check(model, shapes, tmp_path, "h=1..70 w=1..50")
+
+
 @pytest.mark.parametrize(
     ("filters", "attributes"),
     [

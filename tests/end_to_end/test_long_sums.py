@@ -147,6 +147,7 @@ SUMS = {
         "matmul",
         lambda: product(5, 150_001, 16, **up_to(10**6, "float[5, n] a, float[n, 16] b")),
     ),
+    "product in chunks": ("matmul", lambda: layer(24, 70_001, 16)),
     "convolution": ("matmul", lambda: window(40, 16, 41)),
     "matvec": ("matvec", lambda: layer(1, 70_001, 16)),
     "int8 by channel": ("matvec", lambda: quantized_layer(70_016, np.int8, 70_016)),

@@ -24,6 +24,8 @@ bool add_matvec(const Problem& problem, const Contraction& contraction, DType pa
                 Candidates& candidates);
 /// Vectors of neighbouring results: elementwise work, pooling, and depthwise convolution.
 void add_across(const Problem& problem, Candidates& candidates);
+/// Elementwise work that changes which axis is contiguous, a square at a time.
+void add_transpose(const Problem& problem, Candidates& candidates);
 /// Vectors along each reduction: softmax, norms, and matrix × vector.
 void add_along(const Problem& problem, Candidates& candidates);
 

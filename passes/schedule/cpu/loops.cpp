@@ -346,6 +346,7 @@ Candidates candidates(const Problem& problem) {
   add_dot_depthwise(problem, all);
   if (!all.empty() || add_product(problem, all)) return all;
   add_across(problem, all);
+  add_transpose(problem, all);
   add_along(problem, all);
   return all;
 }

@@ -367,6 +367,7 @@ class MatmulWriter {
                             return b_.load({p_.panel_dtype, p_.tile.lanes * p_.instruction.k},
                                            address_of(panel, moved(k), vector), panel_alignment());
                           }};
+    operands.whole_depth = p_.depth();
     if (p_.uses_im2col())
       operands.unroll = operands.unroll_whole = std::max(p_.instruction.steps_per_load, 2);
     for (int v = 0; correction_ && v < vectors; ++v) {

@@ -47,8 +47,9 @@ class TileWriter {
   Values loop(const Shape& extents, const Values& initial) {
     const int64_t unroll = operands_.unroll;
     const int64_t unroll_whole = operands_.unroll_whole;
-    const Summation summation =
-        Summation::of_tile(instruction_.sums, element_count(extents) * instruction_.k);
+    const Summation summation = Summation::of_tile(
+        instruction_.sums,
+        std::max(element_count(extents) * instruction_.k, operands_.whole_depth));
     if (extents.empty() ||
         (extents.back().is_constant() && extents.back().constant() <= unroll_whole)) {
       return summation.nest(w_, extents, instruction_.k, initial, unroll_whole,

@@ -42,6 +42,8 @@ struct TileOperands {
   std::function<void(const Indices& k, int64_t steps)> prefetch;
   /// Optional. For each vector, what the sums of all rows start from.
   Values initial;
+  /// Optional. The length of the whole sum, if these steps are only a chunk of it.
+  int64_t whole_depth = 0;
   int unroll = 4;        // a multiple of `steps_per_load`
   int unroll_whole = 9;  // so many steps, or fewer, make no loop
 };
