@@ -73,7 +73,13 @@ PackedConstant pack(const Graph& graph, const Contraction::Operand& operand, con
   const Tensor& source = graph[operand.node].as<node::Constant>()->value;
   Access access = operand.access.at(point);
   access.fill = {source.dtype, 0};
-  for (const Index& guard : guards) add_guard(access.guards, guard);
+  for (const Index& guard : guards) {
+    std::vector<Term> terms(guard.terms().begin(), guard.terms().end());
+    std::erase_if(terms,
+                  [](const Term& term) { return Index(0, {term}).uses(Variable::Kind::axis); });
+    const Index length(0, std::move(terms));
+    add_guard(access.guards, guard - length + length.high());
+  }
   return {source, shape, std::move(access), dtype};
 }
 

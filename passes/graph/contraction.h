@@ -41,7 +41,7 @@ struct Contraction {
 bool is_packable(const Graph& graph, const Contraction::Operand& operand);
 
 /// Such an operand as an array of `shape`. `point` gives the domain's coordinates in terms of that
-/// array's axes, and elements that fail a guard are zero.
+/// array's axes, and elements that fail a guard, even at the bounds of its lengths, are zero.
 PackedConstant pack(const Graph& graph, const Contraction::Operand& operand, const Dims& shape,
                     const Indices& point, const Indices& guards, DType dtype);
 

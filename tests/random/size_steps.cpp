@@ -99,6 +99,18 @@ Tracked ragged_loop(Sketch& sketch, const Tracked& x, const Tracked& other) {
           x.exact && other.exact};
 }
 
+/// A product with as many of a matrix's rows or columns as a run-time length says.
+Tracked part_of_weights(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
+  const Index depth = x.value.extent(-1);
+  const Index columns = x.value.extent(random_axis(sketch, x.value));
+  if (depth.high() > 256 || columns.high() > 256) return {};
+  const Value whole = sketch.dice.one_in(3)
+                          ? narrow_matrix(sketch, sketch.dice, depth.high(), columns.high())
+                          : sketch.weights({depth.high(), columns.high()}, depth.high());
+  const Value part = slice(slice(whole, 0, 0, depth), 1, 0, columns);
+  return {convert(matmul(x.value, part), sketch.dtype())};
+}
+
 Tracked spectrum(Sketch& sketch, const Tracked& x, const Tracked& /*other*/) {
   const int64_t length = x.value.size(-1) + sketch.dice.between(0, 2);
   const Value bins = fourier(unsqueeze(x.value, {-1}), {length, false, sketch.dice.one_in(2)});
@@ -150,6 +162,7 @@ constexpr std::array steps{
     Step{"window_of_data", 8, window_of_data},
     Step{"flattened", 24, flattened},
     Step{"ragged_loop", 5, ragged_loop},
+    Step{"part_of_weights", 10, part_of_weights},
     Step{"spectrum", 3, spectrum},
     Step{"noise", 2, noise},
     Step{"suppression", 10, suppression},
