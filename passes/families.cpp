@@ -34,14 +34,15 @@ auto with(Function pass, const Arguments&... arguments) {
 Pass expand(const Accepts& attention) { return {"expand", with(expand_unaccepted, attention)}; }
 
 Family cpu_family(const Target& target, const TiedEmbeddings& tied, const Accepts& attention) {
-  return {.passes = {expand(attention),
-                     {"tie_embeddings", with(tie_embeddings, tied)},
-                     {"tabulate", with(tabulate_bytes, target.cpu)},
-                     {"requantize", with(simplify_requantization, target.cpu)},
-                     {"isolate_outputs", isolate_outputs},
-                     {"isolate_windows", isolate_windows}},
-          .layouts = cpu_layouts,
-          .plan = {.alignment = 64, .row_pipelines = true, .winograd = true}};
+  return {
+      .passes = {expand(attention),
+                 {"tie_embeddings", with(tie_embeddings, tied)},
+                 {"tabulate", with(tabulate_bytes, target.cpu)},
+                 {"requantize", with(simplify_requantization, target.cpu)},
+                 {"isolate_outputs", isolate_outputs},
+                 {"isolate_windows", isolate_windows}},
+      .layouts = cpu_layouts,
+      .plan = {.alignment = 64, .row_pipelines = true, .winograd = true, .ends_loops_early = true}};
 }
 
 Family microcontroller_family(const TiedEmbeddings& tied, const Accepts& attention) {

@@ -133,6 +133,13 @@ class Lowering {
     for (size_t i = inputs.size(); i < node.operands.size(); ++i) {
       inputs.push_back(placements[node.operands[i].number]);
     }
+    // Trips past a variable count do nothing, but a flag spares even their launches.
+    constexpr int64_t few_idle_trips = 64;
+    const bool ends_early = family_.plan.ends_loops_early && !loop.conditional &&
+                            loop.trips.high() - loop.trips.low() > few_idle_trips;
+    const Placement flag =
+        ends_early ? allocate(Layout::dense(DType::boolean, {}), buffers_) : Placement{};
+    if (ends_early) set_flag(flag, loop.trips, node.source, predicate);
     const size_t start = launcher_.steps().size();
     launcher_.steps().push_back({Repeat{loop.trips.high()}});
     // Even if it always holds, so that generators can tell that they are within a loop.
@@ -150,11 +157,24 @@ class Lowering {
       predicate.flags.push_back(copy.buffer);
       if (inputs[0].layout.byte_size() == 1) launcher_.steps()[start].buffers = {inputs[0].buffer};
     }
+    if (ends_early) {
+      launcher_.steps()[start].buffers = {flag.buffer};
+      set_flag(flag, predicate.guards.back(), node.source, predicate);
+    }
     add_region(*loop.body, inputs, task.carried, predicate, true);
     std::vector<DraftStep>& steps = launcher_.steps();
     const int length = static_cast<int>(steps.size() - start) - 1;
     std::get<Repeat>(steps[start].step).length = length;
     if (length == 0) steps.pop_back();
+  }
+
+  void set_flag(const Placement& flag, const Index& trips_left, const std::string& source,
+                const Predicate& predicate) {
+    Graph graph;
+    graph.source = source;
+    const NodeId any = graph.iota(DType::boolean, {}, clamp(trips_left, 0, 1));
+    launcher_.add(graph, {flag}, {Task::Kind::kernel, {.root = any, .members = {any}}, flag},
+                  predicate);
   }
 
   Variant& variant_;

@@ -16,7 +16,8 @@ namespace ingot {
 struct PlanRules {
   int64_t alignment;  // of every buffer in the arena and the state
   bool row_pipelines = false;
-  bool winograd = false;  // its larger weights would not suit a microcontroller's flash
+  bool winograd = false;          // its larger weights would not suit a microcontroller's flash
+  bool ends_loops_early = false;  // where the loader reads a flag at no cost
   /// Groups are ordered for a small arena, results overlap operands, and row pipelines save RAM
   /// rather than time.
   bool saves_memory = false;
