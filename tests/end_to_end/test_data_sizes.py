@@ -80,6 +80,12 @@ CASES = {
     "resize": BOUNDED
     + """a = ReduceSum(d) b = Add(a, i1) sizes = Concat<axis = 0>(b, i4)
         y = Resize<mode = "linear">(x, , , sizes)""",
+    "resize_by_scales": BOUNDED
+    + """a = Slice(cut, i0, i1) b = Add(a, f1) one = Cast<to = 1>(i1)
+        scales = Concat<axis = 0>(b, one) y = Resize<mode = "linear">(x, , scales)""",
+    "range_by_a_step": BOUNDED
+    + TOTAL
+    + "a = Gather(d, s0) step = Add(a, s1) t = Range(s1, total, step) y = Cast<to = 1>(t)",
     "reshape": ROWS
     + """ones = Cast<to = 7>(mask) count = ReduceSum(ones) halves = Mul(count, i2)
         shape = Concat<axis = 0>(halves, i2) y = Reshape<allowzero = 1>(rows, shape)""",

@@ -187,6 +187,30 @@ def test_any_scale_gives_onnx_runtimes_size(scale, mode, tmp_path):
     assert check(tmp_path, nodes, ["1,1,2,n"], {"n": range(3, 22)}, scales=scales) == []
 
 
+MUST_AGREE = {
+    "einsum": ('y = Einsum<equation = "ab,ac->bc">(x, z)', ["n,4", "m,3"]),
+    "initial_state": ("y = GRU<hidden_size = 3>(x, w, r, , , z)", ["2,n,4", "1,m,3"]),
+    "grid": ("y = GridSample(x, z)", ["n,2,3,3", "m,2,2,2"]),
+}
+
+
+@pytest.mark.parametrize("name", MUST_AGREE)
+def test_lengths_that_are_written_differently_are_compared_in_the_call(name, tmp_path):
+    weights = {"w": random(1, 9, 4), "r": random(1, 9, 3)} if name == "initial_state" else {}
+    ranges = {"n": range(2, 4), "m": range(2, 4)}
+    assert check(tmp_path, *MUST_AGREE[name], ranges, **weights) == [(2, 3), (3, 2)]
+
+
+def test_indices_may_be_shorter_than_the_data_but_not_longer(tmp_path):
+    nodes = "at = Cast<to = 7>(z) y = GatherElements<axis = 1>(x, at)"
+    assert check(tmp_path, nodes, ["n,3", "m,1"], {"n": range(2, 4), "m": range(2, 4)}) == [(2, 3)]
+
+
+def test_the_number_of_filters_may_vary(tmp_path):
+    ranges = {"n": range(3, 5), "m": range(1, 4)}
+    assert check(tmp_path, "y = Conv(x, z)", ["1,2,n", "m,2,3"], ranges) == []
+
+
 def test_a_transposed_convolution_after_same_padding(tmp_path):
     nodes = """c = Conv<strides = [2], auto_pad = "SAME_UPPER">(x, w)
         y = ConvTranspose<strides = [2], pads = [1, 1]>(c, w)"""

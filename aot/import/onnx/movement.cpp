@@ -68,11 +68,25 @@ Index count_steps(Call& call, Value start, Value limit, double delta) {
                 : call.sizes().lengths(maximum(ceil(widen(limit - start) / delta), 0)).at(0);
 }
 
+/// With a step that only the call knows.
+Value range_by(Call& call, Value start, Value limit, Value step) {
+  const Value span = select(less(step, 0), widen(start - limit), widen(limit - start));
+  const Value stride = abs(widen(step));
+  const Value steps =
+      is_float(step.dtype()) ? ceil(span / stride) : (span + stride - 1) / maximum(stride, 1);
+  const Index count = call.sizes().lengths(maximum(steps, 0)).at(0);
+  const Value values =
+      arange(call.graph(), span.dtype(), max(count, 0)) * widen(step) + widen(start);
+  return require(convert(values, start.dtype()), ~equal(step, 0), "the step is zero");
+}
+
 Results range(Call& call) {
   Graph& graph = call.graph();
   const Value start = reshape(call.input(0), {});
   const Value limit = reshape(call.input(1), {});
   const DType dtype = start.dtype();
+  if (!call.try_known(call.input(2)))
+    return range_by(call, start, limit, reshape(call.input(2), {}));
   const double delta = call.known_real(2);
   if (delta == 0) fail("the step is zero");
   const bool is_known = call.try_known_indices(start) && call.try_known_indices(limit);

@@ -8,6 +8,7 @@
 #include "aot/import/onnx/quantization.h"
 #include "aot/import/ops/attention.h"
 #include "aot/import/ops/checks.h"
+#include "aot/import/ops/conform.h"
 #include "aot/import/ops/functions.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
@@ -141,8 +142,10 @@ Values run_direction(Call& call, const Cell& cell, const Direction& layer, const
                      bool reverse) {
   const Value lengths =
       call.has(4)
-          ? unsqueeze(
-                convert(checked_lengths(call.input(4), layer.projected.extent(0)), DType::i32), {1})
+          ? unsqueeze(convert(checked_lengths(conform(call.input(4), 0, layer.projected.extent(1)),
+                                              layer.projected.extent(0)),
+                              DType::i32),
+                      {1})
           : Value();
   return run_steps(
       call.graph(), call.scope().region().depth, layer.projected.extent(0), reverse, initial,
@@ -171,9 +174,10 @@ Values recurrent_layer(Call& call, const Cell& cell) {
     const Direction layer = direction_of(call, cell, x, number, directions);
     Values initial;
     for (int input = 5; input < 5 + cell.states; ++input) {
-      initial.push_back(call.has(input) ? widen(pick(time_first(call.input(input)), 0, number))
-                                        : full(call.graph(), widened(x.dtype()), 0,
-                                               {x.extent(1), layer.weights.extent(1)}));
+      initial.push_back(
+          call.has(input)
+              ? conform(widen(pick(time_first(call.input(input)), 0, number)), 0, x.extent(1))
+              : full(call.graph(), widened(x.dtype()), 0, {x.extent(1), layer.weights.extent(1)}));
     }
     const Values results = run_direction(call, cell, layer, initial, reversals[number]);
     for (size_t i = 0; i < results.size(); ++i) parts[i].push_back(convert(results[i], x.dtype()));

@@ -8,6 +8,7 @@
 #include "aot/import/onnx/operators.h"
 #include "aot/import/ops/attention.h"
 #include "aot/import/ops/checks.h"
+#include "aot/import/ops/conform.h"
 #include "aot/import/ops/lengths.h"
 #include "aot/import/ops/linear.h"
 #include "aot/import/ops/movement.h"
@@ -53,10 +54,15 @@ Resize resize_attributes(Call& call) {
   return how;
 }
 
-Index scaled_extent(const Index& extent, double scale) {
+/// In f32, as exporters expect: 10 × 0.7f is 7, though it is a little less in f64.
+Index scaled_at_run_time(Call& call, const Index& extent, Operand scale) {
+  return call.not_negative(
+      call.sizes().lengths(floor(iota(call.graph(), DType::f32, {}, extent) * scale)).at(0));
+}
+
+Index scaled_extent(Call& call, const Index& extent, double scale) {
   if (!(scale > 0) || scale * std::max(static_cast<double>(extent.high()), 1.0) > limits::elements)
     fail("{} cannot be a scale here", scale);
-  // In f32, as exporters expect: 10 × 0.7f is 7, though it is a little less in f64.
   const auto scaled = [&](int64_t length) {
     return static_cast<int64_t>(static_cast<float>(length) * static_cast<float>(scale));
   };
@@ -66,21 +72,25 @@ Index scaled_extent(const Index& extent, double scale) {
   if (numerator == std::floor(numerator))
     return extent * static_cast<int64_t>(numerator) / denominator;
   const std::optional<Index> fitted = fit_rounded_line(extent, scaled);
-  if (!fitted) {
-    fail(
-        "lengths from {} to {} round too unevenly when scaled by {}\n  narrow the range with --dim",
-        extent.low(), extent.high(), scale);
-  }
-  return max(*fitted, 0);
+  return fitted ? max(*fitted, 0) : scaled_at_run_time(call, extent, scale);
 }
 
-std::vector<Resize::Axis> axes_by_scale(Value x, const Dims& chosen,
-                                        const std::vector<double>& scales) {
-  if (scales.size() != chosen.size())
-    fail("{} scales do not fit {} axes", scales.size(), chosen.size());
+std::vector<Resize::Axis> axes_by_scale(Call& call, const Dims& chosen, Value scales) {
+  const Value x = call.input(0);
+  if (scales.shape() != Shape{std::ssize(chosen)})
+    fail("{} scales do not fit {} axes", element_count(scales.shape()), chosen.size());
   std::vector<Resize::Axis> result;
   for (size_t i = 0; i < chosen.size(); ++i) {
-    result.push_back({x.axis(chosen[i]), scaled_extent(x.extent(chosen[i]), scales[i]), scales[i]});
+    const Index extent = x.extent(chosen[i]);
+    const Value scale = pick(scales, 0, i);
+    Resize::Axis& along = result.emplace_back(x.axis(chosen[i]));
+    if (const std::optional<Tensor> known = call.try_known(scale)) {
+      along.scale = known->at(0).as_double();
+      along.extent = scaled_extent(call, extent, along.scale);
+    } else {
+      along.varying_scale = convert(scale, DType::f32);
+      along.extent = scaled_at_run_time(call, extent, along.varying_scale);
+    }
   }
   return result;
 }
@@ -114,13 +124,16 @@ std::vector<Resize::Axis> axes_by_size(Call& call, const Dims& chosen) {
 /// Upsample, and Resize at opset 10.
 Results upsample(Call& call) {
   const Value x = call.input(0);
-  const std::vector<double> scales =
-      call.has(1) ? call.known(1).to_doubles()
-      : call.has("scales")
+  const std::vector<double> listed =
+      call.has("scales")
           ? call.attribute("scales").reals
           : std::vector<double>{1, 1, call.real("height_scale", 1), call.real("width_scale", 1)};
+  // Which way it rounds depends on the scales.
+  const Tensor scales =
+      call.has(1) ? call.known(1) : Tensor::of(DType::f64, {std::ssize(listed)}, listed);
   Value result = x;
-  for (const Resize::Axis& along : axes_by_scale(x, axes_from(x, 0), scales)) {
+  for (const Resize::Axis& along :
+       axes_by_scale(call, axes_from(x, 0), constant(call.graph(), scales))) {
     result = resize(result, {{along},
                              filter_of(call, Resize::Filter::nearest),
                              Resize::Grid::asymmetric,
@@ -135,8 +148,7 @@ Results resize_as_asked(Call& call) {
   const Dims chosen = call.integers("axes", axes_from(x, 0));
   Resize how = resize_attributes(call);
   const bool has_sizes = call.has(3) && !call.input(3).is_empty();
-  how.axes =
-      has_sizes ? axes_by_size(call, chosen) : axes_by_scale(x, chosen, call.known(2).to_doubles());
+  how.axes = has_sizes ? axes_by_size(call, chosen) : axes_by_scale(call, chosen, call.input(2));
   if (how.grid == Resize::Grid::crop) {
     const std::vector<double> region = call.known(1).to_doubles();
     if (region.size() != 2 * chosen.size())
@@ -158,11 +170,13 @@ Value to_pixels(Value at, const Index& extent, bool align_corners) {
 Results grid_sample(Call& call) {
   using enum Sampling::Border;
   const Value x = call.input(0);
-  const Value grid = widen(call.input(1));
+  Value grid = widen(call.input(1));
   const bool aligns = call.flag("align_corners");
-  if (grid.rank() != x.rank() || grid.extent(0) != x.extent(0) || grid.extent(-1) != x.rank() - 2) {
+  if (grid.rank() != x.rank() || !may_be_equal(grid.extent(0), x.extent(0)) ||
+      grid.extent(-1) != x.rank() - 2) {
     fail("grid {} does not fit input {}", to_string(grid.shape()), to_string(x.shape()));
   }
+  grid = conform(grid, 0, x.extent(0));
   Sampling how{.shape = grid.shape(), .filter = filter_of(call, Resize::Filter::linear)};
   how.shape.pop_back();
   how.shape.insert(how.shape.begin() + 1, x.extent(1));
@@ -179,12 +193,13 @@ Results grid_sample(Call& call) {
 }
 
 Results affine_grid(Call& call) {
-  const Value theta = widen(call.input(0));
+  Value theta = widen(call.input(0));
   const Shape size = call.shape(1);
   const auto rank = static_cast<int>(size.size()) - 2;
-  if (rank < 1 || theta.shape() != Shape{size[0], rank, rank + 1}) {
+  if (rank < 1 || !may_conform(theta.shape(), {size[0], rank, rank + 1})) {
     fail("theta {} does not fit size {}", to_string(theta.shape()), to_string(size));
   }
+  theta = conform(theta, {size[0], rank, rank + 1});
   Dims spatial(rank);
   std::iota(spatial.begin(), spatial.end(), 1);
   const auto column = [&](int number) { return unsqueeze(pick(theta, 2, number), spatial); };

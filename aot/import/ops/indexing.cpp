@@ -13,7 +13,17 @@ NodeIds broadcast_all(const Values& indices, const Shape& shape) {
   return ids;
 }
 
+/// `indices`, with the extents of the first `batch_axes` of `data` if they may be the same.
+Value conform_batch(Value indices, Value data, int batch_axes) {
+  for (int i = 0; i < std::min({batch_axes, indices.rank(), data.rank()}); ++i) {
+    if (may_be_equal(indices.extent(i), data.extent(i)))
+      indices = conform(indices, i, data.extent(i));
+  }
+  return indices;
+}
+
 Value take_from(Value data, Value indices, int along, int batch_axes) {
+  indices = conform_batch(indices, data, batch_axes);
   const Shape from = data.shape();
   const Shape chosen = indices.shape();
   if (batch_axes < 0 || batch_axes > along || batch_axes > indices.rank() ||
@@ -35,17 +45,20 @@ Value take_from(Value data, Value indices, int along, int batch_axes) {
   return gather(data, {view(indices, shape, in_indices)}, shape, in_data);
 }
 
-Indices coordinates_along(Value data, Value indices, int64_t axis) {
+/// Replaces the coordinate along `axis` by a loaded one. Along the others, a call fails if
+/// `indices` are longer than `data`, for which they are replaced by a value that checks this.
+Access access_along(Value data, Value& indices, int64_t axis) {
   require_rank(indices, data.rank(), "the indices");
-  Indices coordinates = axes(indices.shape());
+  Access access{axes(indices.shape()), {}, Scalar{data.dtype()}};
   for (int i = 0; i < data.rank(); ++i) {
-    if (i != data.axis(axis) && !never_negative(data.extent(i) - indices.extent(i))) {
-      fail("indices {} reach outside shape {}", to_string(indices.shape()),
-           to_string(data.shape()));
-    }
+    const Index spare = data.extent(i) - indices.extent(i);
+    if (i == data.axis(axis) || never_negative(spare)) continue;
+    indices = require_not_negative(indices, spare,
+                                   fmt::format("the indices reach outside axis {} of the data", i));
+    add_guard(access.guards, data.extent(i) - 1 - access.coordinates[i]);
   }
-  coordinates[data.axis(axis)] = loaded(0, data.extent(axis));
-  return coordinates;
+  access.coordinates[data.axis(axis)] = loaded(0, data.extent(axis));
+  return access;
 }
 
 /// The elements that tuples of coordinates name.
@@ -78,12 +91,15 @@ struct Slices {
 }  // namespace
 
 Value gather(Value data, const Values& indices, const Shape& shape, Indices coordinates) {
+  return gather(data, indices, shape, Access{std::move(coordinates)});
+}
+
+Value gather(Value data, const Values& indices, const Shape& shape, Access access) {
   if (indices.empty() || data.is_empty() || element_count(shape) == 0) {
-    return view(data, shape, std::move(coordinates));
+    return view(data, shape, std::move(access));
   }
   Graph& graph = data.graph();
-  return {graph,
-          graph.gather(data.id(), broadcast_all(indices, shape), shape, {std::move(coordinates)})};
+  return {graph, graph.gather(data.id(), broadcast_all(indices, shape), shape, std::move(access))};
 }
 
 Value scatter(Value data, Value updates, const Values& indices, node::Scatter how) {
@@ -116,12 +132,12 @@ Value look_up(Value table, Value indices) {
 }
 
 Value take_along(Value data, Value indices, int64_t axis) {
-  return gather(data, {wrap_negative(indices, data.extent(axis))}, indices.shape(),
-                coordinates_along(data, indices, axis));
+  const Access access = access_along(data, indices, axis);
+  return gather(data, {wrap_negative(indices, data.extent(axis))}, indices.shape(), access);
 }
 
 Value take_nd(Value data, Value indices, Negative negative, int batch_axes) {
-  const Slices slices(data, indices, negative, batch_axes);
+  const Slices slices(data, conform_batch(indices, data, batch_axes), negative, batch_axes);
   return gather(data, slices.indices, slices.shape, slices.coordinates);
 }
 
@@ -130,9 +146,9 @@ Value put_along(Value data, Value indices, Value updates, int64_t axis, std::opt
     fail("updates {} do not fit indices {}", to_string(updates.shape()),
          to_string(indices.shape()));
   }
+  const Access access = access_along(data, indices, axis);
   return scatter(data, conform(updates, indices.shape()),
-                 {wrap_negative(indices, data.extent(axis))},
-                 {{coordinates_along(data, indices, axis)}, combine});
+                 {wrap_negative(indices, data.extent(axis))}, {access, combine});
 }
 
 Value put_nd(Value data, Value indices, Negative negative, Value updates,

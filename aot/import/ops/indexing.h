@@ -11,6 +11,7 @@ namespace ingot::ops {
 
 /// A Gather node. `indices` are broadcast to `shape`, and taken as they are.
 Value gather(Value data, const Values& indices, const Shape& shape, Indices coordinates);
+Value gather(Value data, const Values& indices, const Shape& shape, Access access);
 /// A Scatter node. `indices` are broadcast to the shape of `updates`, and taken as they are.
 Value scatter(Value data, Value updates, const Values& indices, node::Scatter how);
 /// Adds `extent` to the negative ones.

@@ -46,7 +46,7 @@ class Summation {
     for (const auto& [value, labels] : operands) {
       for (int i = 0; i < value.rank(); ++i) {
         Index& extent = extents.try_emplace(labels[i], 1).first->second;
-        extent = broadcast_shapes({extent}, {value.extent(i)})[0];
+        if (value.extent(i) != 1) extent = value.extent(i);
         if (!has(order_, labels[i])) order_ += labels[i];
       }
     }
@@ -82,6 +82,22 @@ std::string implicit_result(const std::string& all_labels, int64_t ellipsis_rank
   }
   std::ranges::sort(once);
   return expand_ellipsis("..." + once, ellipsis_rank);
+}
+
+/// Gives all axes of one label the same extent, or 1.
+void conform_labels(std::vector<Labelled>& operands) {
+  std::map<char, Index> extents;
+  for (const auto& [value, labels] : operands) {
+    for (int i = 0; i < value.rank(); ++i) {
+      Index& extent = extents.try_emplace(labels[i], 1).first->second;
+      extent = common_shape({extent}, {value.extent(i)})[0];
+    }
+  }
+  for (auto& [value, labels] : operands) {
+    Shape shape;
+    for (const char label : labels) shape.push_back(extents[label]);
+    value = conform_for_broadcast(value, shape);
+  }
 }
 
 Value contract_in_turn(const std::vector<Labelled>& operands, const std::string& result) {
@@ -180,6 +196,7 @@ Value einsum(std::string_view equation, const Values& operands) {
     widest = std::max(widest, ellipsis_rank);
     all_labels += labelled.back().labels;
   }
+  conform_labels(labelled);
   return contract_in_turn(labelled, arrow == std::string::npos
                                         ? implicit_result(all_labels, widest)
                                         : expand_ellipsis(text.substr(arrow + 2), widest));

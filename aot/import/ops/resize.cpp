@@ -20,7 +20,7 @@ Value number(Value beside, const Index& index) {
 
 /// The scale, if it is the same at every length; otherwise zero.
 double fixed_scale(const Index& input, const Resize::Axis& along) {
-  if (along.scale != 0) return along.scale;
+  if (along.scale != 0 || along.varying_scale) return along.scale;
   if (along.extent * input.high() != input * along.extent.high()) return 0;
   return static_cast<double>(along.extent.high()) / static_cast<double>(input.high());
 }
@@ -43,7 +43,8 @@ Value source_positions(Value x, const Resize::Axis& along, Grid grid) {
   const Value at = arange(graph, DType::f32, along.extent);
   const Value input = number(x, x.extent(along.axis));
   const Value output = number(x, along.extent);
-  const Value scale = along.scale != 0 ? full(graph, DType::f32, along.scale) : output / input;
+  Value scale = along.varying_scale;
+  if (!scale) scale = along.scale != 0 ? full(graph, DType::f32, along.scale) : output / input;
   const Value centred = (at + 0.5) / scale - 0.5;
   const Value is_single = equal(output, 1);
   switch (grid) {
@@ -144,7 +145,8 @@ Value resize_filtered(Value x, const Resize::Axis& along, const Resize& how) {
 }
 
 bool changes(Value x, const Resize::Axis& along, const Resize& how) {
-  return along.extent != x.extent(along.axis) || (along.scale != 0 && along.scale != 1) ||
+  return along.extent != x.extent(along.axis) || along.varying_scale ||
+         (along.scale != 0 && along.scale != 1) ||
          (how.grid == Grid::crop && (along.start != 0 || along.end != 1));
 }
 

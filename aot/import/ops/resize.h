@@ -25,6 +25,7 @@ struct Resize {
     double scale = 0;  // zero for the ratio of the extents
     double start = 0;  // for `Grid::crop`, as fractions of the input
     double end = 1;
+    Value varying_scale;  // an f32 scalar, in place of `scale`
   };
 
   std::vector<Axis> axes;

@@ -45,7 +45,7 @@ Value reduce_windows(Op op, Value x, const Window& window, node::Reduce::Result 
 
 /// The axes of a convolution that come before the spatial ones: [N, Co], or [N, G, Co / G].
 struct Channels {
-  Channels(const Index& batch, int64_t groups, int64_t outputs_per_group)
+  Channels(const Index& batch, int64_t groups, const Index& outputs_per_group)
       : shape(groups == 1 ? Shape{batch, outputs_per_group}
                           : Shape{batch, groups, outputs_per_group}),
         rank(static_cast<int>(shape.size())),
@@ -64,7 +64,7 @@ void check_weights(Value x, Value weights, const Window& window, int64_t groups,
   window.check(x.shape());
   require_rank(weights, x.rank(), "the weights");
   const Shape shape = weights.shape();
-  if (groups <= 0 || weights.size(0) % groups != 0 ||
+  if (groups <= 0 || (groups > 1 && weights.size(0) % groups != 0) ||
       x.extent(1) != (transposed ? shape[0] : product(shape[1], groups)) ||
       Shape(shape.begin() + 2, shape.end()) != to_shape(window.kernel)) {
     fail("weights {} do not fit input {} with kernel {} and {} group(s)", to_string(shape),
@@ -216,7 +216,7 @@ Value convolve(Value x, Value weights, const Window& window, int64_t groups,
                std::optional<Scalar> fill) {
   check_weights(x, weights, window, groups, false);
   const Shape spatial = window.output(x.shape());
-  const int64_t outputs = weights.size(0) / groups;
+  const Index outputs = weights.extent(0) / groups;
   const int64_t depth = weights.size(1);
   const Channels channels(x.extent(0), groups, outputs);
   const int rank = channels.rank + window.rank();
