@@ -8,6 +8,7 @@
 
 #include "ir/complexity.h"
 #include "ir/error.h"
+#include "ir/expressions.h"
 #include "passes/fuse/lineage.h"
 #include "passes/fuse/norms.h"
 #include "passes/graph/domain.h"
@@ -262,7 +263,10 @@ class Fuser {
     const auto is_heavy = [&](NodeId part) {
       return lineage_[part.number].follows_contraction || graph_[part].is<node::Concat>();
     };
-    return std::ssize(node.operands) > max_concat_parts ||
+    // An output is padded to its capacity so, and the work on its used part is to follow the count.
+    const bool is_padded =
+        is_output(graph_, id) && !defined_symbols(graph_[node.operands[0]].shape).empty();
+    return is_padded || std::ssize(node.operands) > max_concat_parts ||
            std::ranges::any_of(node.operands, is_heavy);
   }
 

@@ -132,16 +132,26 @@ Results non_max_suppression(Call& call) {
     capacity = min(capacity, std::max<int64_t>(known->at(0).as_integer(), 0));
   if (capacity == 0 || scores.is_empty()) return full(graph, DType::i64, 0, {0, 3});
 
-  const Value kept = suppress(
-      {.boxes = conform(call.input(0), {scores.extent(0), scores.extent(2), 4}),
-       .format =
-           call.flag("center_point_box") ? BoxFormat::centre_and_size : BoxFormat::any_corners,
-       .scores = scores,
-       .candidates = call.has(4) ? less(scalar(4, scores.dtype()), scores) : equal(scores, scores),
-       .iou_threshold = scalar(3, scores.dtype()),
-       .capacity = capacity,
-       .limit = most},
-      call.scope().region().depth);
+  const Value candidates =
+      call.has(4) ? less(scalar(4, scores.dtype()), scores) : equal(scores, scores);
+  // A threshold leaves few of the boxes, and all that follows need only deal with those.
+  Index most_candidates = scores.extent(2);
+  if (call.has(4)) {
+    const Value busiest = reduce(Op::max, count_candidates(candidates), {0, 1}, false);
+    most_candidates = min(call.sizes().define(busiest, 0, most_candidates.high()), most_candidates);
+    capacity = min(capacity, most_candidates);
+  }
+  const Value kept =
+      suppress({.boxes = conform(call.input(0), {scores.extent(0), scores.extent(2), 4}),
+                .format = call.flag("center_point_box") ? BoxFormat::centre_and_size
+                                                        : BoxFormat::any_corners,
+                .scores = scores,
+                .candidates = candidates,
+                .iou_threshold = scalar(3, scores.dtype()),
+                .capacity = capacity,
+                .limit = most,
+                .most_candidates = most_candidates},
+               call.scope().region().depth);
   const Value is_kept = less_equal(0, as_vector(kept));
   if (is_kept.extent(0) == capacity) {
     // The boxes of a single class are at the front already.

@@ -166,17 +166,20 @@ std::map<std::string, Dims> pad_outputs(Graph& graph) {
   std::map<std::string, Dims> counted;
   for (size_t port = 0, end = graph.outputs.size(); port < end; ++port) {
     const auto [name, id] = graph.outputs[port];
-    const Value x(graph, id);
-    Shape capacity = x.shape();
+    Value x(graph, id);
     Values counts;
     graph.source = graph[id].source;
     for (const int64_t i : counted_axes(x.shape())) {
       counted[name].push_back(i);
-      counts.push_back(iota(graph, DType::i64, {}, max(capacity[i], 0)));
-      capacity[i] = capacity[i].high();
+      Shape used = x.shape();
+      used[i] = max(used[i], 0);
+      counts.push_back(iota(graph, DType::i64, {}, used[i]));
+      Shape unused = used;
+      unused[i] = used[i].high() - used[i];
+      x = concat({view(x, used, axes(used)), full(graph, Scalar{x.dtype()}, unused)}, i);
     }
     if (counts.empty()) continue;
-    graph.outputs[port].node = with_extents(x, capacity).id();
+    graph.outputs[port].node = x.id();
     graph.output(name + ".count", (counts.size() == 1 ? counts[0] : stack(counts, 0)).id());
   }
   return counted;

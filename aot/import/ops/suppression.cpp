@@ -114,8 +114,13 @@ Value settle(Value alive, Value overlaps) {
 
 }  // namespace
 
+Value count_candidates(Value candidates) {
+  return sum(convert(candidates, DType::i32), {2}, false);
+}
+
 Value suppress(const Suppression& problem, int depth) {
-  const auto& [boxes, format, scores, candidates, iou_threshold, capacity, limit] = problem;
+  const auto& [boxes, format, scores, candidates, iou_threshold, capacity, limit, most_candidates] =
+      problem;
   Graph& graph = scores.graph();
   const Shape classes{scores.extent(0), scores.extent(1)};
   const Value none = full(graph, DType::i32, -1, {classes[0], classes[1], capacity});
@@ -124,13 +129,13 @@ Value suppress(const Suppression& problem, int depth) {
   constexpr double last = -std::numeric_limits<double>::infinity();
   const Value ranked =
       select(candidates, maximum(widen(scores), std::numeric_limits<float>::lowest()), last);
-  const Value order = top_k(ranked, 2, scores.extent(2), true).positions;
-  const Value totals = sum(convert(less(last, ranked), DType::i32), {2}, false);
+  const Value order = top_k(ranked, 2, most_candidates.value_or(scores.extent(2)), true).positions;
+  const Value totals = count_candidates(candidates);
   Value most = iota(graph, DType::i64, {}, capacity);
   if (limit) most = clip(limit, 0, most);
   most = convert(most, DType::i32);
 
-  LoopBuilder loop(graph, ceil_div(scores.extent(2), block), depth, true);
+  LoopBuilder loop(graph, ceil_div(order.extent(2), block), depth, true);
   Graph& body = loop.body();
   const Value running = loop.carry(any(less(0, totals), {0, 1}));
   const Kept kept{loop.carry(none), loop.carry(full(graph, DType::i32, 0, classes)),

@@ -21,7 +21,11 @@ struct Suppression {
   Value iou_threshold;  // a scalar: a box goes if its intersection over union is above this
   Index capacity;       // the most boxes that a class may keep
   Value limit;          // optional: an i64 scalar that lowers `capacity`
+  std::optional<Index> most_candidates;  // of any class, if that is known to be fewer than all
 };
+
+/// For each class: i32 [batch, classes].
+Value count_candidates(Value candidates);
 
 /// The numbers of the boxes that each class keeps, best first and then -1: i64 [batch, classes,
 /// capacity]. Of equal scores the first wins. `depth` counts the loops around the caller.
