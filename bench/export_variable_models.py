@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Writes models whose sizes the caller or the data decide to OUT_DIR/NAME/, in the model-zoo layout.
+"""Writes models of variable size to OUT_DIR/NAME/, in the model-zoo layout.
 
 The voices are trained, and come from Hugging Face unedited. The detectors have seeded weights.
-Expected outputs are ONNX Runtime's, without optimisations, and flags.txt has the flags to compile with.
+Expected outputs are ONNX Runtime's without optimisations, and flags.txt has the flags for Ingot.
 """
 
 import argparse
@@ -78,7 +78,7 @@ def settle_batch_norms(model: nn.Module, run: Callable[[], object]) -> None:
 
 def write_yolo(path: Path) -> None:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
-    from ultralytics import YOLO  # noqa: PLC0415
+    from ultralytics import YOLO
 
     yolo = YOLO("yolo11n.yaml")
     network = yolo.model

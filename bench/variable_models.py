@@ -30,7 +30,7 @@ def session_of(model: Path, is_optimised: bool) -> onnxruntime.InferenceSession:
 
 
 def at_true_size(outputs: list[Array], count: int) -> list[Array]:
-    """The first `count` outputs. In these models the data decides the first axis, or the samples."""
+    """The first `count` outputs. The data decides a detector's first axis, and a voice's last."""
     counts = iter(outputs[count:])
     if len(outputs) == count:
         return outputs
@@ -46,7 +46,7 @@ def error_of(got: Array, want: Array) -> float:
 
 
 def detection_error(got: list[Array], want: list[Array]) -> float:
-    """Boxes whose scores differ by rounding may change places, so each is paired with the nearest."""
+    """Boxes of nearly equal scores may change places, so each is paired with the nearest."""
     if len(got[0]) != len(want[0]) or len(want[0]) == 0:
         return error_of(got[0], want[0])
     rows = [np.column_stack(outputs[:3]).astype(np.float64) for outputs in (got, want)]
@@ -66,8 +66,8 @@ def spectral_distance(got: Array, want: Array) -> float:
 
 
 def check_chaotic_voice(model: Path, inputs: Tensors, got: Array, want: Array) -> str:
-    """Rounding decides some of Kokoro's phases, and some of its quantized steps. The yardstick is how
-    far ONNX Runtime moves by itself: when it optimises, and when the style moves by a few ulps."""
+    """Rounding decides some of Kokoro's phases and quantized steps. The yardstick is how far
+    ONNX Runtime moves by itself: when it optimises, and when the style moves by a few ulps."""
     peer = session_of(model, is_optimised=True)
     styles = [inputs["style"] * np.float32(1 + ulps * 2**-23) for ulps in (0, 8, 64, 512)]
     own = max(spectral_distance(peer.run(None, inputs | {"style": s})[0], want) for s in styles)

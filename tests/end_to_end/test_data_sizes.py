@@ -29,7 +29,7 @@ NUMBERS = {
     "square": random(4, 4),
     "taps": random(4, 4, 3),
 }
-# From the rows of x: a whole number for each, from 0 up, with a bound and without; and some of them.
+# From the rows of x: a whole number for each, with a bound or without; and some of the rows.
 COLUMN = "column = Gather<axis = 1>(x, s0) "
 FREE = COLUMN + "size = Abs(column) long = Mul(size, f4) d = Cast<to = 7>(long) "
 BOUNDED = FREE.replace("d = Cast<to = 7>(long)", "cut = Clip(long, f0, f3) d = Cast<to = 7>(cut)")
@@ -93,8 +93,9 @@ CASES = {
     + """turned = Transpose(rows) all = MatMul(rows, turned) flat = Flatten<axis = 0>(all)
         y = Softmax(flat)""",
     "convolution": ROWS
-    + """some = Concat<axis = 0>(rows, square) turned = Transpose(some) image = Unsqueeze(turned, i0)
-        c = Conv<pads = [1, 1]>(image, taps) y = ConvTranspose<strides = [2]>(c, taps)""",
+    + """some = Concat<axis = 0>(rows, square) turned = Transpose(some)
+        image = Unsqueeze(turned, i0) c = Conv<pads = [1, 1]>(image, taps)
+        y = ConvTranspose<strides = [2]>(c, taps)""",
     "many_parts": COLUMN
     + " ".join(
         f"c{k} = Gather<axis = 1>(x, s{k % 4}) k{k} = Greater(c{k}, f0) "
@@ -124,8 +125,9 @@ CASES = {
     "loop_that_feeds_on_its_result": loop(
         "s9",
         "x",
-        """mean = ReduceMean<axes = [0]>(old) row = MatMul(mean, square) new = Concat<axis = 0>(old, row)
-            sum = ReduceSum<keepdims = 0>(row) more = Less(sum, f0)""",
+        """mean = ReduceMean<axes = [0]>(old) row = MatMul(mean, square)
+            new = Concat<axis = 0>(old, row) sum = ReduceSum<keepdims = 0>(row)
+            more = Less(sum, f0)""",
     ),
     "list_of_rows": list_loop(
         "row = Gather(x, trip) new = SequenceInsert(old, row)", "axis = 1, new_axis = 1"
