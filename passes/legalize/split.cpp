@@ -25,10 +25,10 @@ Indices joined(Indices all, int axis, const Indices& parts) {
   return replaced(std::move(all), axis, parts);
 }
 
-/// Cuts an axis into whole tiles, as many as its bound takes.
+/// Cuts an axis into whole tiles.
 NodeId in_tiles(Graph& graph, NodeId x, int axis, Scalar fill) {
   const Shape from = graph[x].shape;
-  const Shape shape = replaced(from, axis, {ceil_div(from[axis].high(), tile), tile});
+  const Shape shape = replaced(from, axis, {ceil_div(from[axis], tile), tile});
   const Indices at = axes(shape);
   return graph.view(x, shape,
                     Access::padded(joined(at, axis, {at[axis] * tile + at[axis + 1]}), from, fill));
@@ -67,20 +67,21 @@ class MergeSort {
                               : identity(Op::min, dtype);
     // Padding has the last value and the last positions, so it follows every real element.
     const Shape from = graph[x].shape;
-    padding_ = round_up(from[axis_].high(), tile);
+    tiles_ = max(ceil_div(from[axis_], tile), 1);
+    padding_ = tiles_.high() * tile;
     const Shape padded = replaced(from, axis_, {padding_ + 1});
     values_ = graph.view(x, padded, Access::padded(axes(padded), from, last_));
   }
 
   NodeId run() {
-    shape_ = replaced(result_, axis_, {padding_ / tile, tile});
+    shape_ = replaced(result_, axis_, {tiles_, tile});
     const Indices at = axes(shape_);
     const NodeId tiles =
         graph_.view(values_, shape_, {joined(at, axis_, {at[axis_] * tile + at[axis_ + 1]})});
     shape_[axis_ + 1] = std::min(tile, result_[axis_].high());
     const NodeId order = graph_.sort(tiles, axis_ + 1, how_.descending, shape_[axis_ + 1]);
     NodeId runs = map(Op::add, {graph_.convert(order, DType::i32), number(at[axis_] * tile)});
-    while (shape_[axis_] != 1) runs = merge_pairs(runs);
+    while (shape_[axis_].high() > 1) runs = merge_pairs(runs);
     const Indices place = axes(result_);
     return graph_.convert(graph_.view(runs, result_, {replaced(place, axis_, {0, place[axis_]})}),
                           DType::i64);
@@ -103,12 +104,12 @@ class MergeSort {
 
   NodeId merge_pairs(NodeId runs) {
     const Shape from = shape_;
-    const int64_t length = from[axis_ + 1].constant();
+    const int64_t length = from[axis_ + 1].high();
     shape_[axis_] = ceil_div(from[axis_], 2);
-    shape_[axis_ + 1] = std::min(2 * length, result_[axis_].high());
+    shape_[axis_ + 1] = min(std::min(2 * length, result_[axis_].high()), tiles_ * tile);
     const Indices at = axes(shape_);
     const Index& place = at[axis_ + 1];
-    // An odd run at the end is merged with padding.
+    // An odd run at the end is merged with padding, and a short one continues in it.
     const auto element = [&](int side, NodeId i) {
       return graph_.gather(
           runs, {i}, shape_,
@@ -138,6 +139,7 @@ class MergeSort {
   node::Sort how_;
   int axis_;
   Scalar last_;
+  Index tiles_;
   int64_t padding_;  // a position that holds `last_`, after all the tiles
   NodeId values_;
   Shape shape_;  // of this round: the axis is replaced by the runs and their length

@@ -226,6 +226,14 @@ def test_a_loop_that_stacks_results_fails_rather_than_stop_at_its_limit(tmp_path
     assert "has not ended within its limit of 4 trips" in refusal("run", bundle, *inputs)
 
 
+def test_the_limit_of_a_loop_counts_its_trips_and_not_its_rows(tmp_path):
+    nodes = """new = Concat<axis = 0>(old, square) top = ReduceMax<keepdims = 0>(x)
+        done = Cast<to = 1>(trip) more = Less(done, top)"""
+    model = model_of(loop("endless", "x", nodes))
+    bundle = compile_model(model, tmp_path, "--dim=n=1..9", "--limit=Loop_y=2")
+    check_call(bundle, model, abs(random(5, 4)))
+
+
 def test_a_limit_in_a_branch_that_is_not_taken_fails_nothing(tmp_path):
     long = "t = Range(s0, total, s1) f = Cast<to = 1>(t) u = Unsqueeze(f, i1)"
     model = model_of(FREE + TOTAL + branches(long, "v = Identity(x)"))

@@ -34,6 +34,13 @@ def test_each_kind_of_transform(length, tmp_path):
     assert_close(outputs, [want.astype(np.float32) for want in expected], 3e-6)
 
 
+@pytest.mark.parametrize("length", [20, 400])
+def test_a_negative_mean_has_the_phase_that_pytorch_gives_it(length, tmp_path):
+    model, inputs = model_of("y = DFT<onesided = 1>(x)", {"x": random(1, length, 1) - 2}, "y")
+    real, imaginary = run_bundle(compile_model(model, tmp_path), inputs)[0][0, 0]
+    assert 0 < imaginary < -1e-11 * real
+
+
 def test_a_long_transform_in_f64_keeps_its_digits(tmp_path):
     z = random(1, 10007, 2).astype(np.float64)
     model, inputs = model_of("y = DFT(z)", {"z": z}, "y")

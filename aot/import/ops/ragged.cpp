@@ -19,7 +19,7 @@ Value extent_within(Value x, int64_t axis, const Index& capacity) {
 Value corner_of(Value storage, const Dims& along, const Values& extents, Sizes& sizes) {
   Shape shape = storage.shape();
   for (size_t i = 0; i < along.size(); ++i)
-    shape[along[i]] = sizes.count(extents[i], shape[along[i]].high());
+    shape[along[i]] = sizes.define(extents[i], 0, shape[along[i]].high());
   return view(storage, shape, axes(shape));
 }
 

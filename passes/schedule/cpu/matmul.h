@@ -57,7 +57,11 @@ struct Matmul {
   int panel_strips() const { return (tile.vectors + steps_at_once - 1) / steps_at_once; }
   int64_t width() const { return int64_t{panel_strips()} * tile.lanes; }
   int64_t panels() const { return ceil_div(contraction.domain[n].high(), width()); }
-  int64_t strips() const { return ceil_div(contraction.domain[n].high(), tile.lanes); }
+  /// The last panel of a run-time number of columns is read whole.
+  int64_t strips() const {
+    const Index& extent = contraction.domain[n];
+    return extent.is_constant() ? ceil_div(extent.high(), tile.lanes) : panels() * panel_strips();
+  }
   int64_t strip_bytes() const { return depth() * tile.lanes * bytes(panel_dtype); }
   int64_t panel_bytes() const { return panel_strips() * strip_bytes(); }
   int64_t blocks() const { return ceil_div(panels(), panels_per_block); }
