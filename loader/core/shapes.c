@@ -167,19 +167,11 @@ ingot_status ingot_prepare(ingot_context* context, uint32_t entry, const ingot_t
       const ingot_format_operation* step =
           INGOT_RECORDS(bundle, ingot_format_operation, OPERATIONS) + program->first;
       int64_t value = inputs[i].shape[axis];
-      uint32_t count = program->count;
-      /* Undoes the constants of an extent such as 32 k + 1. Any rest shows as a wrong shape. */
-      for (; count > 2 && step[count - 2].code == INGOT_PUSH_CONSTANT; count -= 2) {
-        const int32_t constant = step[count - 2].value;
-        if (step[count - 1].code == INGOT_ADD) {
-          value = (int32_t)((uint32_t)value - (uint32_t)constant);
-        } else if (step[count - 1].code == INGOT_MULTIPLY) {
-          value = (int32_t)combine(INGOT_FLOOR_DIVIDE, (int32_t)value, constant);
-        } else {
-          break;
-        }
-      }
-      if (count == 1 && step->code == INGOT_PUSH_DIMENSION &&
+      /* A multiple, such as 32 k, gives the dimension too. Any rest shows as a wrong shape. */
+      const int is_multiple = program->count == 3 && step[2].code == INGOT_MULTIPLY &&
+                              step[1].code == INGOT_PUSH_CONSTANT;
+      if (is_multiple) value = combine(INGOT_FLOOR_DIVIDE, (int32_t)value, step[1].value);
+      if ((is_multiple || program->count == 1) && step->code == INGOT_PUSH_DIMENSION &&
           ingot_set_dimension(context, (uint32_t)step->value, value, error)) {
         return INGOT_ERROR_ARGUMENT;
       }

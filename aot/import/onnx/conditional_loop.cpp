@@ -38,7 +38,7 @@ struct Carried {
   }
 
   /// As a tensor with nothing in it yet, to which a trip adds `first`.
-  void start_empty(Value first, Graph& outer, int first_inner_symbol) {
+  void start_empty(Value first, const Region& outer, int first_inner_symbol) {
     const auto varies = [&](const Index& x) { return !is_invariant(x, first_inner_symbol); };
     Shape shape = first.shape();
     if (const auto uneven = std::find_if(shape.begin() + 1, shape.end(), varies);
@@ -47,12 +47,19 @@ struct Carried {
       shape.erase(shape.begin());
     }
     shape[joined_axis.value_or(0)] = 0;
+    // The trips must agree with the first, and appending checks that they do.
+    for (Index& extent : shape) {
+      extent = extent.substitute([&](const Variable& v) {
+        return v.is({Variable::Kind::counter, outer.depth}) ? std::optional<Index>(0)
+                                                            : std::nullopt;
+      });
+    }
     if (std::ranges::any_of(shape, varies)) fail("the results of the trips differ in shape");
-    start_as(full(outer, first.dtype(), 0, shape));
+    start_as(full(outer.graph, first.dtype(), 0, shape));
   }
 
   /// Takes in one more way in which `next` differs from what is known. Says whether there was any.
-  bool learn(Value next, Graph& outer, int first_inner_symbol) {
+  bool learn(Value next, const Region& outer, int first_inner_symbol) {
     // PyTorch starts from an empty vector, whatever rank is to follow.
     if (!initial || (initial.shape() == Shape{0} && next.rank() > 1)) {
       start_empty(next, outer, first_inner_symbol);
@@ -164,7 +171,7 @@ class ConditionalLoop {
     const Attempt trial(call_, limits_, trips_.value_or(node::Loop::unbounded), carried_);
     bool has_learnt = false;
     for (size_t i = 0; i < carried_.size(); ++i)
-      has_learnt |= carried_[i].learn(trial.next[i], call_.graph(), trial.first_symbol);
+      has_learnt |= carried_[i].learn(trial.next[i], call_.scope().region(), trial.first_symbol);
     for (size_t i = 0; !has_learnt && i < carried_.size(); ++i)
       settle_capacity(carried_[i], trial.ragged[i]->current(), trial.next[i], trial.first_symbol);
     return has_learnt;

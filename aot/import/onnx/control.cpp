@@ -98,8 +98,14 @@ Value choose_tensor(Call& call, Value condition, Value if_true, Value if_false) 
   return select(condition, with_extents(if_true, shape), with_extents(if_false, shape));
 }
 
-PackedSequence choose_sequence(Call& call, Value condition, const Item& if_true,
-                               const Item& if_false) {
+Item choose_sequence(Call& call, Value condition, const Item& if_true, const Item& if_false) {
+  if (if_true.sequence && if_false.sequence &&
+      if_true.sequence->size() == if_false.sequence->size()) {
+    Values elements;
+    std::ranges::transform(*if_true.sequence, *if_false.sequence, std::back_inserter(elements),
+                           std::bind_front(choose_tensor, std::ref(call), condition));
+    return Item::sequence_of(elements);
+  }
   const auto is_empty = [](const Item& item) { return item.sequence && item.sequence->empty(); };
   const PackedSequence like =
       (is_empty(if_true) || if_false.packed ? if_false : if_true).as_packed();
@@ -109,8 +115,8 @@ PackedSequence choose_sequence(Call& call, Value condition, const Item& if_true,
     if (item.as_packed().joined_axis != like.joined_axis) fail("the branches' sequences differ");
     return item.as_packed().tensor;
   };
-  return {choose_tensor(call, condition, tensor_of(if_true), tensor_of(if_false)),
-          like.joined_axis};
+  return PackedSequence{choose_tensor(call, condition, tensor_of(if_true), tensor_of(if_false)),
+                        like.joined_axis};
 }
 
 Results choose_at_run_time(Call& call, Value condition) {
