@@ -1,11 +1,13 @@
 #include "passes/families.h"
 
 #include "passes/legalize/clamp_windows.h"
+#include "passes/legalize/fixed_point.h"
 #include "passes/legalize/group_heads.h"
 #include "passes/legalize/isolate.h"
 #include "passes/legalize/levels.h"
 #include "passes/legalize/requantize.h"
 #include "passes/legalize/scaled_f16.h"
+#include "passes/legalize/signed_bytes.h"
 #include "passes/legalize/split.h"
 #include "passes/legalize/tabulate.h"
 #include "passes/schedule/cpu/attention.h"
@@ -45,9 +47,17 @@ Family cpu_family(const Target& target, const TiedEmbeddings& tied, const Accept
       .plan = {.alignment = 64, .row_pipelines = true, .winograd = true, .ends_loops_early = true}};
 }
 
-Family microcontroller_family(const TiedEmbeddings& tied, const Accepts& attention) {
+Family microcontroller_family(const Target& target, const TiedEmbeddings& tied,
+                              const Accepts& attention, const PassOptions& options) {
+  const bool keeps_floats = options.precision == Precision::exact;
   return {.passes = {expand(attention),
                      {"tie_embeddings", with(tie_embeddings, tied)},
+                     {"signed_bytes", use_signed_bytes},
+                     {"fixed_point",
+                      [=](const Graph& graph) {
+                        return keeps_floats ? graph : use_fixed_point(graph);
+                      }},
+                     {"tabulate", with(tabulate_bytes, target.cpu)},
                      {"isolate_outputs", isolate_outputs},
                      {"isolate_windows", isolate_windows}},
           .layouts = microcontroller_layouts,
@@ -80,22 +90,23 @@ Family mobile_gpu_family(const Target& target, const Accepts& attention) {
           .plan = {.alignment = 256, .images = target.gpu.image_side > 0, .merges_launches = true}};
 }
 
-Family for_all_generators(const Target& target, const TiedEmbeddings& tied, bool fuses_attention) {
+Family for_all_generators(const Target& target, const TiedEmbeddings& tied,
+                          const PassOptions& options) {
   const auto if_fused = [&](const Accepts& accepts) {
-    return fuses_attention ? accepts : accepts_nothing;
+    return options.generic_only ? accepts_nothing : accepts;
   };
   if (target.gpu.mobile) return mobile_gpu_family(target, if_fused(mobile::accepts_attention));
   if (target.is_gpu())
     return gpu_family(target, tied, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
   const Accepts attention = if_fused(std::bind_front(cpu::accepts_attention, target.cpu));
-  if (target.cpu.microcontroller) return microcontroller_family(tied, attention);
+  if (target.cpu.microcontroller) return microcontroller_family(target, tied, attention, options);
   return cpu_family(target, tied, attention);
 }
 
 }  // namespace
 
 Family family_of(const Target& target, const TiedEmbeddings& tied, const PassOptions& options) {
-  Family family = for_all_generators(target, tied, !options.generic_only);
+  Family family = for_all_generators(target, tied, options);
   if (options.generic_only) {
     family.computes_norm = nullptr;
     family.takes_wide_epilogue = nullptr;

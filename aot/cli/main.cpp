@@ -124,6 +124,8 @@ void add_compile(CLI::App& app) {
       .add_flag("--compress{9}", options->compression,
                 "Compress with zstd; --compress=N sets the level")
       ->check(CLI::Range(1, 22).description(""));
+  command.add_flag("--integer-io", options->arguments.integer_io,
+                   "Take and give a quantized model's integers in place of f32");
   command.add_flag("--strip", options->strip,
                    "Leave out provenance, kernel names and source nodes");
   command.add_flag("--cubin", options->cubin, "Add machine code beside the PTX; needs ptxas");

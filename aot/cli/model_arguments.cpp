@@ -232,7 +232,7 @@ CompileOptions ModelArguments::compile_options(TableUse* use) const {
 }
 
 QuantizeOptions ModelArguments::quantize_options() const {
-  QuantizeOptions options{.calibration = calibration};
+  QuantizeOptions options{.calibration = calibration, .integer_io = integer_io};
   std::set<Precision> used;
   for (const std::string& text : precisions) {
     used.insert(parse_precision(text));
@@ -288,6 +288,7 @@ std::string ModelArguments::summary() const {
   if (winograd) text += " --winograd";
   if (no_winograd) text += " --no-winograd";
   if (io_in_arena) text += " --io-in-arena";
+  if (integer_io) text += " --integer-io";
   return text;
 }
 

@@ -41,6 +41,7 @@ struct ModelArguments {
   bool winograd = false;
   bool no_winograd = false;
   bool io_in_arena = false;
+  bool integer_io = false;  // only `compile` has this
   bool generic_only = false;
   int configuration_rank = 0;
   bool all_row_pipelines = false;

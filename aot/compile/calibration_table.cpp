@@ -20,11 +20,18 @@ std::string as_json(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::string as_json(const std::map<std::string, double>& by_name) {
+std::string as_json(double number) { return fmt::format("{:.4g}", number); }
+
+std::string as_json(const Range& range) {
+  return fmt::format("[{:.4g}, {:.4g}]", range.low, range.high);
+}
+
+template <class Value>
+std::string as_json(const std::map<std::string, Value>& by_name) {
   std::vector<std::string> lines;
   lines.reserve(by_name.size());
   for (const auto& [name, value] : by_name)
-    lines.push_back(fmt::format("\n  {}: {:.4g}", as_json(name), value));
+    lines.push_back(fmt::format("\n  {}: {}", as_json(name), as_json(value)));
   return fmt::format("{{{}{}}}", fmt::join(lines, ","), lines.empty() ? "" : "\n ");
 }
 
@@ -51,6 +58,13 @@ std::map<std::string, double> numbers_by_name(const json::Element& object) {
   std::map<std::string, double> numbers;
   for (const json::Element& member : object.members()) numbers[member.key] = member.number();
   return numbers;
+}
+
+Range parse_range(const json::Element& element) {
+  std::vector<double> ends;
+  for (const json::Element& end : element.items()) ends.push_back(end.number());
+  if (ends.size() != 2 || !(ends[0] <= ends[1])) element.reject("expected [least, greatest]");
+  return {ends[0], ends[1]};
 }
 
 CalibrationTable::Activation parse_activation(const json::Element& element,
@@ -91,6 +105,9 @@ CalibrationTable parse_table(const json::Element& root) {
   table.error = root["error"].number();
   table.float_layers = numbers_by_name(root["float_layers"]);
   table.peaks = numbers_by_name(root["peaks"]);
+  if (const json::Element* ports = root.find("ports")) {
+    for (const json::Element& port : ports->members()) table.ports[port.key] = parse_range(port);
+  }
   std::set<std::string> names;
   for (const json::Element& activation : root["activations"].items())
     table.activations.push_back(parse_activation(activation, names));
@@ -107,9 +124,9 @@ std::string CalibrationTable::text() const {
   return fmt::format(
       "{{\n \"format\": \"{}\",\n \"version\": {},\n \"model_hash\": \"{:016x}\",\n"
       " \"samples\": {},\n \"error\": {:.4g},\n \"float_layers\": {},\n \"peaks\": {},\n"
-      " \"activations\": [{}\n ]\n}}\n",
+      " \"ports\": {},\n \"activations\": [{}\n ]\n}}\n",
       format_name, format_version, model_hash, samples, error, as_json(float_layers),
-      as_json(peaks), fmt::join(entries, ","));
+      as_json(peaks), as_json(ports), fmt::join(entries, ","));
 }
 
 CalibrationTable read_calibration_table(const std::string& path) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "passes/graph/ranges.h"
 #include "passes/quantize/activations.h"
 
 namespace ingot {
@@ -25,6 +26,8 @@ struct CalibrationTable {
   std::map<std::string, double> float_layers;
   /// By source node, the largest magnitude that f16 would have to hold for its products.
   std::map<std::string, double> peaks;
+  /// By name, the values that the f32 inputs and outputs had.
+  std::map<std::string, Range> ports;
   std::vector<Activation> activations;
 
   std::string text() const;

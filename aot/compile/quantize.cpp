@@ -13,6 +13,7 @@
 #include "passes/graph/magnitudes.h"
 #include "passes/graph/rewrite.h"
 #include "passes/quantize/matrices.h"
+#include "passes/quantize/ports.h"
 
 namespace ingot {
 namespace {
@@ -65,6 +66,7 @@ class Quantizer {
       }
       if (asks_for_int8()) apply_ranges(table);
       apply_peaks(table);
+      port_ranges_ = table.ports;
       note_loops();
     }
     const bool scales_at_run_time = asks_for_int8() && options_.calibration.empty();
@@ -74,6 +76,7 @@ class Quantizer {
     const bool wants_floats = options_.weight_bits || (asks_for_int8() && !scales_at_run_time);
     if (wants_floats && !result_.has_changed && noted_.empty() && options_.exceptions.empty())
       note("nothing was quantized: the model has no such weights in f32, f16 or bf16");
+    if (options_.integer_io) make_integer_ports();
     return std::move(result_);
   }
 
@@ -148,6 +151,7 @@ class Quantizer {
     for (const auto& [layers, own] : table.activations) {
       for (const std::string& name : layers) ranges[name] = &own;
     }
+    std::map<const InputRanges*, InputRanges> levelled;
     make_integer_layers([&](const Graph& graph, IntegerLayer& how) {
       const std::string name = name_in_table(how.layer.name);
       const std::string& source = graph[how.layer.node].source;
@@ -160,6 +164,13 @@ class Quantizer {
       }
       if (!ranges.contains(name)) return false;
       how.ranges = ranges[name];
+      // The caller's integers have one scale, which must cover every channel.
+      if (options_.integer_io && is_callers_input(graph, how.layer.input) &&
+          !how.ranges->steps.empty()) {
+        InputRanges& level = levelled[how.ranges] = *how.ranges;
+        level.steps.assign(level.steps.size(), std::ranges::max(level.steps));
+        how.ranges = &level;
+      }
       if (std::ssize(how.ranges->steps) == how.layer.channels) return true;
       fail(
           "{}: the table has {} steps for '{}', whose input has {} channels\n"
@@ -203,6 +214,43 @@ class Quantizer {
     });
   }
 
+  void make_integer_ports() {
+    std::map<std::string, std::optional<PortEncoding>> all;
+    for (auto& [entry, graph] : model_.entries) {
+      std::map<std::string, Range> ranges;
+      for (const auto* side : {&graph.inputs, &graph.outputs}) {
+        for (const Port& port : *side) {
+          const auto found = port_ranges_.find(name_in_table(port.name));
+          if (found != port_ranges_.end()) ranges[port.name] = found->second;
+        }
+      }
+      IntegerPorts ports = use_integer_ports(without_dead_nodes(graph), ranges);
+      graph = std::move(ports.graph);
+      for (const auto& [name, encoding] : ports.encodings) {
+        if (all.try_emplace(name, encoding).first->second != encoding)
+          fail("--integer-io: the entry points quantize '{}' differently", printable(name));
+      }
+    }
+    const auto stays = [](const auto& port) { return !port.second; };
+    if (!all.empty() && std::ranges::all_of(all, stays)) {
+      fail(
+          "--integer-io: the model quantizes none of its f32 inputs and outputs with one scale\n"
+          "  run `ingot calibrate`, and add --precision int8 --calibration TABLE");
+    }
+    for (const auto& [name, encoding] : all) {
+      if (!encoding) {
+        note(fmt::format("'{}' stays in f32: it has neither one scale nor a calibrated range",
+                         printable(name)));
+        continue;
+      }
+      const auto& [dtype, scale, zero_point] = *encoding;
+      model_.metadata[name + ".scale"] = fmt::format("{}", scale);
+      model_.metadata[name + ".zero_point"] = fmt::format("{}", zero_point);
+      note(fmt::format("'{}' is {}, with scale {} and zero point {}", printable(name),
+                       to_string(dtype), scale, zero_point));
+    }
+  }
+
   void note_loops() {
     std::set<std::string> products;
     std::set<std::string> others;
@@ -240,6 +288,7 @@ class Quantizer {
   std::set<std::string> integer_;    // source nodes that multiply bytes
   std::set<std::string> sensitive_;  // and those that the table keeps in float
   std::set<std::string> noted_;
+  std::map<std::string, Range> port_ranges_;
   Quantized result_;
 };
 

@@ -1,4 +1,5 @@
-// Applies --precision int8, its exceptions, --weights and --calibration to an imported model.
+// Applies --precision int8, its exceptions, --weights, --calibration and --integer-io to an
+// imported model.
 #pragma once
 
 #include <optional>
@@ -14,6 +15,7 @@ struct QuantizeOptions {
   std::vector<std::pair<std::string, Precision>> exceptions;
   std::optional<int> weight_bits;
   std::string calibration;  // a table's path
+  bool integer_io = false;
 };
 
 struct Quantized {

@@ -1,12 +1,15 @@
 # make run MODEL=model.tflite CORE=m55
 #
 # Builds $(OUT)/firmware.elf, and runs it under QEMU in that folder, where it reads input_0.bin, ...
-# and writes output_0.bin, ... Each of these is a tensor's raw bytes.
+# and writes output_0.bin, ... Each of these is a tensor's raw bytes. INPUTS names files to copy there.
+# With CALIBRATION=table.json a float model is quantized, and takes and gives integers.
 
 MODEL = ../../testdata/shapes/model.onnx
 CORE = m4
 OUT = out/$(CORE)
 OPTIONS =
+CALIBRATION =
+INPUTS =
 TARGET_PROFILE ?= cpu:cortex-$(CORE)
 INGOT = ../../build/ingot
 LOADER = ../../build/loader/ingot.c
@@ -34,6 +37,7 @@ $(OUT)/firmware.elf: firmware.ld $(addprefix $(OUT)/,main.o board.o model.o ingo
 	  --defsym=VECTORS=$(call board,2) --defsym=FLASH=$(call board,3) --defsym=RAM=$(call board,4)
 
 run: $(OUT)/firmware.elf
+	n=0; for file in $(INPUTS); do cp "$$file" $(OUT)/input_$$n.bin || exit; n=$$((n + 1)); done
 	cd $(OUT) && qemu-system-arm -M $(call board,1) -display none -semihosting -icount shift=0 \
 	  -kernel firmware.elf
 
@@ -41,7 +45,7 @@ run: $(OUT)/firmware.elf
 $(OUT)/model.bundle: always
 	mkdir -p $(OUT)
 	$(INGOT) compile "$(MODEL)" --target "$(TARGET_PROFILE)" --io-in-arena --strip $(OPTIONS) \
-	  -o $@.new
+	  $(if $(CALIBRATION),--precision int8 --calibration "$(CALIBRATION)" --integer-io) -o $@.new
 	cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 
 $(OUT)/model.c: $(OUT)/model.bundle

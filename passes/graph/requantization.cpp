@@ -7,6 +7,17 @@
 
 namespace ingot {
 
+NodeId rounding_of_quantize(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
+  if (!is_map(node, Op::convert) || !is_integer(node.dtype) || is_storage_only(node.dtype) ||
+      bits(node.dtype) > 16 || node.source.empty()) {
+    return {};
+  }
+  id = node.operands[0];
+  if (is_map(graph[id], Op::add)) id = graph[id].operands[0];
+  return is_map(graph[id], Op::round) && graph[id].source == node.source ? id : NodeId{};
+}
+
 RequantizationMatcher::RequantizationMatcher(const Graph& graph, NodeTest is_visible)
     : graph_(graph), is_visible_(std::move(is_visible)), users_(users_of(graph)) {}
 

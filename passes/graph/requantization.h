@@ -16,6 +16,10 @@ struct Requantization {
   bool has_relu = false;
 };
 
+/// The rounding of a `Quantize`, if the node is the conversion that ends one. A model's own Round
+/// and Cast are two source nodes, and must stay exact.
+NodeId rounding_of_quantize(const Graph& graph, NodeId id);
+
 class RequantizationMatcher {
  public:
   /// It looks only at the nodes that pass `is_visible`, if that is given.

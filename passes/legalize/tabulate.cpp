@@ -62,6 +62,8 @@ Graph tabulate_bytes(const Graph& graph, const CpuTraits& cpu) {
   std::map<NodeId, Function> known;  // by node of the new graph
   return rewrite(graph, [&](Graph& result, Node node, NodeId) {
     std::optional<Function> function = function_of(result, node, known);
+    // A microcontroller's floats may be emulated, and are never as fast as a table.
+    if (function && cpu.microcontroller && is_float(node.dtype)) function->cost += look_up_cost;
     NodeId id;
     if (function && is_byte(node.dtype) && function->cost > look_up_cost) {
       const NodeId position = result[function->argument].dtype == DType::u8

@@ -19,6 +19,8 @@ Program build(const Case& subject, int rank, const Setup& setup) {
   CompileOptions options;
   options.targets = {setup.target};
   if (subject.precision != Precision::exact) options.precision = subject.precision;
+  // Fixed point may move a quantized value by a step, and integers are compared exactly here.
+  if (setup.target.cpu.microcontroller) options.precision = Precision::exact;
   options.generic_only = rank == generic_rank;
   options.configuration_rank = std::max(rank, 0);
   options.all_row_pipelines = rank % 2 == 1;  // so that a rank alone repeats a failure

@@ -14,6 +14,7 @@
 #include "aot/tools/calibrate/samples.h"
 #include "aot/tools/calibrate/sensitivity.h"
 #include "emitters/host.h"
+#include "passes/graph/fold.h"
 
 namespace ingot {
 namespace {
@@ -124,7 +125,8 @@ class Calibrator {
   }
 
   void calibrate_entry(size_t entry, const std::vector<size_t>& samples) {
-    const auto& [name, imported] = imported_.model.entries[entry];
+    const std::string& name = imported_.model.entries[entry].name;
+    const Graph& imported = imported_.model.entries[entry].graph;
     const Model model{{{name, without_dead_nodes(imported)}}, imported_.model.symbols};
     Model probed = model;
     const Probes probes = add_probes(probed.entries[0].graph);
@@ -140,10 +142,12 @@ class Calibrator {
       for (Observed& tensor : observed) tensor.unit = highest_usual(tensor.peaks);
       run_samples("counting the values", runner, graph, samples,
                   [&](size_t i, const StoredCall& call, const std::vector<Tensor>& outputs) {
-                    if (!add_values(probes, i, outputs, observed)) {
+                    if (add_values(probes, i, outputs, observed)) {
+                      add_ports(imported.inputs, call.inputs);
+                      add_ports(imported.outputs, outputs);
+                      if (trials.size() * samples.size() <= i * most_trials) trials.push_back(call);
+                    } else {
                       outliers_.insert(samples_[samples[i]]);
-                    } else if (trials.size() * samples.size() <= i * most_trials) {
-                      trials.push_back(call);
                     }
                     if (trials.empty() && i + 1 == samples.size()) trials.push_back(call);
                   });
@@ -170,6 +174,16 @@ class Calibrator {
       most = std::max(most, operands.constant_peak);
       for (const size_t position : operands.peaks) {
         if (std::isfinite(peak_at(position))) most = std::max(most, peak_at(position));
+      }
+    }
+  }
+
+  void add_ports(const std::vector<Port>& ports, const std::vector<Tensor>& values) {
+    for (size_t i = 0; i < ports.size(); ++i) {
+      if (values[i].dtype != DType::f32) continue;
+      Range& range = table_.ports[name_in_table(ports[i].name)];
+      for (const double value : without_broadcasts(values[i]).to_doubles()) {
+        if (std::isfinite(value)) range = {std::min(range.low, value), std::max(range.high, value)};
       }
     }
   }

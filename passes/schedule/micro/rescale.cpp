@@ -120,12 +120,23 @@ class Finder {
         rescale.input = terms[0];
       }
     }
-    const auto [result, zero_point, has_relu] = matcher_.match(id);
-    rescale.result = result;
+    Dims zero_points(shifts->size());
+    if (const NodeId sum = matcher_.only_user(id, Op::add)) {
+      std::optional<Dims> given = by_channel(graph_[sum].operands[1], rescale.coordinates);
+      const auto is_small = [](int64_t zero_point) { return fits(zero_point, zero_point, 24); };
+      if (given && std::ranges::all_of(*given, is_small)) {
+        zero_points = std::move(*given);
+        rescale.result = sum;
+      }
+    }
+    const std::optional<double> floor =
+        matcher_.second_operand(matcher_.only_user(rescale.result, Op::max));
+    bool has_relu = true;
     for (size_t i = 0; i < biases.size(); ++i) {
       const auto channel = fit(ranges_[rescale.input.number], biases[i], (*multipliers)[i],
-                               (*shifts)[i], zero_point);
+                               (*shifts)[i], zero_points[i]);
       if (!channel) return {};
+      if (channel->multiplier != 0 && floor < static_cast<double>(zero_points[i])) has_relu = false;
       rescale.channels.push_back(*channel);
     }
 
