@@ -8,6 +8,7 @@ import pytest
 
 import tool
 from firmware import TFLITE_MICRO, Firmware, measure, output_of
+from firmware_onnx import translate
 from tflite_cases import NONE, RELU, RELU6, SAME, VALID, fixed
 from tflite_models import Net, options, reference
 from tool import ROOT, assert_close, compile_model, ingot, inspect, make_model, random, refusal
@@ -168,3 +169,11 @@ def test_mlperf_tiny_takes_less_than_in_tflite_micro(core, models, tmp_path):
 def test_mlperf_tiny_is_exact_on_the_other_cores(core, name, models, tmp_path):
     firmware, run = measure(models, name, core, tmp_path)
     assert firmware.ram + run.stack <= TFLITE_MICRO[name].ram
+
+
+def test_a_residual_network_takes_as_few_instructions_as_onnx(models, tmp_path):
+    """On a core that emulates floats, one float a value would show."""
+    _, run = measure(models, "ic", "m3", tmp_path)
+    for form in translate(models / "mlperf_ic_int8", tmp_path):
+        firmware = Firmware(form.file, "m3", tmp_path, form.options)
+        assert form.instructions(firmware) <= 1.1 * run.instructions

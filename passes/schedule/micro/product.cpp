@@ -40,7 +40,8 @@ struct Product {
 
   /// The steps in one trip of the innermost loop, which should leave none over.
   int64_t unroll() const {
-    constexpr int64_t most_dots = 48;
+    // With Helium, longer trips measure worse.
+    const int64_t most_dots = helium ? 48 : 96;
     const int64_t most = std::max<int64_t>(most_dots / rows / columns, 2);
     if (steps() <= most) return steps();
     for (int64_t count = most; count > most / 3; --count) {
