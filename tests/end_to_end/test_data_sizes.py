@@ -54,6 +54,13 @@ def list_loop(nodes, join):
     return start + body + f"y = ConcatFromSequence<{join}>(list)"
 
 
+def stacked_slices(start):
+    """Each slice ends with its trip's row, and one whose sum is not negative ends the loop."""
+    return f"""y = Loop(n, yes) <body = b (int64 trip, bool on) => (bool more, float[p, 4] part) {{
+        at = Unsqueeze(trip, i0) end = Add(at, i1) part = Slice(x, {start}, end, i0)
+        sum = ReduceSum<keepdims = 0>(part) more = Less(sum, f0) }}>"""
+
+
 def branches(if_true, if_false):
     return f"""first = Gather(column, s0) c = Greater(first, f0) y = If(c) <
         then_branch = t () => (float[p, q] u) {{ {if_true} }},
@@ -110,6 +117,12 @@ CASES = {
             u = Compress<axis = 0>(w, m)""",
         "v = Identity(x)",
     ),
+    "branches_of_lists": COLUMN
+    + """first = Gather(column, s0) c = Greater(first, f0) list = If(c) <
+        then_branch = t () => (seq(float[]) u) { u = SequenceConstruct(x, column) },
+        else_branch = e () => (seq(float[]) v) { a = Neg(column) v = SequenceConstruct(x, a) }>
+        y = SequenceAt(list, s1)""",
+    "loop_that_stacks_slices": LENGTH + stacked_slices("at"),
     "loop_that_appends": ROWS
     + "shape = Shape(rows) n = Gather(shape, s0) "
     + loop(
@@ -241,6 +254,14 @@ def test_a_limit_in_a_branch_that_is_not_taken_fails_nothing(tmp_path):
     check_call(bundle, model, np.full((3, 4), -1, np.float32))
     inputs = input_options(tmp_path, {"x": np.ones((3, 4), np.float32)})
     assert "outside its limits" in refusal("run", bundle, *inputs)
+
+
+def test_trips_whose_results_differ_in_shape_are_not_stacked(tmp_path):
+    model = model_of(LENGTH + stacked_slices("i0"))
+    bundle = compile_model(model, tmp_path, "--dim=n=1..9")
+    check_call(bundle, model, abs(random(3, 4)))
+    inputs = input_options(tmp_path, {"x": -abs(random(3, 4))})
+    assert "give shapes that do not fit" in refusal("run", bundle, *inputs)
 
 
 def test_a_negative_size_fails_the_call(tmp_path):
