@@ -41,7 +41,7 @@ std::optional<Factor> find_factor(const Access& access, const Shape& domain) {
   return std::nullopt;
 }
 
-/// A map follows its operands only if all do, or some would lose the kernel that they are fused with.
+/// A map follows its operands only if all do, or some would lose their fused kernel.
 std::optional<Factor> factor_of_map(const Graph& graph, const Node& map) {
   std::optional<Factor> common;
   for (const NodeId id : map.operands) {

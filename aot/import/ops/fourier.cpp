@@ -82,8 +82,9 @@ Value by_matrix(Value x, const Sums& sums) {
   for (int64_t row = 0; row < x.size(-2) * given; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
       const int64_t bin = column % sums.bins;
-      const Complex factor = root_of_unity(sums.sign * (row / given) * bin, sums.length) *
-                             (row % given == 0 ? Complex(1, bin == 0 ? sums.lean : 0) : Complex(0, 1));
+      const Complex factor =
+          root_of_unity(sums.sign * (row / given) * bin, sums.length) *
+          (row % given == 0 ? Complex(1, bin == 0 ? sums.lean : 0) : Complex(0, 1));
       matrix.set((row * columns) + column,
                  Scalar::of(x.dtype(), column < sums.bins ? factor.real() : factor.imag()));
     }
@@ -168,13 +169,13 @@ Value fourier(Value x, const Transform& how) {
     terms = select(has_image, terms * 2, terms);
   }
   if (how.inverse) terms = terms * (1 / static_cast<double>(how.length));
-  // The phase of a negative mean is π in PyTorch, but -π by its exported atan2 if the imaginary part
-  // is exactly zero. At these lengths ONNX Runtime's rounding gives π too, and voices rely on that.
+  // The phase of a negative mean is π in PyTorch, but -π by its exported atan2 if the imaginary
+  // part is exactly zero. At these lengths ONNX Runtime's rounding gives π too, as voices need.
   const bool is_noisy_elsewhere =
       !how.inverse && x.size(-1) == 1 && !std::has_single_bit(static_cast<uint64_t>(how.length));
   const Sums sums{how.length, how.inverse ? 1 : -1,
-                  how.one_sided && !how.inverse ? how.half() : how.length,
-                  how.gives_real() ? 1 : 2, is_noisy_elsewhere ? -0x1p-40 : 0};
+                  how.one_sided && !how.inverse ? how.half() : how.length, how.gives_real() ? 1 : 2,
+                  is_noisy_elsewhere ? -0x1p-40 : 0};
   return convert(compute(terms, sums), x.dtype());
 }
 

@@ -48,13 +48,12 @@ Index Sizes::count(Value scalar, int64_t capacity) {
 
 Index Sizes::saturated(Value scalar, int64_t low, int64_t high) {
   scalar = convert(scalar, DType::i64);
-  const Index formula = folder_.formulas(scalar.id())
-                            .at(0)
-                            .substitute([&](const Variable& v) -> std::optional<Index> {
-                              if (!Folder::is_leaf(v) || !lengths_.contains(v.id))
-                                return std::nullopt;
-                              return lengths_.at(v.id);
-                            });
+  Index formula = folder_.formulas(scalar.id())
+                      .at(0)
+                      .substitute([&](const Variable& v) -> std::optional<Index> {
+                        if (!Folder::is_leaf(v) || !lengths_.contains(v.id)) return std::nullopt;
+                        return lengths_.at(v.id);
+                      });
   if (std::ranges::none_of(formula.variables(), Folder::is_leaf)) return formula;
   const auto [entry, is_new] = by_formula_.try_emplace({to_string(formula), low, high});
   if (is_new) entry->second = define(scalar, range_of(scalar).low >= 0 ? 0 : low, high);
