@@ -36,10 +36,7 @@ std::string as_json(const std::map<std::string, Value>& by_name) {
 }
 
 std::string as_json(const std::vector<float>& numbers) {
-  std::string text;
-  for (const float number : numbers)
-    text += fmt::format("{}{:.4g}", text.empty() ? "" : ", ", number);
-  return "[" + text + "]";
+  return fmt::format("[{:.4g}]", fmt::join(numbers, ", "));
 }
 
 /// With a line for each array, so that a change shows which layers it touches.

@@ -9,7 +9,6 @@
 #include "aot/import/ops/lengths.h"
 #include "aot/import/ops/movement.h"
 #include "aot/import/ops/ragged.h"
-#include "ir/expressions.h"
 
 namespace ingot::onnx {
 namespace {
@@ -17,9 +16,7 @@ namespace {
 using namespace ops;
 
 bool is_invariant(const Index& index, int first_inner_symbol) {
-  const std::set<int> symbols = defined_symbols(Indices{index});
-  return !index.uses(Variable::Kind::counter) &&
-         (symbols.empty() || *symbols.rbegin() < first_inner_symbol);
+  return !index.uses(Variable::Kind::counter) && !uses_symbols_from(index, first_inner_symbol);
 }
 
 /// A value that the loop carries, or one of the results that it stacks.

@@ -11,7 +11,6 @@
 #include "aot/import/ops/ragged.h"
 #include "aot/import/source/model_limits.h"
 #include "ingot_format.h"
-#include "ir/expressions.h"
 
 namespace ingot::onnx {
 namespace {
@@ -68,8 +67,7 @@ Values run_chosen_branch(Call& call, Value condition, const Values& like, int fi
     Shape& capacity = capacities.emplace_back(like[k].shape());
     Shape empty = capacity;
     for (int i = 0; i < like[k].rank(); ++i) {
-      const std::set<int> symbols = defined_symbols(Indices{capacity[i]});
-      if (symbols.empty() || *symbols.rbegin() < first_symbol) continue;
+      if (!uses_symbols_from(capacity[i], first_symbol)) continue;
       varying[k].push_back(i);
       capacity[i] = capacity[i].high();
       empty[i] = 0;

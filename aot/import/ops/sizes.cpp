@@ -153,6 +153,11 @@ std::vector<Range> Sizes::ranges() {
 
 Range Sizes::range_of(Value x) { return ranges()[x.id().number]; }
 
+bool uses_symbols_from(const Index& index, int first) {
+  const std::set<int> symbols = defined_symbols(Indices{index});
+  return !symbols.empty() && *symbols.rbegin() >= first;
+}
+
 Dims counted_axes(const Shape& shape) {
   Dims counted;
   for (int i = 0; i < std::ssize(shape); ++i) {

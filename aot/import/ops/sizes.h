@@ -70,6 +70,9 @@ class Sizes {
   std::map<std::tuple<std::string, int64_t, int64_t>, Index> by_formula_;  // and its range
 };
 
+/// Whether `index` uses a defined symbol whose number is `first` or later.
+bool uses_symbols_from(const Index& index, int first);
+
 /// The axes whose extent the data decides.
 Dims counted_axes(const Shape& shape);
 
