@@ -19,14 +19,13 @@ precompiled = meson.project_source_root() / 'ir/precompiled/libraries.h'
 if get_option('b_pch') and meson.get_compiler('cpp').get_id() == 'clang'
   add_project_arguments('-fpch-instantiate-templates', language: 'cpp')
 endif
-fmt_dep = dependency('fmt')
 if get_option('static')
   add_project_link_arguments('-static-libstdc++', '-static-libgcc', '-s', language: 'cpp')
-  fmt_headers = fmt_dep.partial_dependency(compile_args: true, includes: true)
-  fmt_dep = declare_dependency(
-    link_with: static_library('embedded_fmt', 'aot/cli/embedded_fmt.cpp', dependencies: fmt_headers),
-    dependencies: fmt_headers)
 endif
+fmt_headers = dependency('fmt').partial_dependency(compile_args: true, includes: true)
+fmt_dep = declare_dependency(
+  link_with: static_library('fmt', 'ir/precompiled/fmt.cpp', dependencies: fmt_headers),
+  dependencies: fmt_headers)
 
 subdir('loader')
 subdir('rules')
@@ -49,7 +48,7 @@ ingot = executable('ingot',
   install: true)
 
 # It needs only the C library, so that it can be copied to the machine that a bundle is meant for.
-ingot_run = executable('ingot-run', 'aot/cli/run_main.cpp', 'aot/cli/embedded_fmt.cpp',
+ingot_run = executable('ingot-run', 'aot/cli/run_main.cpp',
   dependencies: tool_dep,
   link_args: ['-static-libstdc++', '-static-libgcc'],
   install: true)

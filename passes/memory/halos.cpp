@@ -43,9 +43,7 @@ int64_t upper_bound(const Index& index, int steps = 6) {
 
 /// How many positions from `extent` on a reader's coordinate may reach.
 int64_t overhang(const Node& reader, const Index& coordinate, const Index& extent) {
-  Shape domain = reader.shape;
-  std::ranges::copy(reduced_extents(reader), std::back_inserter(domain));
-  return upper_bound(-least_over(extent - 1 - coordinate, domain));
+  return upper_bound(-least_over(extent - 1 - coordinate, domain_of(reader)));
 }
 
 int64_t margin(const Layout& layout, const Shape& shape, size_t axis) {

@@ -293,9 +293,14 @@ def test_meson_finds_the_loader_and_the_tool_through_pkg_config(prefix, project)
 
 @pytest.fixture
 def clone(tmp_path):
+    """What a clone would hold if the working tree were committed now."""
     if not shutil.which("git") or not (ROOT / ".git").exists():
         pytest.skip("this is no Git checkout")
-    output_of("git", "clone", "--quiet", "--depth=1", ROOT.as_uri(), tmp_path / "clone")
+    listed = output_of("git", "-C", ROOT, "ls-files", "-z", "-co", "--exclude-standard")
+    for name in listed.split("\0")[:-1]:
+        if os.path.lexists(ROOT / name):
+            (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, tmp_path / "clone" / name, follow_symlinks=False)
     return tmp_path / "clone"
 
 

@@ -21,7 +21,6 @@ test('the comparison of random graphs', executable('reference_test', 'reference_
 random_graphs = executable('random_graphs',
   'check.cpp',
   'main.cpp',
-  meson.project_source_root() / 'aot/cli/embedded_fmt.cpp',
   link_with: random_cases,
   cpp_pch: precompiled,
   dependencies: [compile_dep, import_dep, run_dep],
