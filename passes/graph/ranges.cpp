@@ -149,24 +149,13 @@ std::optional<Range> of_extreme(const Graph& graph, const Node& node,
   return extreme;
 }
 
-std::vector<Range> ranges_of(const Graph& graph, const std::map<NodeId, Range>& given,
-                             bool heeds_nan) {
-  std::vector<Range> ranges;
-  for (const NodeId id : graph.ids()) {
-    const Node& node = graph[id];
-    std::vector<Range> operands;
-    for (const NodeId operand : node.operands) operands.push_back(ranges[operand.number]);
-    const bool is_number = node.dtype != DType::boolean && !is_storage_only(node.dtype);
-    Range range = is_number ? of_node(graph, node, std::move(operands), heeds_nan) : unbounded;
-    if (!heeds_nan) range = of_extreme(graph, node, ranges).value_or(range);
-    if (given.contains(id)) range = given.at(id);
-    const Range all = Range::of(node.dtype);
-    // An estimate keeps the end that is known. Its comparisons fail for a NaN.
-    const Range rest{range.low > all.low ? range.low : all.low,
-                     range.high < all.high ? range.high : all.high};
-    ranges.push_back(!heeds_nan ? rest : range.fits(node.dtype) ? range : all);
-  }
-  return ranges;
+/// `ranges` has those of the nodes before it.
+Range of_next(const Graph& graph, const Node& node, const std::vector<Range>& ranges,
+              bool heeds_nan) {
+  if (node.dtype == DType::boolean || is_storage_only(node.dtype)) return unbounded;
+  std::vector<Range> operands;
+  for (const NodeId operand : node.operands) operands.push_back(ranges[operand.number]);
+  return of_node(graph, node, std::move(operands), heeds_nan);
 }
 
 }  // namespace
@@ -187,10 +176,42 @@ Range Range::of(DType dtype) {
   return is_signed(dtype) ? Range{-count / 2, (count / 2) - 1} : Range{0, count - 1};
 }
 
-std::vector<Range> find_ranges(const Graph& graph) { return ranges_of(graph, {}, true); }
+std::vector<Range> find_ranges(const Graph& graph) {
+  std::vector<Range> ranges;
+  for (const NodeId id : graph.ids()) {
+    const Node& node = graph[id];
+    const Range range = of_next(graph, node, ranges, true);
+    ranges.push_back(range.fits(node.dtype) ? range : Range::of(node.dtype));
+  }
+  return ranges;
+}
 
-std::vector<Range> estimate_ranges(const Graph& graph, const std::map<NodeId, Range>& given) {
-  return ranges_of(graph, given, false);
+void extend_estimates(const Graph& graph, std::vector<Range>& ranges, const GivenRange& given) {
+  for (NodeId id{static_cast<int>(ranges.size())}; id.number < graph.size(); ++id.number) {
+    std::optional<Range> range = given(id);
+    const Node& node = graph[id];
+    if (!range) range = of_extreme(graph, node, ranges);
+    if (!range) range = of_next(graph, node, ranges, false);
+    // An estimate keeps the end that is known. Its comparisons fail for a NaN.
+    const Range all = Range::of(node.dtype);
+    ranges.push_back({range->low > all.low ? range->low : all.low,
+                      range->high < all.high ? range->high : all.high});
+  }
+}
+
+bool is_never_negative(const Graph& graph, NodeId id) {
+  while (true) {
+    const Node& node = graph[id];
+    if (is_map(node, Op::exp) || is_map(node, Op::abs)) return true;
+    if (is_map(node, Op::max)) {
+      const std::optional<Scalar> floor = as_splat(graph, node.operands[1]);
+      return floor && floor->as_double() >= 0;
+    }
+    const auto* pool = node.as<node::Reduce>();
+    const bool pools = pool && pool->op == Op::max && pool->result == node::Reduce::Result::value;
+    if (!pools && !as_plain_view(node)) return false;
+    id = node.operands[0];
+  }
 }
 
 }  // namespace ingot

@@ -1,7 +1,8 @@
 // Bounds on the values that a graph's nodes can take, whatever its inputs.
 #pragma once
 
-#include <map>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "ir/graph.h"
@@ -22,8 +23,13 @@ struct Range {
 
 /// By node.
 std::vector<Range> find_ranges(const Graph& graph);
-/// The same for runs in which no NaN arises, so that clipping bounds any float. Some nodes' ranges
-/// may be given.
-std::vector<Range> estimate_ranges(const Graph& graph, const std::map<NodeId, Range>& given);
+
+using GivenRange = std::function<std::optional<Range>(NodeId)>;
+/// Appends the ranges of the nodes that `ranges` lacks, so that it can follow a graph as that
+/// grows. They hold for runs in which no NaN arises, so clipping bounds any float.
+void extend_estimates(const Graph& graph, std::vector<Range>& ranges, const GivenRange& given);
+
+/// For a float node. It may still be a NaN.
+bool is_never_negative(const Graph& graph, NodeId id);
 
 }  // namespace ingot

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/graph/fold.h"
+#include "passes/graph/ranges.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
@@ -81,7 +82,7 @@ class Sensitivity {
                !is_deviation(node.operands[1]);
       case Op::sqrt: return !is_deviation(id);
       case Op::log: return !is_at_least_one(node.operands[0]);
-      case Op::log1p: return !is_never_negative(node.operands[0]);
+      case Op::log1p: return !is_never_negative(graph_, node.operands[0]);
       case Op::less:
       case Op::less_equal: return !only_joins_pieces(id);
       default: return true;
@@ -93,15 +94,12 @@ class Sensitivity {
     return splat && splat->as_double() == value;
   }
 
-  bool is_never_negative(NodeId id) const {
-    return is_map(graph_[id], Op::exp) || is_map(graph_[id], Op::abs);
-  }
-
   /// As in softplus, softsign, and a sigmoid that is written out.
   bool is_at_least_one(NodeId id) const {
     const NodeIds& terms = graph_[id].operands;
-    return is_map(graph_[id], Op::add) && ((equals(terms[0], 1) && is_never_negative(terms[1])) ||
-                                           (equals(terms[1], 1) && is_never_negative(terms[0])));
+    return is_map(graph_[id], Op::add) &&
+           ((equals(terms[0], 1) && is_never_negative(graph_, terms[1])) ||
+            (equals(terms[1], 1) && is_never_negative(graph_, terms[0])));
   }
 
   NodeId behind_views(NodeId id) const {

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "ir/constants.h"
-#include "passes/graph/fold.h"
+#include "passes/graph/ranges.h"
 #include "passes/graph/rewrite.h"
 
 namespace ingot {
@@ -98,20 +98,6 @@ RoundedWeights round_weights(const Graph& graph, const Layer& layer, const Input
     corrections.as<float>()[column] = static_cast<float>(correction);
   }
   return {values.tensor(), scales.tensor(), corrections.tensor()};
-}
-
-bool is_never_negative(const Graph& graph, NodeId id) {
-  while (true) {
-    const Node& node = graph[id];
-    if (is_map(node, Op::max)) {
-      const std::optional<Scalar> floor = as_splat(graph, node.operands[1]);
-      return floor && floor->as_double() >= 0;
-    }
-    const auto* pool = node.as<node::Reduce>();
-    const bool pools = pool && pool->op == Op::max && pool->result == node::Reduce::Result::value;
-    if (!pools && !as_plain_view(node)) return false;
-    id = node.operands[0];
-  }
 }
 
 class LayerQuantizer {

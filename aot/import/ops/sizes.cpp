@@ -133,25 +133,24 @@ int64_t Sizes::limit(double bound, Value cause) {
   return stand_in_limit;
 }
 
-std::vector<Range> Sizes::ranges() {
-  std::map<NodeId, Range> given;
+Range Sizes::range_of(Value x) {
+  std::map<NodeId, Range> captured;
   if (outer_) {
-    const std::vector<Range> outside = outer_->ranges();
-    for (const auto& [outer, inner] : loop_->captured()) given[inner.id()] = outside[outer.number];
+    for (const auto& [outer, inner] : loop_->captured())
+      captured[inner.id()] = outer_->range_of({outer_->graph_, outer});
   }
-  // One size of a shape has a narrower range than all of them together.
-  for (const NodeId id : graph_.ids()) {
+  extend_estimates(graph_, ranges_, [&](NodeId id) -> std::optional<Range> {
+    // One size of a shape has a narrower range than all of them together.
     const Node& node = graph_[id];
-    if (!node.is<node::View>() || !is_static(node.shape) || element_count(node.shape) != 1)
-      continue;
-    if (const std::optional<Indices> known = folder_.indices(id))
-      given[id] = {static_cast<double>(known->at(0).low()),
-                   static_cast<double>(known->at(0).high())};
-  }
-  return estimate_ranges(graph_, given);
+    if (node.is<node::View>() && is_static(node.shape) && element_count(node.shape) == 1) {
+      if (const std::optional<Indices> known = folder_.indices(id))
+        return Range{static_cast<double>(known->at(0).low()),
+                     static_cast<double>(known->at(0).high())};
+    }
+    return captured.contains(id) ? std::optional(captured.at(id)) : std::nullopt;
+  });
+  return ranges_[x.id().number];
 }
-
-Range Sizes::range_of(Value x) { return ranges()[x.id().number]; }
 
 bool uses_symbols_from(const Index& index, int first) {
   const std::set<int> symbols = defined_symbols(Indices{index});

@@ -59,13 +59,13 @@ class Sizes {
  private:
   Index define_length(const Variable& leaf, bool is_subtracted);
   Index abbreviated(const Index& length);
-  std::vector<Range> ranges();
 
   Graph& graph_;
   Folder& folder_;
   SizeLedger& ledger_;
   Sizes* outer_ = nullptr;
   LoopBuilder* loop_ = nullptr;
+  std::vector<Range> ranges_;                                              // by node
   std::map<int, Index> lengths_;                                           // by the folder's leaf
   std::map<std::tuple<std::string, int64_t, int64_t>, Index> by_formula_;  // and its range
 };
