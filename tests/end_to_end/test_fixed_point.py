@@ -129,6 +129,58 @@ def test_layers_need_no_floats_and_move_by_at_most_a_step(core, dtype, tmp_path)
             assert np.count_nonzero(difference) <= max(1, 0.02 * difference.size), name
 
 
+# Each keeps the shape. They take `x`, which is the step before, and `o`, which is any earlier one.
+STEPS = [
+    "Add({x}, {o})",
+    "Sub({o}, {x})",
+    "Mul({x}, {o})",
+    "Neg({x})",
+    "Relu({x})",
+    "Clip({x}, zero, six)",
+    "Min({x}, gain)",
+    "Mul({x}, gain)",
+    "Div({x}, gain)",
+    "Sub(gain, {x})",
+    "Mul({x}, tiny)",
+    "Transpose<perm=[0,1,3,2]>({x})",
+    "MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>({x})",
+    "AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>({x})",
+    "AveragePool<kernel_shape=[2,3], pads=[0,1,1,1], count_include_pad=1>({x})",
+    "Softmax<axis=1>({x})",
+]
+
+
+def random_layer(generator):
+    """Its scale lets from all to a hundredth of the range through."""
+    text, names = CONV, ["a", "b", "c"]
+    generator.shuffle(names)
+    for name in "gjpsr"[generator.integers(4) :]:
+        step = generator.choice(STEPS).format(x=names[-1], o=generator.choice(names))
+        text += f" {name} = {step}"
+        names.append(name)
+    coarse = 1e-6
+    for _ in range(30):  # until the results no longer saturate
+        (result,) = reference(*quantized([(text, coarse)]))
+        if -128 < result.min() and result.max() < 127:
+            break
+        coarse *= 4
+    return text, coarse * 10 ** generator.uniform(-2, 0)
+
+
+@needs_qemu
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+def test_random_layers_move_by_at_most_a_step(seed, tmp_path):
+    generator = np.random.default_rng(seed)
+    layers = [random_layer(generator) for _ in range(6)]
+    model, inputs = quantized(layers, [np.int8, np.uint8][seed % 2])
+    for values in inputs.values():  # which the proof's bounds are for
+        values[:, :, :3], values[:, :, -3:] = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
+    differences, _ = run_firmware(model, inputs, ["m3", "m4", "m55"][seed % 3], tmp_path)
+    for layer, difference in zip(layers, differences, strict=True):
+        assert np.abs(difference).max() <= 1, layer
+
+
 @needs_qemu
 @pytest.mark.slow
 def test_ties_go_to_even_where_scales_are_powers_of_two(tmp_path):
