@@ -21,6 +21,7 @@ namespace {
 /// These bound a kernel's code, its arguments, and how often it computes one element.
 constexpr int max_members = 200;
 constexpr int max_operands = 40;
+constexpr size_t max_symbols = 16;  // that the data decides: each is an argument too
 constexpr int max_concat_parts = 8;
 constexpr int max_recomputation = 3;
 constexpr int64_t long_mask = 1 << 16;
@@ -98,6 +99,7 @@ class Fuser {
   struct Draft {
     Group group;
     std::set<NodeId> operands;  // needed, and not computed here so far
+    std::set<int> symbols;
     std::optional<std::vector<int>> column_axes;
     NodeId contraction;
   };
@@ -124,6 +126,7 @@ class Fuser {
   bool joins(NodeId id, const std::vector<Use>& uses) {
     const Node& node = graph_[id];
     if (norm_nodes_.contains(id)) return true;
+    if (brings_too_many_symbols(node, uses)) return false;
     if (const auto* view = node.as<node::View>()) {
       const auto multiplies_it = [&](NodeId user) { return is_factor(graph_[user], id); };
       return !view->keep && std::ranges::none_of(users_[id.number], multiplies_it) &&
@@ -151,6 +154,16 @@ class Fuser {
     const auto size = static_cast<double>(element_count(node.shape));
     return std::ssize(uses) <= 2 * int64_t{max_recomputation} &&
            count <= std::max(max_recomputation * size, negligible_work);
+  }
+
+  bool brings_too_many_symbols(const Node& node, const std::vector<Use>& uses) const {
+    const std::set<int> own = defined_symbols(node);
+    return std::ranges::any_of(uses, [&](const Use& use) {
+      std::set<int> all = drafts_[use.group].symbols;
+      const size_t before = all.size();
+      all.insert(own.begin(), own.end());
+      return all.size() > std::max(before, max_symbols);
+    });
   }
 
   /// A long chain of views is cut by storing one of them, where the expressions start afresh.
@@ -299,6 +312,7 @@ class Fuser {
     const Node& node = graph_[id];
     Draft& draft = drafts_[use.group];
     draft.operands.erase(id);
+    draft.symbols.merge(defined_symbols(node));
     const bool again = !draft.group.members.empty() && draft.group.members.back() == id;
     if (!again) draft.group.members.push_back(id);
     if (node.is<node::Reduce>() || multiplies(node)) {

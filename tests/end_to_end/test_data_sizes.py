@@ -1,5 +1,7 @@
 """Sizes that the data decides and products of lengths, against ONNX Runtime."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -305,3 +307,41 @@ def test_an_output_may_be_a_product_of_lengths(backend, tmp_path):
     assert [output["name"] for output in inspect(bundle)["outputs"]] == ["y"]
     for shape in [(2, 5, 7), (2, 3, 2), (2, 1, 1), (2, 4, 0)]:
         check_call(bundle, model, random(*shape))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("term", "result"),
+    [
+        ("ReduceSum<keepdims = 0>", "y = Cast<to = 1>(total)"),
+        ("Size", "y = Cast<to = 1>(total)"),
+        ("Size", "steps = Range(s0, total, s1) y = Cast<to = 1>(steps)"),
+    ],
+)
+def test_a_result_may_depend_on_more_sizes_than_a_kernel_has_arguments(term, result, tmp_path):
+    nodes = BOUNDED + "t0 = Identity(s0) "
+    for k in range(150):
+        nodes += f"""at{k} = Constant<value_int = {k}>() d{k} = Gather(d, at{k})
+            r{k} = Range(s0, d{k}, s1) u{k} = {term}(r{k}) t{k + 1} = Add(t{k}, u{k}) """
+    model = model_of(nodes + "total = Identity(t150) " + result, "float[150, 4] x")
+    check_call(compile_model(model, tmp_path), model, random(150, 4))
+
+
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [
+        ("end = Sub(m1, k) new = Slice(old, k, end, i0)", 12),
+        ("start = Div(k, i3) new = Slice(old, start, far, i0)", 20),
+        ("edges = Concat<axis = 0>(i0, i0, k, i0) new = Pad(old, edges, f1)", 80),
+    ],
+)
+def test_a_length_may_be_cut_or_padded_many_times(step, count, tmp_path):
+    nodes = BOUNDED + "far = Constant<value_ints = [1000]>() x0 = Identity(x) "
+    for k in range(count):
+        own = re.sub(r"\b(k|start|end|edges)\b", rf"\g<1>{k}", step)
+        nodes += f"at{k} = Constant<value_ints = [{k}]>() k{k} = Gather(d, at{k}) "
+        nodes += own.replace("old", f"x{k}").replace("new", f"x{k + 1}") + " "
+    model = model_of(nodes + f"y = Identity(x{count})", "float[100, 4] x")
+    bundle = compile_model(model, tmp_path)
+    for seed in range(2):
+        check_call(bundle, model, random(100, 4, seed=seed))

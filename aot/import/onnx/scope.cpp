@@ -290,6 +290,7 @@ Items Scope::call_function(const FunctionProto& function, Items inputs, Attribut
 void Scope::settle(Item& item) {
   if (!item.tensor) return;
   check_limits(item.tensor);
+  item.tensor = region_.sizes.with_short_lengths(item.tensor);
   const NodeId id = item.tensor.id();
   const bool may_vary = translation_.has_symbols || translation_.sizes.has_symbols();
   if (!may_vary || is_float(item.tensor.dtype()) || region_.folder.is_constant(id)) return;

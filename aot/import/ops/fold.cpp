@@ -348,8 +348,9 @@ std::optional<Indices> Folder::compute_indices(NodeId id) {
     if (has_operands) next = known ? whole_number(known->at(position)) : element(node, position);
     if (!next && !known && has_operands)
       next = FloatFormula(graph_, tensors_, indices_).fit(id, position);
-    const bool is_usable =
-        next && !next->uses(*unknown().as_variable()) && !is_intractable_length(*next);
+    const bool is_usable = next && !next->uses(*unknown().as_variable()) &&
+                           !is_intractable_length(*next) &&
+                           defined_symbols(Indices{*next}).size() <= few_symbols;
     elements.push_back(is_usable ? simplest(*next) : unexpressed(id, position));
   }
   return elements;

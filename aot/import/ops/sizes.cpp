@@ -6,6 +6,7 @@
 #include "aot/import/ops/checks.h"
 #include "aot/import/ops/indexing.h"
 #include "aot/import/ops/movement.h"
+#include "ir/complexity.h"
 #include "ir/expressions.h"
 
 namespace ingot::ops {
@@ -89,7 +90,6 @@ Index Sizes::define_length(const Variable& leaf, bool is_subtracted) {
 }
 
 Index Sizes::abbreviated(const Index& length) {
-  if (defined_symbols(Indices{length}).size() < 2) return length;
   const auto [entry, is_new] =
       by_formula_.try_emplace({to_string(length), length.low(), length.high()});
   if (is_new)
@@ -97,8 +97,15 @@ Index Sizes::abbreviated(const Index& length) {
   return entry->second;
 }
 
+Value Sizes::with_short_lengths(Value x) {
+  Shape shape = x.shape();
+  for (Index& length : shape) {
+    if (is_unwieldy_length(length)) length = abbreviated(length);
+  }
+  return shape == x.shape() ? x : view(x, shape, axes(shape));
+}
+
 Value Sizes::concat(const Values& parts, int64_t axis) {
-  constexpr size_t few_symbols = 8;
   const Value whole = ops::concat(parts, axis);
   const Node node = graph_[whole.id()];
   if (!node.is<node::Concat>() ||
@@ -106,8 +113,10 @@ Value Sizes::concat(const Values& parts, int64_t axis) {
     return whole;
   const int along = whole.axis(axis);
   Indices starts{0};
-  for (const NodeId part : node.operands)
-    starts.push_back(abbreviated(starts.back() + graph_[part].shape[along]));
+  for (const NodeId part : node.operands) {
+    const Index end = starts.back() + graph_[part].shape[along];
+    starts.push_back(defined_symbols(Indices{end}).size() < 2 ? end : abbreviated(end));
+  }
   Shape shape = node.shape;
   shape[along] = starts.back();
   Value result = full(graph_, Scalar{node.dtype}, shape);

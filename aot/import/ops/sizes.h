@@ -47,6 +47,8 @@ class Sizes {
   /// arithmetic before them and by the limits, and a call that passes the bound fails.
   Indices lengths(Value list);
 
+  /// The same tensor, with a symbol for each length whose formula has grown long.
+  Value with_short_lengths(Value x);
   /// As `ops::concat`. Where the data decides the lengths of many parts, each running total gets a
   /// symbol, so that no kernel has to add them all up.
   Value concat(const Values& parts, int64_t axis);
