@@ -74,6 +74,13 @@ bool is_light(const Node& node) {
   return length <= 1024 && element_count(node.shape) * length <= 1 << 16;
 }
 
+/// Reading a stored operand may take its extents too.
+std::set<int> symbols_needed(const Graph& graph, const Node& node) {
+  std::set<int> symbols = defined_symbols(node);
+  for (const NodeId operand : node.operands) symbols.merge(defined_symbols(graph[operand].shape));
+  return symbols;
+}
+
 class Fuser {
  public:
   Fuser(const Graph& graph, const std::set<NodeId>& forced, const std::map<NodeId, NodeIds>& norms)
@@ -157,7 +164,7 @@ class Fuser {
   }
 
   bool brings_too_many_symbols(const Node& node, const std::vector<Use>& uses) const {
-    const std::set<int> own = defined_symbols(node);
+    const std::set<int> own = symbols_needed(graph_, node);
     return std::ranges::any_of(uses, [&](const Use& use) {
       std::set<int> all = drafts_[use.group].symbols;
       const size_t before = all.size();
@@ -312,7 +319,7 @@ class Fuser {
     const Node& node = graph_[id];
     Draft& draft = drafts_[use.group];
     draft.operands.erase(id);
-    draft.symbols.merge(defined_symbols(node));
+    draft.symbols.merge(symbols_needed(graph_, node));
     const bool again = !draft.group.members.empty() && draft.group.members.back() == id;
     if (!again) draft.group.members.push_back(id);
     if (node.is<node::Reduce>() || multiplies(node)) {

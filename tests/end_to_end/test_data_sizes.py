@@ -1,7 +1,5 @@
 """Sizes that the data decides and products of lengths, against ONNX Runtime."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -25,6 +23,8 @@ NUMBERS = {
     **{f"s{k}": np.int64(k) for k in range(10)},
     **{f"f{k}": np.float32(k) for k in range(5)},
     "m1": np.int64([-1]),
+    "far": np.int64([1000]),
+    "half": np.float32([0.5]),
     "yes": np.bool_(True),
     "endless": np.int64(2**63 - 1),
     "no_rows": np.zeros((0, 4), np.float32),
@@ -309,39 +309,48 @@ def test_an_output_may_be_a_product_of_lengths(backend, tmp_path):
         check_call(bundle, model, random(*shape))
 
 
+def repeated(step, count):
+    """In `step`, # is the step's number, @ is the next one's, and k# is the number of row #."""
+    step = "at# = Constant<value_ints = [#]>() k# = Gather(d, at#) " + step + " "
+    steps = (step.replace("#", str(k)).replace("@", str(k + 1)) for k in range(count))
+    return BOUNDED + "".join(steps)
+
+
+COUNTED = "n# = Squeeze(k#) r# = Range(s0, n#, s1) "
+SUPPRESSED = """boxes# = Unsqueeze(x, i0) shift# = Cast<to = 1>(k#) c# = Add(column, shift#)
+    e# = Unsqueeze(c#, i0) scores# = Unsqueeze(e#, i0)
+    r# = NonMaxSuppression(boxes#, scores#, i4, half, half) """
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("term", "result"),
     [
-        ("ReduceSum<keepdims = 0>", "y = Cast<to = 1>(total)"),
-        ("Size", "y = Cast<to = 1>(total)"),
-        ("Size", "steps = Range(s0, total, s1) y = Cast<to = 1>(steps)"),
+        (COUNTED + "u# = ReduceSum<keepdims = 0>(r#)", "y = Cast<to = 1>(t80)"),
+        (SUPPRESSED + "u# = ReduceSum<keepdims = 0>(r#)", "y = Cast<to = 1>(t80)"),
+        (COUNTED + "u# = Size(r#)", "y = Cast<to = 1>(t80)"),
+        (COUNTED + "u# = Size(r#)", "steps = Range(s0, t80, s1) y = Cast<to = 1>(steps)"),
     ],
+    ids=["sums", "suppressions", "sizes", "length"],
 )
 def test_a_result_may_depend_on_more_sizes_than_a_kernel_has_arguments(term, result, tmp_path):
-    nodes = BOUNDED + "t0 = Identity(s0) "
-    for k in range(150):
-        nodes += f"""at{k} = Constant<value_int = {k}>() d{k} = Gather(d, at{k})
-            r{k} = Range(s0, d{k}, s1) u{k} = {term}(r{k}) t{k + 1} = Add(t{k}, u{k}) """
-    model = model_of(nodes + "total = Identity(t150) " + result, "float[150, 4] x")
-    check_call(compile_model(model, tmp_path), model, random(150, 4))
+    nodes = "t0 = Identity(s0) " + repeated(term + " t@ = Add(t#, u#)", 80) + result
+    model = model_of(nodes, "float[200, 4] x")
+    check_call(compile_model(model, tmp_path), model, random(200, 4))
 
 
 @pytest.mark.parametrize(
     ("step", "count"),
     [
-        ("end = Sub(m1, k) new = Slice(old, k, end, i0)", 12),
-        ("start = Div(k, i3) new = Slice(old, start, far, i0)", 20),
-        ("edges = Concat<axis = 0>(i0, i0, k, i0) new = Pad(old, edges, f1)", 80),
+        ("end# = Sub(m1, k#) x@ = Slice(x#, k#, end#, i0)", 12),
+        ("start# = Div(k#, i3) x@ = Slice(x#, start#, far, i0)", 20),
+        ("edges# = Concat<axis = 0>(i0, i0, k#, i0) x@ = Pad(x#, edges#, f1)", 80),
     ],
+    ids=["both ends", "one end", "padding"],
 )
 def test_a_length_may_be_cut_or_padded_many_times(step, count, tmp_path):
-    nodes = BOUNDED + "far = Constant<value_ints = [1000]>() x0 = Identity(x) "
-    for k in range(count):
-        own = re.sub(r"\b(k|start|end|edges)\b", rf"\g<1>{k}", step)
-        nodes += f"at{k} = Constant<value_ints = [{k}]>() k{k} = Gather(d, at{k}) "
-        nodes += own.replace("old", f"x{k}").replace("new", f"x{k + 1}") + " "
-    model = model_of(nodes + f"y = Identity(x{count})", "float[100, 4] x")
+    nodes = "x0 = Identity(x) " + repeated(step, count) + f"y = Identity(x{count})"
+    model = model_of(nodes, "float[100, 4] x")
     bundle = compile_model(model, tmp_path)
     for seed in range(2):
         check_call(bundle, model, random(100, 4, seed=seed))

@@ -161,7 +161,7 @@ def random_layer(generator):
     coarse = 1e-6
     for _ in range(30):  # until the results no longer saturate
         (result,) = reference(*quantized([(text, coarse)]))
-        if -128 < result.min() and result.max() < 127:
+        if result.min() > -128 and result.max() < 127:
             break
         coarse *= 4
     return text, coarse * 10 ** generator.uniform(-2, 0)
