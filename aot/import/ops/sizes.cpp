@@ -143,10 +143,9 @@ int64_t Sizes::limit(double bound, Value cause) {
 }
 
 Range Sizes::range_of(Value x) {
-  std::map<NodeId, Range> captured;
+  std::map<NodeId, NodeId> origins;  // in the outer graph
   if (outer_) {
-    for (const auto& [outer, inner] : loop_->captured())
-      captured[inner.id()] = outer_->range_of({outer_->graph_, outer});
+    for (const auto& [outer, inner] : loop_->captured()) origins[inner.id()] = outer;
   }
   extend_estimates(graph_, ranges_, [&](NodeId id) -> std::optional<Range> {
     // One size of a shape has a narrower range than all of them together.
@@ -156,7 +155,8 @@ Range Sizes::range_of(Value x) {
         return Range{static_cast<double>(known->at(0).low()),
                      static_cast<double>(known->at(0).high())};
     }
-    return captured.contains(id) ? std::optional(captured.at(id)) : std::nullopt;
+    if (!origins.contains(id)) return std::nullopt;
+    return outer_->range_of({outer_->graph_, origins.at(id)});
   });
   return ranges_[x.id().number];
 }
