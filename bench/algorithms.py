@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
 
 from common import ROOT, Row, print_table
 from contenders import Ingot, time_calls
+from cpu_peers import onnx_session
 from zoo import Array, Tensors
 
 Case = tuple[onnx.ModelProto, Tensors]
@@ -109,9 +109,7 @@ def check(outputs: list[Array], expected: list[Array]) -> None:
 def compare(tool: Path, case: Case, scratch: Path) -> Row:
     model, inputs = case
     onnx.save(model, scratch / "model.onnx")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    peer = onnxruntime.InferenceSession(scratch / "model.onnx", options)
+    peer = onnx_session(scratch / "model.onnx", 1)
     compiled = Ingot(tool, scratch / "model.onnx", inputs, [], scratch)
     ours = compiled.contender(["--threads", "1"], [])
     if model.graph.node[0].op_type == "DFT":  # ONNX Runtime loses digits at long odd lengths

@@ -3,18 +3,26 @@
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from contenders import Contender, time_calls
 from zoo import Array, Tensors
 
 
-def onnx_runtime(model: Path, inputs: Tensors, threads: int) -> Contender:
+def onnx_session(model: Path, threads: int = 0, *, is_optimised: bool = True) -> Any:
+    """With 0 threads, ONNX Runtime chooses how many."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    if not is_optimised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def onnx_runtime(model: Path, inputs: Tensors, threads: int) -> Contender:
+    session = onnx_session(model, threads)
 
     def call() -> list[Array]:
         return list(session.run(None, inputs))

@@ -19,6 +19,7 @@ from torch import nn
 
 import networks
 import zoo
+from cpu_peers import onnx_session
 from networks import Inputs
 
 OPSETS = {"legacy": 17, "dynamo": 20}
@@ -62,7 +63,6 @@ def export(name: str, out_dir: Path, exporters: list[str]) -> None:
 
 def export_quantized(name: str, out_dir: Path) -> None:
     """Unsigned activations, and signed weights with a scale a channel: what x86 peers run best."""
-    import onnxruntime
     from onnxruntime.quantization import QuantType, quantize_static
 
     folder = out_dir / f"{name}_qdq"
@@ -81,9 +81,7 @@ def export_quantized(name: str, out_dir: Path) -> None:
             activation_type=QuantType.QUInt8,
             weight_type=QuantType.QInt8,
         )
-    literal = onnxruntime.SessionOptions()
-    literal.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    results = onnxruntime.InferenceSession(folder / "model.onnx", literal).run(None, inputs)
+    results = onnx_session(folder / "model.onnx", is_optimised=False).run(None, inputs)
     zoo.write_data_set(folder, 0, inputs, dict(zip(outputs, results, strict=True)))
     print(folder, flush=True)
 

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import cast
 
 import numpy as np
-import onnxruntime
 import torch
 import torchvision
 from huggingface_hub import hf_hub_download
 from torch import nn
 
 import zoo
+from cpu_peers import onnx_session
 from zoo import Tensors
 
 
@@ -156,10 +156,7 @@ def export(recipe: Recipe, folder: Path) -> None:
     torch.manual_seed(0)
     recipe.write_model(folder / "model.onnx")
     (folder / "flags.txt").write_text(recipe.flags + "\n")
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
+    session = onnx_session(folder / "model.onnx", is_optimised=False)
     names = [output.name for output in session.get_outputs()]
     for number, inputs in enumerate(recipe.data_sets()):
         outputs = dict(zip(names, session.run(None, inputs), strict=True))

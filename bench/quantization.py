@@ -19,13 +19,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime import quantization
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 
 import samples
 import zoo
 from common import ROOT, CommandError, Row, print_table, run_command
+from cpu_peers import onnx_session
 from zoo import Array, Tensors
 
 PRODUCTS = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
@@ -107,10 +107,7 @@ def error(results: Results, expected: Results) -> float:
 
 def run_onnxruntime(model: Path, inputs: list[Tensors]) -> Results:
     """As the graph is written: fused kernels may saturate on processors without VNNI."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(model, options)
+    session = onnx_session(model, 1, is_optimised=False)
     return [session.run(None, tensors) for tensors in inputs]
 
 

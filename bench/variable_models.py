@@ -9,24 +9,15 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 import zoo
 from common import ROOT, Row, print_table
 from contenders import Contender, Ingot, time_calls
+from cpu_peers import onnx_session
 from zoo import Array, Tensors
 
 ROUNDS = 3
 TOLERANCE = 1e-3
-
-
-def session_of(model: Path, is_optimised: bool) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    if not is_optimised:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options)
 
 
 def at_true_size(outputs: list[Array], count: int) -> list[Array]:
@@ -68,7 +59,7 @@ def spectral_distance(got: Array, want: Array) -> float:
 def check_chaotic_voice(model: Path, inputs: Tensors, got: Array, want: Array) -> str:
     """Rounding decides some of Kokoro's phases and quantized steps. The yardstick is how far
     ONNX Runtime moves by itself: when it optimises, and when the style moves by a few ulps."""
-    peer = session_of(model, is_optimised=True)
+    peer = onnx_session(model, 1)
     styles = [inputs["style"] * np.float32(1 + ulps * 2**-23) for ulps in (0, 8, 64, 512)]
     own = max(spectral_distance(peer.run(None, inputs | {"style": s})[0], want) for s in styles)
     ours = spectral_distance(got, want)
@@ -98,7 +89,7 @@ def compare(tool: Path, folder: Path, scratch: Path) -> Row:
         files = [f"--input={name}={data}/input_{k}.pb" for k, name in enumerate(inputs)]
         ours = compiled.contender([*files, "--threads", "1"], [])
         errors.append(check(model, inputs, ours, expected))
-    peer = session_of(model, is_optimised=True)
+    peer = onnx_session(model, 1)
     rounds = [(ours.median_ms(), time_calls(lambda: peer.run(None, inputs))) for _ in range(ROUNDS)]
     our_ms, their_ms = map(statistics.median, zip(*rounds, strict=True))
     return {

@@ -89,10 +89,7 @@ CalibrationTable::Activation parse_activation(const json::Element& element,
 }
 
 CalibrationTable parse_table(const json::Element& root) {
-  const json::Element* format = root.find("format");
-  if (!format || format->text() != format_name) root.reject("this is not a calibration table");
-  if (root["version"].integer() != format_version)
-    root["version"].reject(fmt::format("this Ingot reads version {}", format_version));
+  root.require_format("calibration table", format_name, format_version);
   CalibrationTable table;
   const std::string& hash = root["model_hash"].text();
   const char* end = hash.data() + hash.size();

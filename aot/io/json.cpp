@@ -272,6 +272,14 @@ void Element::require_all_read() const {
   }
 }
 
+void Element::require_format(std::string_view what, std::string_view format, int version) const {
+  const Element* given = find("format");
+  if (!given || given->text() != format) reject(fmt::format("this is not a {}", what));
+  const Element& number = (*this)["version"];
+  if (number.integer() != version)
+    number.reject(fmt::format("this Ingot reads version {}", version));
+}
+
 void Element::reject(std::string_view message) const {
   throw PlacedError(fmt::format("line {}, column {}: {}", line, column, message));
 }

@@ -51,6 +51,8 @@ struct Element {
   const Element& operator[](std::string_view name) const;
   /// Refuses the members that nothing has asked for, which are usually misspelt.
   void require_all_read() const;
+  /// Refuses an object whose "format" or "version" is another. `what` is the user's word for it.
+  void require_format(std::string_view what, std::string_view format, int version) const;
 
   [[noreturn]] void reject(std::string_view message) const;
   /// Gives this place to any `Error` from `action` that has none.

@@ -15,6 +15,7 @@ from tool import (
     ingot,
     inspect,
     make_model,
+    product,
     random,
     reference,
     refusal,
@@ -65,12 +66,6 @@ class Calibrated:
         lines = next((self.folder / "dump").glob("*.integers.txt")).read_text().splitlines()
         shutil.rmtree(self.folder / "dump")
         return sum(": i32[" in line and "= contract" in line for line in lines)
-
-
-def product(weights, rows=32):
-    depth, columns = weights.shape
-    graph = f"(float[{rows}, {depth}] x) => (float[{rows}, {columns}] y) {{ y = MatMul(x, w) }}"
-    return make_model(graph, w=weights)
 
 
 LAYERS = {

@@ -11,6 +11,7 @@ from tool import (
     ingot,
     inspect,
     make_model,
+    product,
     random,
     reference,
     refusal,
@@ -29,12 +30,6 @@ def distance(got, want):
 
 def constant_bytes(bundle):
     return inspect(bundle)["variants"][0]["weight_bytes"]
-
-
-def product(weights, rows):
-    depth, columns = weights.shape
-    graph = f"(float[{rows}, {depth}] x) => (float[{rows}, {columns}] y) {{ y = MatMul(x, w) }}"
-    return make_model(graph, w=weights)
 
 
 def rounded(weights, folder, *options):

@@ -99,6 +99,12 @@ def make_model(graph, opset=17, **weights):
     return model
 
 
+def product(weights, rows=32):
+    depth, columns = weights.shape
+    graph = f"(float[{rows}, {depth}] x) => (float[{rows}, {columns}] y) {{ y = MatMul(x, w) }}"
+    return make_model(graph, w=weights)
+
+
 def save(model, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path, **options)

@@ -37,10 +37,7 @@ Measurement parse_measurement(const json::Element& element) {
 }
 
 TuningTable parse_table(const json::Element& root) {
-  const json::Element* format = root.find("format");
-  if (!format || format->text() != format_name) root.reject("this is not a tuning table");
-  if (root["version"].integer() != format_version)
-    root["version"].reject(fmt::format("this Ingot reads version {}", format_version));
+  root.require_format("tuning table", format_name, format_version);
   TuningTable table;
   for (const json::Element& target : root["targets"].members()) {
     for (const json::Element& entry : target.members()) {

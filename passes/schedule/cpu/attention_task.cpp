@@ -20,12 +20,6 @@ bool has_key_ranges(const KernelWriter& writer) {
 
 Value as_i32(Builder& b, const Index& index) { return b.convert(b.value(index), DType::i32); }
 
-/// An index with the bounds that the caller knows it to have where it is used.
-Index within(Builder& b, const Index& index, int64_t low, int64_t high) {
-  if (index.low() >= low && index.high() <= high) return index;
-  return b.bind(b.value(index), low, high);
-}
-
 /// First, last, second, last but one...: under a causal mask, any run of tasks is then a fair
 /// share.
 Index from_both_ends(Builder& b, const Index& position, const Index& count) {
@@ -80,8 +74,8 @@ void AttentionTask::run(const Form& form) {
 
   const int64_t keys = p.key_count().high();
   const auto block_of = [&](const Index& first, const Index& end) {
-    return KeyBlock{within(b_, first, 0, keys - 1),
-                    within(b_, end - first, 1, std::min(p.keys_per_block, keys))};
+    return KeyBlock{bounded(b_, first, 0, keys - 1),
+                    bounded(b_, end - first, 1, std::min(p.keys_per_block, keys))};
   };
   Index first = skips ? as_key(all[0]) : 0;
   Index end = skips ? as_key(all[1]) : p.key_count();
@@ -321,7 +315,7 @@ void write_attention(KernelWriter& writer, const Attention& p) {
     const auto decode = [&] {
       if (!splits) return write(write_decoding_attention, {});
       const Index number = flatten(position, batch);
-      return write(write_decoding_attention, KeySplit{within(b, last, 0, p.key_parts - 1), parts,
+      return write(write_decoding_attention, KeySplit{bounded(b, last, 0, p.key_parts - 1), parts,
                                                       b.advance(results, number * result_bytes),
                                                       b.advance(finished, number * 4)});
     };
