@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs the MLPerf Tiny models in examples/firmware under QEMU, and prints a Markdown table.
 
-The instructions, flash and RAM of each stand beside those of TFLite Micro with CMSIS-NN. A model
-whose results differ from the stored ones in any bit is an error.
+The instructions, flash and RAM of each stand beside those of TFLite Micro with CMSIS-NN. For the
+Cortex-M4 a second table has loads, stores and an estimate of cycles. A model whose results differ
+from the stored ones in any bit is an error.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+import cycles
 from zoo import Array
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -83,6 +85,13 @@ class Firmware:
             outputs, round(report["ticks"] * INSTRUCTIONS_A_TICK[self.core]), report["stack"]
         )
 
+    def count(self) -> cycles.Counts:
+        """Repeats the last run on a Cortex-M4, with a trace."""
+        trace = f"QEMU_OPTIONS={cycles.QEMU_OPTIONS} trace.txt"
+        output_of(*self.make, "--assume-old=always", trace, "run")
+        with (self.folder / "trace.txt").open() as lines:
+            return cycles.count(lines)
+
     def check(self, data_set: Path) -> Run:
         """Runs stored inputs, and insists on the stored outputs."""
         run = self.run(stored(data_set, "input"))
@@ -107,16 +116,23 @@ def measure(models: Path, name: str, core: str, folder: Path) -> tuple[Firmware,
 def print_table(models: Path, core: str, folder: Path) -> None:
     print(f"| Cortex-{core.upper()} | Instructions | TFLM's | Ratio | Flash | TFLM's ", end="")
     print("| RAM | TFLM's | Stack |\n|---" + "|--:" * 8 + "|")
-    ratios = []
+    ratios, counts = [], {}
     for name, peer in TFLITE_MICRO.items():
         firmware, run = measure(models, name, core, folder)
         ratios.append(peer.instructions[core] / run.instructions)
+        if core == "m4":
+            counts[name] = firmware.count()
         print(
             f"| {name} | {run.instructions:,} | {peer.instructions[core]:,} | {ratios[-1]:.2f} "
             f"| {firmware.flash:,} | {peer.flash:,} | {firmware.ram:,} | {peer.ram:,} "
             f"| {run.stack:,} |"
         )
     print(f"| Geometric mean | | | {statistics.geometric_mean(ratios):.2f} | | | | | |\n")
+    if counts:
+        print("| Cortex-M4 | Loads | Stores | Estimated cycles |\n|---|--:|--:|--:|")
+        for name, it in counts.items():
+            print(f"| {name} | {it.loads:,} | {it.stores:,} | {it.cycles:,} |")
+        print()
 
 
 def main() -> None:

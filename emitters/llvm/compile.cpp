@@ -7,16 +7,20 @@
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Support/Threading.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/Scalar.h>
 #include <sysexits.h>
 
+#include <algorithm>
 #include <atomic>
 #include <future>
 #include <mutex>
 
+#include "emitters/llvm/busy_pointers.h"
 #include "emitters/llvm/lower.h"
 #include "emitters/llvm/vpt_blocks.h"
 #include "ir/error.h"
@@ -130,6 +134,9 @@ std::string compile(const Kernel& kernel, const std::string& symbol, const Targe
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
   (target.is_gpu() ? lower_for_ptx : lower_for_cpu)(kernel, symbol, target, module);
+  // Only tiles of SMLAD take every general register.
+  if (std::ranges::count(target.cpu.matrix_opcodes, MatrixOpcode::smlad) > 0)
+    copy_busy_pointers(*module.getFunction(symbol));
 
   std::string problems;
   llvm::raw_string_ostream problem_stream(problems);
@@ -142,6 +149,8 @@ std::string compile(const Kernel& kernel, const std::string& symbol, const Targe
   llvm::raw_svector_ostream stream(output);
   {
     PassesWithWholeVptBlocks passes;
+    // An address that has been replaced is dead, but would keep its loop's counter alive.
+    if (target.cpu.microcontroller) passes.add(llvm::createDeadCodeEliminationPass());
     const auto format =
         target.is_gpu() ? llvm::CodeGenFileType::AssemblyFile : llvm::CodeGenFileType::ObjectFile;
     expect(!machine.addPassesToEmitFile(passes, stream, nullptr, format), "LLVM emits this format");

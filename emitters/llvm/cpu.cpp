@@ -205,8 +205,8 @@ class CpuLowering final : public Lowering {
                                   llvm::Align(4), llvm::AtomicOrdering::AcquireRelease)};
     }
     if (instruction.is<in::Barrier>()) {
-      // Only for x86 does LLVM gather neighbouring loads, whatever that does to the registers.
-      if (module().getTargetTriple().isX86())
+      // For these, LLVM gathers neighbouring loads, whatever that does to the registers.
+      if (module().getTargetTriple().isX86() || module().getTargetTriple().isThumb())
         ir_.CreateFence(llvm::AtomicOrdering::AcquireRelease, llvm::SyncScope::SingleThread);
       return {};
     }
@@ -255,6 +255,8 @@ class CpuLowering final : public Lowering {
         return ir_.CreateIntrinsic(aarch64_neon_sdot, {sums->getType(), a->getType()},
                                    {sums, b, a});
       case MatrixOpcode::smlad:
+        if (sums == ir_.getInt32(0))  // which would take a register
+          return ir_.CreateIntrinsic(arm_smuad, {operands[2], operands[1]});
         return ir_.CreateIntrinsic(arm_smlad, {operands[2], operands[1], sums});
       case MatrixOpcode::vmladava: {
         llvm::Value* no = ir_.getInt32(0);  // not unsigned, not subtracting, not exchanging

@@ -11,6 +11,7 @@ OPTIONS =
 CALIBRATION =
 INPUTS =
 TARGET_PROFILE ?= cpu:cortex-$(CORE)
+QEMU_OPTIONS =
 INGOT = ../../build/ingot
 LOADER = ../../build/loader/ingot.c
 LOADER_INCLUDE = ../../loader/include
@@ -39,7 +40,7 @@ $(OUT)/firmware.elf: firmware.ld $(addprefix $(OUT)/,main.o board.o model.o ingo
 run: $(OUT)/firmware.elf
 	n=0; for file in $(INPUTS); do cp "$$file" $(OUT)/input_$$n.bin || exit; n=$$((n + 1)); done
 	cd $(OUT) && qemu-system-arm -M $(call board,1) -display none -semihosting -icount shift=0 \
-	  -kernel firmware.elf
+	  $(QEMU_OPTIONS) -kernel firmware.elf
 
 # The copy is replaced only by other bytes, so MODEL and OPTIONS may change between builds.
 $(OUT)/model.bundle: always

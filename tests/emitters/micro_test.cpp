@@ -20,8 +20,16 @@
 namespace ingot::test {
 namespace {
 
+struct Case {
+  Model model;
+  Tensor input;
+  int64_t rows = 0;  // if that is a run-time length
+
+  Graph& graph() { return model.entries[0].graph; }
+};
+
 /// Tensors are [rows, columns, channels], and the number of rows may be a run-time length.
-class Network {
+class Network : public Case {
  public:
   explicit Network(uint64_t seed) : random_(seed) {
     model.entries.emplace_back("main");
@@ -41,12 +49,6 @@ class Network {
       if (layer == 4 || chance(4)) graph().output("y" + std::to_string(layer), x);
     }
   }
-
-  Graph& graph() { return model.entries[0].graph; }
-
-  Model model;
-  Tensor input;
-  int64_t rows = 0;  // if that is a run-time length
 
  private:
   bool chance(int one_in) { return random_() % one_in == 0; }
@@ -106,7 +108,7 @@ class Network {
     const int64_t channels = in.shape[2].constant();
     const int64_t groups = depthwise ? channels : channels % 2 == 0 && chance(4) ? 2 : 1;
     const int64_t filters = depthwise ? 1 : chance(2) ? channels / groups : pick({2, 4, 7, 8, 24});
-    const Dims window{pick({1, 1, 3, 3, 4}), pick({1, 2, 3, 5}), channels / groups};
+    const Dims window{pick({1, 1, 3, 3, 4}), pick({1, 2, 3, 3, 5, 13}), channels / groups};
     const int64_t stride = pick({1, 1, 1, 2});
     const int64_t dilation = pick({1, 1, 1, 2});
     const Shape rest = depthwise ? Shape{groups} : Shape{groups, filters};
@@ -121,10 +123,10 @@ class Network {
          i[1] * stride + (k[1] - (window[1] / 2)) * dilation, i[2] * window[2] + k[2]},
         in.shape, Scalar::of_integer(in.dtype, pick({0, 7, 100})));
     const DType stored = in.dtype == DType::u8 ? DType::i16 : DType::i8;
-    const NodeId weights =
-        graph().constant(convert(noise(in.dtype == DType::u8 ? DType::u8 : DType::i8,
-                                       {groups * filters, window[0], window[1], window[2]}),
-                                 stored));
+    const Dims dims{groups * filters, window[0], window[1], window[2]};
+    Dims values = noise(in.dtype == DType::u8 ? DType::u8 : DType::i8, dims).to_integers();
+    if (!chance(3)) std::ranges::replace(values, -128, -127);  // as quantizers leave them
+    const NodeId weights = graph().constant(Tensor::of_integers(stored, dims, values));
     const Access right{{depthwise ? i[2] : i[2] * filters + i[3], k[0], k[1], k[2]}};
     NodeId sums = graph().contract(x, weights, DType::i32, shape, {left, right, to_shape(window)});
     if (!depthwise) {
@@ -149,8 +151,7 @@ class Network {
 };
 
 /// Gives the names of the kernels that ran.
-std::set<std::string> check(uint64_t seed, const Target& target, const Guest& guest) {
-  Network network(seed);
+std::set<std::string> check(Case network, uint64_t seed, const Target& target, const Guest& guest) {
   INFO("seed ", seed, "\n", to_string(network.graph()));
   CompileOptions options;
   options.targets = {target};
@@ -196,11 +197,32 @@ TEST_CASE("random quantized networks are exact on microcontrollers") {
       continue;
     }
     std::set<std::string> kernels;
-    for (uint64_t seed = 0; seed < seeds; ++seed) kernels.merge(check(seed, target, guest));
+    for (uint64_t seed = 0; seed < seeds; ++seed)
+      kernels.merge(check(Network(seed), seed, target, guest));
     for (const std::string kind : {"product", "depthwise", "rows"}) {
       CAPTURE(kind);
       CHECK(std::ranges::any_of(kernels, [&](auto& kernel) { return kernel.starts_with(kind); }));
     }
+  }
+}
+
+TEST_CASE("the largest sums are exact on both sides of the limit for scaled pairs of weights") {
+  const Target target = find_target("cpu:cortex-m4");
+  const Guest guest = build_bundle_guest(target);
+  if (!guest) return skip("scaled pairs of weights, for want of QEMU");
+  for (const int64_t depth : {516, 517}) {  // 2^23 / 127 / 128 lies between them
+    Case dense{.input = Tensor::splat(Scalar::of_integer(DType::i8, -128), {4, depth}).dense()};
+    dense.model.entries.emplace_back("main");
+    Graph& graph = dense.graph();
+    Dims values;
+    for (const int64_t weight : {127, 127, -127, 127, 127, -127, -127, -127})
+      values.insert(values.end(), depth, weight);
+    const NodeId x = graph.input("x", DType::i8, {4, depth});
+    const NodeId weights = graph.constant(Tensor::of_integers(DType::i8, {8, depth}, values));
+    const Indices i = axes({4, 8, depth});
+    graph.output("y", graph.contract(x, weights, DType::i32, {4, 8},
+                                     {{{i[0], i[2]}}, {{i[1], i[2]}}, {depth}}));
+    CHECK(check(dense, 0, target, guest).contains("product_4x2"));
   }
 }
 

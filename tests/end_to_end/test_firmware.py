@@ -6,6 +6,7 @@ import statistics
 import numpy as np
 import pytest
 
+import cycles
 import tool
 from firmware import TFLITE_MICRO, Firmware, measure, output_of
 from firmware_onnx import translate
@@ -160,7 +161,34 @@ def test_mlperf_tiny_takes_less_than_in_tflite_micro(core, models, tmp_path):
         assert firmware.flash < peer.flash, name
         assert firmware.ram + run.stack <= peer.ram / (2 if name == "vww" else 1), name
         ratios.append(peer.instructions[core] / run.instructions)
-    assert statistics.geometric_mean(ratios) >= 1.3
+        if core == "m4":
+            counts = firmware.count()
+            assert counts.instructions == pytest.approx(run.instructions, rel=0.002), name
+            assert counts.loads < 0.4 * counts.instructions, name
+    assert statistics.geometric_mean(ratios) >= {"m4": 2.1, "m55": 1.7}[core]
+
+
+def test_cycles_are_estimated_as_the_manual_gives_them():
+    def enter(address, function=""):
+        return f"Trace 0: 0x7f{address:x} [0/{address:08x}/0/0] {function}"
+
+    call = ["0x00000010:  4770       bx       lr", enter(0x10, "ticks")]
+    loop = [
+        "0x00000100:  6808       ldr      r0, [r1]",  # 2 cycles
+        "0x00000102:  684a       ldr      r2, [r1, #4]",  # 1
+        "0x00000104:  e9d1 3402  ldrd     r3, r4, [r1, #8]",  # 3
+        "0x00000108:  fb20 5502  smlad    r5, r0, r2, r5",  # 1
+        "0x0000010c:  600d       str      r5, [r1]",  # 1
+        "0x0000010e:  c10d       stm      r1!, {r0, r2, r3}",  # 4
+        "0x00000110:  d1f6       bne      #0x100",  # 1, and 2 if it is taken
+        enter(0x100),
+    ]
+    after = ["0x00000112:  bf00       nop", enter(0x112)]
+    stopped = [enter(0x100), "Stopped execution of TB chain before 0x7f100"]
+    trace = [*call, *loop, *stopped, enter(0x100), *after, enter(0x10, "ticks")]
+    assert cycles.count(trace) == cycles.Counts(
+        instructions=1 + 14, loads=8, stores=8, cycles=3 + 15 + 13
+    )
 
 
 @pytest.mark.parametrize(

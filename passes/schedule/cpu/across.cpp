@@ -198,6 +198,13 @@ void add_across(const Problem& problem, Candidates& candidates) {
          [config](KernelWriter& writer) { AcrossWriter(writer, config).write(); }});
   };
   add(1, 1);
+  // With no vector unit, a copy's loop takes longer than the copying unless it is unrolled.
+  if (problem.target.cpu.microcontroller && lanes == 1 && group.reductions.empty() &&
+      operation_cycles(problem) == 0) {
+    const double rolled = candidates.back().cost;
+    add(8, 1);
+    candidates.back().cost = rolled / 2;
+  }
   if (group.reductions.empty()) return;
   for (int registers = 2; registers <= 4 && registers * lanes <= rows.length(group.domain).high();
        registers *= 2) {

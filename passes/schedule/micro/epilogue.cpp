@@ -82,12 +82,14 @@ Value Epilogue::in_register(const Field& field) {
   return b_.load({DType::i32}, b_.advance(table_, word * 4));
 }
 
-Value Epilogue::apply(const Rescale& rescale, const Fields& fields, Value input) {
+Value Epilogue::apply(const Rescale& rescale, const Fields& fields, Value input, int zero_bits) {
   const auto with = [&](Op op, Value x, double number) {
     return b_.compute(op, {x, b_.like(x, number)});
   };
   const bool is_scalar = lanes_ == 1;
-  if (is_scalar) input = with(Op::shift_left, input, 1);
+  if (is_scalar)
+    input = zero_bits > 0 ? with(Op::shift_right, input, zero_bits - 1)
+                          : with(Op::shift_left, input, 1);
   const Value x = b_.compute(Op::add, {input, value_of(fields.bias)});
   const Value multiplier = is_scalar ? in_register(fields.multiplier) : value_of(fields.multiplier);
   Value addend = is_scalar ? in_register(fields.addend) : value_of(fields.addend);
@@ -106,16 +108,20 @@ Value Epilogue::apply(const Rescale& rescale, const Fields& fields, Value input)
   return b_.compute(Op::shift_right, {b_.convert(high, DType::i32), shift});
 }
 
-void Epilogue::store(Value sums, Indices point) {
+void Epilogue::store(Value sums, Indices point, int zero_bits) {
   Index& channel = point[channel_axes_.back()];
   channel = channel + Builder::lane(lanes_);
   Indices guards;
   add_guard(guards, channel_dims_.back() - 1 - channel);
-  w_.define(w_.problem.group.reductions[0].node, sums);
+  const Value plain =
+      zero_bits > 0 ? b_.compute(Op::shift_right, {sums, b_.like(sums, zero_bits)}) : sums;
+  w_.define(w_.problem.group.reductions[0].node, plain);
   for (size_t i = 0; i < rescales_.size(); ++i) {
     const Rescale& rescale = rescales_[i];
     const Access place{Access{rescale.coordinates}.at(point).coordinates, guards, {DType::i32}};
-    w_.define(rescale.result, apply(rescale, fields_[i], w_.read(rescale.input, place, lanes_)));
+    const Value input = w_.read(rescale.input, place, lanes_);
+    w_.define(rescale.result, input == plain ? apply(rescale, fields_[i], sums, zero_bits)
+                                             : apply(rescale, fields_[i], input, 0));
   }
   w_.store(point, lanes_, guards);
 }

@@ -12,10 +12,10 @@ namespace ingot::micro {
 /// The i32 lanes of a register: 4 with Helium, and otherwise 1.
 int word_lanes(const Target& target);
 
-/// About the instructions that an epilogue takes for one register of sums, and for loading the
+/// About the cycles that an epilogue takes for one register of sums, and for loading the
 /// constants that the registers of one channel share.
-inline constexpr double epilogue_instructions = 8;
-inline constexpr double constant_instructions = 5;
+inline constexpr double epilogue_cycles = 7;
+inline constexpr double constant_cycles = 7;
 
 class Epilogue {
  public:
@@ -24,8 +24,9 @@ class Epilogue {
 
   /// Loads the constants for the register of channels that starts at `point`.
   void select_channels(const Indices& point);
-  /// Finishes a register of those channels. Its lanes beyond the last channel are dropped.
-  void store(Value sums, Indices point);
+  /// Finishes a register of those channels. Its lanes beyond the last channel are dropped. The sums
+  /// may come shifted left by `zero_bits`.
+  void store(Value sums, Indices point, int zero_bits = 0);
 
  private:
   /// One of a rescale's constants: a column of the table, or else one number for every channel.
@@ -42,7 +43,7 @@ class Epilogue {
   void pack_table();
   Value value_of(const Field& field);
   Value in_register(const Field& field);
-  Value apply(const Rescale& rescale, const Fields& fields, Value input);
+  Value apply(const Rescale& rescale, const Fields& fields, Value input, int zero_bits);
 
   KernelWriter& w_;
   Builder& b_;

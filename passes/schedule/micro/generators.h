@@ -7,6 +7,12 @@
 
 namespace ingot::micro {
 
+/// Whether an instruction that takes `wide` can be given every value of `narrow`.
+inline bool holds_all(DType wide, DType narrow) {
+  return is_integer(narrow) && !is_storage_only(narrow) &&
+         bits(narrow) + (is_signed(narrow) ? 0 : 1) <= bits(wide);
+}
+
 /// Convolutions and matrix products with constant weights.
 void add_product(const Problem& problem, Candidates& candidates);
 /// Depthwise convolutions with constant weights.

@@ -22,15 +22,19 @@ int64_t requantize(int64_t x, int64_t multiplier, int64_t shift) {
   return evaluate(Op::requantize_double_rounding, DType::i32, operands).as_integer();
 }
 
-/// The constants for a channel whose inputs lie in a range, if any give the right results.
+/// The constants for a channel whose inputs lie in a range, if any give the right results once
+/// those are clamped.
 std::optional<Rescale::Channel> fit(Range input, int64_t bias, int64_t multiplier, int64_t shift,
-                                    int64_t zero_point) {
+                                    int64_t zero_point, Range clamp) {
   const int64_t low = static_cast<int64_t>(input.low) + bias;
   const int64_t high = static_cast<int64_t>(input.high) + bias;
   if (!fits(low, high, 32) || multiplier < 0 || shift > 0 || shift < -31) return {};
   // A channel that training has killed has a tiny scale and a huge bias, but only one result.
-  const int64_t least = requantize(low, multiplier, shift);
-  if (least == requantize(high, multiplier, shift)) return {{0, 0, least + zero_point, 0}};
+  const int64_t least = requantize(low, multiplier, shift) + zero_point;
+  const int64_t most = requantize(high, multiplier, shift) + zero_point;
+  if (least == most || static_cast<double>(most) <= clamp.low ||
+      static_cast<double>(least) >= clamp.high)
+    return {{0, 0, least, 0}};
 
   const int64_t unit = int64_t{1} << -shift;
   const int64_t addend = (zero_point * unit) + (unit / 2);
@@ -129,14 +133,19 @@ class Finder {
         rescale.result = sum;
       }
     }
-    const std::optional<double> floor =
-        matcher_.second_operand(matcher_.only_user(rescale.result, Op::max));
+    const NodeId raised = matcher_.only_user(rescale.result, Op::max);
+    const Range any = Range::of(DType::i64);
+    const Range clamp{
+        matcher_.second_operand(raised).value_or(any.low),
+        matcher_.second_operand(raised ? matcher_.only_user(raised, Op::min) : NodeId{})
+            .value_or(any.high)};
     bool has_relu = true;
     for (size_t i = 0; i < biases.size(); ++i) {
       const auto channel = fit(ranges_[rescale.input.number], biases[i], (*multipliers)[i],
-                               (*shifts)[i], zero_points[i]);
+                               (*shifts)[i], zero_points[i], clamp);
       if (!channel) return {};
-      if (channel->multiplier != 0 && floor < static_cast<double>(zero_points[i])) has_relu = false;
+      if (channel->multiplier != 0 && clamp.low < static_cast<double>(zero_points[i]))
+        has_relu = false;
       rescale.channels.push_back(*channel);
     }
 
