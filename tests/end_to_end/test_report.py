@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import pytest
@@ -192,3 +193,53 @@ def test_hostile_names_stay_text(tmp_path):
     assert page.row("v0-0")[-1] == name
     assert sum(name in title["text"] for title in page.all("title")) == 2
     assert page.all("h1")[0]["text"].strip() == "<b>\ufffd.bundle"
+
+
+def test_the_page_leads_with_what_costs_most(bundle, tmp_path):
+    def leading_links(*options):
+        page = page_of(bundle, *options)
+        assert page.all("h3")[0]["text"].startswith("What costs most on cpu:")
+        above = page.elements[: page.elements.index(page.all("h3")[1])]
+        return [int(it["href"].removeprefix("#v0-")) for it in above if it.get("title")]
+
+    launches = inspect(bundle)["variants"][0]["kernels"]
+    flops = [launches[number]["flops"] for number in leading_links()]
+    assert flops == sorted((it["flops"] for it in launches if it["flops"]), reverse=True)
+    times = bench(bundle, tmp_path / "times.json", "--profile")
+    report = json.loads(times.read_text())
+    for number, launch in enumerate(report["kernels"]):
+        launch["median_ms"] = 1 + number
+    times.write_text(json.dumps(report))
+    assert leading_links("--timings", times) == list(reversed(range(len(launches))))[:10]
+
+
+MEASURE = """<script>
+const edges = selector =>
+    [...document.querySelectorAll(selector)].map(it => it.getBoundingClientRect());
+document.body.textContent = JSON.stringify({
+    page: document.documentElement.scrollWidth,
+    cells: Math.max(...edges("td, th").map(it => it.right)),
+    costliest: edges("td")[0].bottom,
+});
+</script>"""
+
+
+@pytest.mark.slow
+def test_long_names_leave_everything_on_the_screen_of_a_browser(tmp_path):
+    if not shutil.which("chromium-headless-shell"):
+        pytest.skip("no chromium-headless-shell")
+    model = make_model(
+        "(float[4, 16] x) => (float[4, 16] y) { y = MatMul(x, w) }", w=random(16, 16)
+    )
+    model.graph.node[0].name = "node" * 100
+    bundle = compile_model(model, tmp_path)
+    times = bench(bundle, tmp_path / "times.json", "--profile")
+    name = inspect(bundle)["variants"][0]["kernels"][0]["name"]
+    text = ingot("inspect", bundle, "--html", "--timings", times).replace(name, name * 40)
+    # The page forbids scripts, and the measuring needs one.
+    (tmp_path / "page.html").write_text(re.sub("<meta http-equiv.*", "", text) + MEASURE)
+    options = ["--no-sandbox", f"--user-data-dir={tmp_path}", "--window-size=1024,600"]
+    shown = ingot(*options, "--dump-dom", tmp_path / "page.html", tool="chromium-headless-shell")
+    edges = json.loads(Page(shown).all("body")[0]["text"])
+    assert max(edges["page"], edges["cells"]) <= 1024
+    assert edges["costliest"] < 600

@@ -1,5 +1,7 @@
 report_library = static_library('ingot_report',
   'arena_chart.cpp',
+  'cells.cpp',
+  'costs.cpp',
   'listings.cpp',
   'page.cpp',
   'report.cpp',

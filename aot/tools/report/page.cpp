@@ -31,15 +31,17 @@ dd { margin: 0; font-size: 16px; }
 .wide { overflow-x: auto; }
 table { border-collapse: collapse; }
 .wide table { width: 100%; }
-th, td { padding: 3px 10px; border-bottom: 1px solid var(--rule); text-align: left;
+th, td { padding: 3px 8px; border-bottom: 1px solid var(--rule); text-align: left;
   vertical-align: top; white-space: nowrap; }
 th { color: var(--faint); font-weight: 600; }
 tr:target { background: var(--mark); }
 .number { text-align: right; font-variant-numeric: tabular-nums; }
-.names { white-space: normal; overflow-wrap: anywhere; min-width: 200px; }
-.bar { width: 80px; min-width: 80px; }
+.names { white-space: normal; overflow-wrap: anywhere; min-width: 160px; }
+.kernel a { display: block; max-width: min(15vw, 280px); overflow: hidden; text-overflow: ellipsis; }
+.size { white-space: normal; min-width: 64px; }
+.bar { width: 48px; min-width: 48px; }
 .bar div { height: 10px; margin-top: 5px; background: var(--total); }
-summary { cursor: pointer; }
+summary { cursor: pointer; overflow-wrap: anywhere; }
 pre { font: 12px/1.4 ui-monospace, monospace; background: var(--panel); padding: 10px;
   max-height: 70vh; overflow: auto; scroll-margin-top: 40px; }
 svg { width: 100%; }

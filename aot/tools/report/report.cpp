@@ -5,6 +5,8 @@
 
 #include "aot/bundle/description.h"
 #include "aot/tools/report/arena_chart.h"
+#include "aot/tools/report/cells.h"
+#include "aot/tools/report/costs.h"
 #include "aot/tools/report/listings.h"
 #include "aot/tools/report/page.h"
 #include "aot/tools/report/timings.h"
@@ -67,15 +69,6 @@ Html show_counts(const Json& variant) {
   return Html("<dl>{}</dl>\n", cards);
 }
 
-Html show_sources(const Json& launch) {
-  const Json& sources = launch["sources"];
-  if (sources.size() <= 2) return Html("{}", join(sources, ", "));
-  Html rest;
-  for (size_t i = 1; i < sources.size(); ++i) rest += Html("<div>{}</div>", text_of(sources[i]));
-  return Html("<details><summary>{} and {} more</summary>{}</details>", text_of(sources[0]),
-              sources.size() - 1, rest);
-}
-
 class VariantSection {
  public:
   VariantSection(const BundleFile& file, const Notes& notes, const Json& bundle, size_t number,
@@ -87,29 +80,24 @@ class VariantSection {
         record_(file.table<ingot_format_variant>(INGOT_TABLE_VARIANTS)[number]),
         places_(file.launches(record_)),
         timings_(timings),
-        anchor_(fmt::format("v{}", number)) {}
+        number_(number) {}
 
   Html show(Disassembler disassembler) const {
-    Html section(R"(<h2 id="{}">{}</h2>)", anchor_, text_of(variant_["target"]));
+    Html section(R"(<h2 id="v{}">{}</h2>)", number_, text_of(variant_["target"]));
     if (!variant_["requires"].empty()) {
       section += Html("<p>Requires {}.</p>\n", join(variant_["requires"], ", "));
     }
     section += show_counts(variant_);
     for (const Timing& timing : timings_) {
-      if (!timing.entry) section += Html("<p>{}</p>\n", summary_of(timing));
+      if (!timing.entry) section += Html("<p>{}</p>\n", timing.summary());
     }
     for (size_t entry = 0; entry < entries_.size(); ++entry) section += show_entry(entry);
     return section += show_code(disassembler);
   }
 
  private:
-  static std::string summary_of(const Timing& timing) {
-    return fmt::format("A call takes {:.4g} ms on {}.", timing.median_ms, timing.device);
-  }
-
   const Json& launch(size_t number) const { return variant_["kernels"][number]; }
-  std::string launch_anchor(size_t number) const { return fmt::format("{}-{}", anchor_, number); }
-  std::string code_anchor(size_t kernel) const { return fmt::format("{}-k{}", anchor_, kernel); }
+  std::string code_anchor(size_t kernel) const { return fmt::format("v{}-k{}", number_, kernel); }
 
   Html show_entry(size_t entry) const {
     std::vector<size_t> numbers;
@@ -134,7 +122,7 @@ class VariantSection {
         const int64_t later = std::clamp<int64_t>(length, 1, last - first + 1) - 1;
         buffers.push_back({offset, bytes, first, first + static_cast<int>(later)});
       }
-      launches.push_back({number, launch_anchor(number), sources_of(launch(number)),
+      launches.push_back({number, launch_anchor(number_, number), sources_of(launch(number)),
                           launch(number).value("arena_bytes", int64_t{0})});
     }
     if (buffers.empty()) return Html("<p>The bundle has no notes on its buffers.</p>\n");
@@ -158,28 +146,23 @@ class VariantSection {
       const Html absent = is_timed ? Html(R"(<td colspan="5">did not run)") : Html();
       rows += row(number, times.contains(number) ? times.at(number) : absent);
     }
-    const Html caption = is_timed ? Html(
-                                        "<p>{} Launches were timed one at a time, so their sum "
-                                        "may be more.</p>\n",
-                                        summary_of(*timing))
-                                  : Html();
+    const Html caption = is_timed ? Html("<p>{}</p>\n", timing->summary()) : Html();
     return Html("{}<div class=\"wide\"><table>{}</table></div>\n", caption, rows);
   }
 
   static std::map<size_t, Html> time_cells(const Timing& timing) {
-    double total = 1e-12;
-    double longest = 1e-12;
+    double total = 0;
+    double longest = 0;
     for (const auto& [number, time] : timing.launches) {
       total += time.milliseconds;
       longest = std::max(longest, time.milliseconds);
     }
     std::map<size_t, Html> cells;
     for (const auto& [number, time] : timing.launches) {
-      cells[number] = Html(R"(<td class="number">{:.1f}<td class="number">{:.1f})"
-                           R"(<td class="bar"><div style="width:{:.0f}%"></div>)"
+      cells[number] = Html(R"(<td class="number">{:.1f}{})"
                            R"(<td class="number">{:.1f}<td class="number">{:.1f})",
-                           time.milliseconds * 1e3, time.milliseconds / total * 100,
-                           time.milliseconds / longest * 100, time.gflops, time.gigabytes_a_second);
+                           time.milliseconds * 1e3, share_cells(time.milliseconds, total, longest),
+                           time.gflops, time.gigabytes_a_second);
     }
     return cells;
   }
@@ -190,11 +173,12 @@ class VariantSection {
     if (it.value("shared_bytes", 0) != 0) size += ", " + size_of(it["shared_bytes"]) + " shared";
     return Html(
         "\n"
-        R"(<tr id="{}"><td class="number">{}<td><a href="#{}">{}</a><td>{})"
-        R"(<td class="number">{:.2f}<td class="number">{}<td class="number">{}{}<td class="names">{})",
-        launch_anchor(number), number, code_anchor(places_[number].kernel), text_of(it["name"]),
-        size, it["flops"].get<double>() / 1e6, size_of(it["bytes_moved"]),
-        it.contains("arena_bytes") ? size_of(it["arena_bytes"]) : "", times, show_sources(it));
+        R"(<tr id="{}"><td class="number">{}{}<td class="size">{})"
+        R"(<td class="number">{:.2f}<td class="number">{}<td class="number">{}{}{})",
+        launch_anchor(number_, number), number,
+        kernel_cell(it, code_anchor(places_[number].kernel)), size, it["flops"].get<double>() / 1e6,
+        size_of(it["bytes_moved"]), it.contains("arena_bytes") ? size_of(it["arena_bytes"]) : "",
+        times, sources_cell(it));
   }
 
   Html show_code(Disassembler disassembler) const {
@@ -206,7 +190,7 @@ class VariantSection {
       for (size_t number = 0; number < places_.size(); ++number) {
         if (places_[number].kernel != kernel) continue;
         name = text_of(launch(number)["name"]);
-        users += Html(R"( <a href="#{}">#{}</a>)", launch_anchor(number), number);
+        users += Html(R"( <a href="#{}">#{}</a>)", launch_anchor(number_, number), number);
       }
       all += Html("<details><summary>{}{}</summary><pre id=\"{}\">{}</pre></details>\n", name,
                   users, code_anchor(kernel), listings[kernel]);
@@ -221,7 +205,7 @@ class VariantSection {
   const ingot_format_variant& record_;
   std::vector<LaunchPlace> places_;
   const std::vector<Timing>& timings_;
-  std::string anchor_;
+  size_t number_;
 };
 
 }  // namespace
@@ -240,10 +224,11 @@ std::string inspect_as_html(const BundleFile& file, const std::vector<std::strin
         Html(R"(<a href="#v{}">{}</a>)", number, text_of(bundle["variants"][number]["target"]));
     sections += VariantSection(file, notes, bundle, number, times[number]).show(disassembler);
   }
-  return whole_page(
-      title, Html("<h1>{}</h1>\n<p>{}{}{}</p>\n<nav>{}</nav>\n{}{}", title,
-                  size_of(bundle["file_bytes"]), bundle["compressed"] ? ", compressed" : "",
-                  bundle["signed"] ? ", signed" : "", links, show_interface(bundle), sections));
+  return whole_page(title,
+                    Html("<h1>{}</h1>\n<p>{}{}{}</p>\n<nav>{}</nav>\n{}{}{}", title,
+                         size_of(bundle["file_bytes"]), bundle["compressed"] ? ", compressed" : "",
+                         bundle["signed"] ? ", signed" : "", links, show_costs(bundle, times),
+                         show_interface(bundle), sections));
 }
 
 }  // namespace ingot

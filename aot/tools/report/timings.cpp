@@ -68,6 +68,11 @@ void add_timing(std::vector<std::vector<Timing>>& timings, const Json& variants,
 
 }  // namespace
 
+std::string Timing::summary() const {
+  return fmt::format("A call takes {:.4g} ms on {}.{}", median_ms, device,
+                     entry ? " Launches were timed one at a time, so their sum may be more." : "");
+}
+
 std::vector<std::vector<Timing>> read_timings(const Json& bundle,
                                               const std::vector<std::string>& paths) {
   std::vector<std::vector<Timing>> timings(bundle["variants"].size());

@@ -21,6 +21,8 @@ struct Timing {
   double median_ms = 0;
   std::optional<size_t> entry;            // known only from a profile
   std::map<size_t, LaunchTime> launches;  // by their numbers in the variant
+
+  std::string summary() const;
 };
 
 /// A list for each variant of `bundle`. Throws `Error` for a file that is no such report, is of
