@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -13,9 +14,31 @@
 #include "ir/error.h"
 
 namespace ingot {
+namespace {
+
+using Metadata = std::map<std::string, std::string>;
+
+Metadata parse_metadata(const std::vector<std::string>& arguments) {
+  Metadata metadata;
+  for (const std::string& text : arguments) {
+    const size_t split = text.find('=');
+    if (split == 0 || split == std::string::npos)
+      throw UsageError(fmt::format("--metadata {}: expected KEY=VALUE", text));
+    const std::string key = text.substr(0, split);
+    // These tell the loader how to run the model, and how its tensors are quantized.
+    if (key.starts_with("ingot.") || key.ends_with(".scale") || key.ends_with(".zero_point"))
+      throw UsageError(fmt::format("--metadata {}: the key is reserved", key));
+    if (!metadata.emplace(key, text.substr(split + 1)).second)
+      throw UsageError(fmt::format("--metadata {}: the key is given twice", key));
+  }
+  return metadata;
+}
+
+}  // namespace
 
 void CompileCommand::run() const {
   WriteOptions writing{compression, strip, parse_budgets(budgets)};
+  const Metadata own_metadata = parse_metadata(metadata);
   TableUse table_use;
   CompileOptions options = arguments.compile_options(&table_use);
   const QuantizeOptions quantizing = arguments.quantize_options();
@@ -40,6 +63,7 @@ void CompileCommand::run() const {
   Program program = compile(std::move(imported.model), options);
   progress.write("");
   fmt::print(stderr, "{}{}", notes, table_use.report());
+  for (const auto& [key, value] : own_metadata) program.metadata[key] = value;
   program.provenance = {{"compiler", "ingot " INGOT_VERSION},
                         {"options", arguments.summary()},
                         {"model_hash", fmt::format("{:016x}", imported.hash)}};

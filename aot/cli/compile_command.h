@@ -14,6 +14,7 @@ struct CompileCommand {
   std::string output;
   ModelArguments arguments;
   std::vector<std::string> budgets;
+  std::vector<std::string> metadata;
   Depfile depfile;
   int compression = 0;
   bool strip = false;

@@ -120,6 +120,8 @@ void add_compile(CLI::App& app) {
   add_model_arguments(command, options->arguments);
   add_repeated(command, "--budget", options->budgets, "[TARGET/]KEY=N",
                "Fail if a count of `inspect --json` is above N; with KEY==N, if it is not N");
+  add_repeated(command, "--metadata", options->metadata, "KEY=VALUE",
+               "Store text for your program to read, such as a version");
   command
       .add_flag("--compress{9}", options->compression,
                 "Compress with zstd; --compress=N sets the level")
