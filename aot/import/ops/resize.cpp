@@ -108,6 +108,15 @@ Value resize_nearest(Value x, const Resize::Axis& along, const Resize& how) {
       x, clamped(rounded(source_positions(x, along, how.grid), how.rounding), input), along.axis);
 }
 
+/// What a gather reads is stored first, so a camera's bytes are taken before they become floats.
+Value take_pixels(Value x, Value positions, int along) {
+  const Node& node = x.graph()[x.id()];
+  const auto* map = node.as<node::Map>();
+  const Value source = map && map->op == Op::convert ? Value(x.graph(), node.operands[0]) : x;
+  return convert(take_unwrapped(is_float(source.dtype()) ? x : source, positions, along),
+                 x.dtype());
+}
+
 Value resize_filtered(Value x, const Resize::Axis& along, const Resize& how) {
   const Index input = x.extent(along.axis);
   const double narrowing = how.antialias ? std::min(fixed_scale(input, along), 1.0) : 1.0;
@@ -132,12 +141,12 @@ Value resize_filtered(Value x, const Resize::Axis& along, const Resize& how) {
   // A few taps are best written out, since the sum then fuses with whatever follows.
   constexpr int64_t short_reach = 2;
   if (reach > short_reach) {
-    return sum(take_unwrapped(x, positions, along.axis) * align(weights, along.axis, x.rank() + 1),
+    return sum(take_pixels(x, positions, along.axis) * align(weights, along.axis, x.rank() + 1),
                {along.axis + 1}, false);
   }
   Value total;
   for (int64_t tap = 0; tap < 2 * reach; ++tap) {
-    const Value term = take_unwrapped(x, pick(positions, 1, tap), along.axis) *
+    const Value term = take_pixels(x, pick(positions, 1, tap), along.axis) *
                        align(pick(weights, 1, tap), along.axis, x.rank());
     total = total ? total + term : term;
   }
