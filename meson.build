@@ -20,8 +20,9 @@ if get_option('b_pch') and meson.get_compiler('cpp').get_id() == 'clang'
   add_project_arguments('-fpch-instantiate-templates', language: 'cpp')
 endif
 if get_option('static')
-  add_project_link_arguments('-static-libstdc++', '-static-libgcc', '-s', language: 'cpp')
+  add_project_link_arguments('-s', language: 'cpp')
 endif
+static_runtime = ['-static-libstdc++', '-static-libgcc']
 fmt_headers = dependency('fmt').partial_dependency(compile_args: true, includes: true)
 fmt_dep = declare_dependency(
   link_with: static_library('fmt', 'ir/precompiled/fmt.cpp', dependencies: fmt_headers),
@@ -45,12 +46,20 @@ ingot = executable('ingot',
   'aot/tools/tune/tune.cpp',
   cpp_args: '-DINGOT_VERSION="@0@"'.format(meson.project_version()),
   dependencies: [calibrate_dep, explain_dep, tool_dep, verify_dep],
+  link_args: get_option('static') ? static_runtime : [],
   install: true)
+
+if get_option('wheel') or get_option('python') != ''
+  subdir('python')
+endif
+if get_option('wheel')
+  subdir_done()
+endif
 
 # It needs only the C library, so that it can be copied to the machine that a bundle is meant for.
 ingot_run = executable('ingot-run', 'aot/cli/run_main.cpp',
   dependencies: tool_dep,
-  link_args: ['-static-libstdc++', '-static-libgcc'],
+  link_args: static_runtime,
   install: true)
 
 subdir('examples/generate')

@@ -70,3 +70,16 @@ pkgconfig.generate(name: 'ingot', description: 'Runs bundles that Ingot has comp
   variables: 'ingot=${prefix}/' + get_option('bindir') / 'ingot')
 pkgconfig.generate(name: 'ingot-core', description: 'The freestanding core of the Ingot loader',
   libraries: ['-L${libdir}', '-lingot_core'])
+
+# It has a name of its own, so that -lingot goes on linking statically.
+if host_machine.system() != 'windows'
+  shared_library('ingot_shared', amalgamation,
+    c_args: ['-include', 'loader/exports.h'],
+    include_directories: [loader_include, root_include],
+    gnu_symbol_visibility: 'hidden',
+    dependencies: loader_system_deps,
+    soversion: 0,
+    install: true)
+  pkgconfig.generate(name: 'ingot-shared', description: 'The Ingot loader as a shared library',
+    libraries: ['-L${libdir}', '-lingot_shared'])
+endif

@@ -15,6 +15,11 @@ def pytest_addoption(parser):
         action="store_true",
         help="also test the release archive of a fresh clone, which is slow without ccache",
     )
+    parser.addoption(
+        "--all-onnx-cases",
+        action="store_true",
+        help="with --slow, give ONNX's own runner all its cases, in place of a sample",
+    )
     parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
 
 

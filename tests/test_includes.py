@@ -12,6 +12,7 @@ LAYERS = {
     "passes": {"ir"},
     "emitters": {"ir"},
     "aot": {"ir", "loader", "passes", "emitters"},
+    "python": {"loader"},
 }
 # Within a layer, a folder includes only itself and those before it. "." is the layer's own files.
 # Folders joined by | are peers, and do not include each other.

@@ -95,6 +95,19 @@ void check_limit_names(const Imported& imported, const SizeLimits& limits) {
   }
 }
 
+/// Tells a program that runs the bundle which axes each NAME.count is for.
+void record_counted_axes(Imported& imported) {
+  for (size_t entry = 0; entry < imported.declared.size(); ++entry) {
+    const std::vector<Port>& outputs = imported.model.entries[entry].graph.outputs;
+    for (const auto& [name, axes] : imported.declared[entry].counted_axes) {
+      if (std::ranges::count(outputs, name, &Port::name) == 0) continue;
+      std::string letters;
+      for (const int64_t axis : axes) letters += static_cast<char>('a' + axis);
+      imported.model.metadata[fmt::format("ingot.counted_axes.{}.{}", entry, name)] = letters;
+    }
+  }
+}
+
 ImportOptions options_of(const EntryOptions& entry, ImportOptions options, const Model& so_far) {
   for (const auto& [name, shape] : entry.shapes) options.shapes[name] = shape;
   for (const auto& [name, range] : entry.dims) options.dims[name] = range;
@@ -154,6 +167,7 @@ Imported import_model(const std::filesystem::path& path, const ImportOptions& op
     check_limit_names(imported, options.limits);
     add_states(imported.model, options);
     keep_in_entries(imported.model, options);
+    record_counted_axes(imported);
     ops::add_random_state(imported.model);
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());

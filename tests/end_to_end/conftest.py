@@ -1,10 +1,11 @@
+import os
 import shutil
 
 import pytest
 
 pytest.register_assert_rewrite("tool")
 
-from tool import HOPPER_TARGETS, SHAPES, TARGETS, ingot, require_driver  # noqa: E402
+from tool import HOPPER_TARGETS, ROOT, SHAPES, TARGETS, ingot, require_driver  # noqa: E402
 
 
 @pytest.fixture(params=[*TARGETS, *HOPPER_TARGETS])
@@ -37,3 +38,16 @@ def bundle(original_bundle, request, tmp_path):
     if TARGETS["cuda"] in HOPPER_TARGETS:
         return compile_shapes(tmp_path / "shapes.bundle")
     return shutil.copyfile(original_bundle, tmp_path / "shapes.bundle")
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """What a clone would hold if the working tree were committed now."""
+    if not shutil.which("git") or not (ROOT / ".git").exists():
+        pytest.skip("this is no Git checkout")
+    listed = ingot("-C", ROOT, "ls-files", "-z", "-co", "--exclude-standard", tool="git")
+    for name in listed.split("\0")[:-1]:
+        if os.path.lexists(ROOT / name):
+            (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, tmp_path / "clone" / name, follow_symlinks=False)
+    return tmp_path / "clone"

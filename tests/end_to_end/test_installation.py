@@ -1,6 +1,7 @@
 """Outside projects, built against an installation that has been moved away from the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import onnx
 import pytest
 
 from test_loader import output_of
+from test_wheel import assert_installed_package_works, install
 from tool import (
     BUILD,
     INGOT,
@@ -291,17 +293,18 @@ def test_meson_finds_the_loader_and_the_tool_through_pkg_config(prefix, project)
     assert_examples_print(expected, project / "out", "shapes.bundle")
 
 
-@pytest.fixture
-def clone(tmp_path):
-    """What a clone would hold if the working tree were committed now."""
-    if not shutil.which("git") or not (ROOT / ".git").exists():
-        pytest.skip("this is no Git checkout")
-    listed = output_of("git", "-C", ROOT, "ls-files", "-z", "-co", "--exclude-standard")
-    for name in listed.split("\0")[:-1]:
-        if os.path.lexists(ROOT / name):
-            (tmp_path / "clone" / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(ROOT / name, tmp_path / "clone" / name, follow_symlinks=False)
-    return tmp_path / "clone"
+def test_the_shared_loader_exports_the_header_s_calls_and_needs_only_libc(prefix, project, bundle):
+    library = prefix / "lib/libingot_shared.so"
+    declared = re.findall(r"^\w.* (ingot_\w+)\(", (prefix / "include/ingot.h").read_text(), re.M)
+    exported = output_of("llvm-nm-22", "-Dj", "--defined-only", library).split()
+    assert {*exported} == {*declared} - {"ingot_ed25519_verify", "ingot_zstd_decompress"}
+    assert output_of("llvm-readelf-22", "--needed-libs", library).split()[2:-1] == ["libc.so.6"]
+    search = os.environ | {"PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
+    flags = output_of("pkg-config", "--cflags", "--libs", "ingot-shared", env=search).split()
+    source, program = project / "examples/run_bundle.c", project / "program"
+    output_of("gcc", source, *flags, f"-Wl,-rpath,{library.parent}", "-o", program)
+    assert "libingot_shared.so.0" in output_of("llvm-readelf-22", "--needed-libs", program)
+    assert_prints(save_shapes(project, 1), program, bundle)
 
 
 def assert_cmake_example_works(project, *settings):
@@ -331,7 +334,10 @@ def test_the_release_archive_of_a_clone_outlives_it(clone, project, tmp_path, re
     archive = subprocess.check_output(script, text=True, env=os.environ | {"CCACHE_BASEDIR": clone})
     (tmp_path / "prefix").mkdir()
     output_of("tar", "-xf", archive.strip(), "-C", tmp_path / "prefix", "--strip-components=1")
+    [wheel] = clone.glob("build-release/ingot-*-abi3-manylinux_*.whl")
+    install(wheel, tmp_path / "venv")
     shutil.rmtree(clone)
+    assert_installed_package_works(tmp_path / "venv")
     for tool in "ingot", "ingot-run":
         needed = output_of("llvm-readelf-22", "--needed-libs", tmp_path / "prefix/bin" / tool)
         assert all(name.startswith(("libc.", "libm.", "ld-")) for name in needed.split()[2:-1])

@@ -1,0 +1,79 @@
+"""`ingot.backend`, also under ONNX's own test runner."""
+
+import re
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+
+import ingot
+import ingot.backend
+from tool import make_model, random
+
+# The rest are refused. Raise the counts as support grows.
+FLOORS = {1: 2050, 16: 127}
+DIFFERING = "|".join(
+    [
+        # They store what NumPy's generator drew.
+        "bernoulli|training_dropout",
+        # They cast floats that the type cannot hold, which ONNX leaves undefined.
+        "cast(like)?_FLOAT(16)?_to_U?INT4",
+        # It counts what ceil_mode adds as padding, unlike PyTorch and ONNX Runtime.
+        "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+        # They expect NumPy's own rounding error where the exact result is zero.
+        "dft_inverse(_opset19)?_cpu",
+        # They spell the operator out as log(sum(exp)), and expect more than that formula can give.
+        "logsoftmax_small_log_probability.*expanded",
+    ]
+)
+
+
+def test_a_model_is_compiled_for_each_shape_and_each_value_that_must_be_known():
+    graph = "(float[a, b] x, int64[1] axes) => (float[?] y) {y = ReduceSum<keepdims = 0>(x, axes)}"
+    prepared = ingot.backend.prepare(make_model(graph))
+    for shape, axis in ((2, 3), 0), ((2, 3), 1), ((4, 1), 1), ((2, 3), 0):
+        x = random(*shape) + axis
+        for inputs in [x, np.array([axis])], {"axes": np.array([axis]), "x": x}:
+            np.testing.assert_allclose(prepared.run(inputs)["y"], x.sum(axis), 1e-6, strict=True)
+
+
+def test_a_node_runs_alone():
+    x = np.float32([-1e-9, 0, 3])
+    for name, function in ("Log1p", np.log1p), ("Expm1", np.expm1):
+        [y] = ingot.backend.run_node(onnx.helper.make_node(name, ["x"], ["y"]), [x])
+        np.testing.assert_allclose(y, function(x), 1e-6, strict=True)
+    assert ingot.backend.supports_device("CPU")
+    assert not ingot.backend.supports_device("TPU")
+
+
+@pytest.mark.slow
+def test_onnxs_runner_finds_no_wrong_result(request):
+    from onnx.backend.test import BackendTest
+
+    with warnings.catch_warnings(action="ignore"):  # of making the cases
+        groups = BackendTest(ingot.backend).test_cases
+    del groups["OnnxBackendRealModelTest"]  # which write into the home folder
+    stride = 1 if request.config.getoption("all_onnx_cases") else 16
+    cases = [
+        group(name)
+        for group in groups.values()
+        for name in dir(group)
+        if name.endswith("_cpu") and not re.search(DIFFERING, name)
+    ][::stride]
+
+    def passes(case):
+        try:
+            case.debug()
+        except ingot.Error:
+            return False
+        except Exception as error:
+            error.add_note(case.id())
+            raise
+        return True
+
+    with ThreadPoolExecutor(2) as pool:
+        count = sum(pool.map(passes, cases))
+    print(f"{count} of {len(cases)} pass")
+    assert count >= FLOORS[stride]
