@@ -1,6 +1,7 @@
 #include "python/binding/model.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -8,6 +9,27 @@
 
 namespace ingot::python {
 namespace {
+
+/// Lets other threads run Python for as long as it lives.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+  /// Before 3.14, a Python that is shutting down unwinds a daemon thread from here, which would
+  /// abort the process. So the thread is parked, as later versions do it.
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(thread_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
 
 /// DLPack names a device by its ordinal, which only the driver knows.
 int cuda_ordinal(const ingot_model& model) {
@@ -73,7 +95,7 @@ struct DeviceMemory {
 }  // namespace
 
 LoadedBundle::LoadedBundle(const char* path, const ingot_options& options) {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   checked(ingot_load, &model, path, &options);
 }
 
@@ -83,7 +105,7 @@ Model::Model(std::shared_ptr<const LoadedBundle> bundle, uint32_t threads, uint6
       gpu_{cuda_ordinal(model())} {
   import_numpy();
   const ingot_context_options options{.threads = threads, .seed = seed};
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   checked(ingot_context_create, &context_, &model(), &options);
   gpu_.stream = context_.stream;
 }
@@ -91,7 +113,7 @@ Model::Model(std::shared_ptr<const LoadedBundle> bundle, uint32_t threads, uint6
 std::unique_lock<std::mutex> Model::take_turn() {
   std::unique_lock turn(mutex_, std::try_to_lock);
   if (!turn) {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     turn.lock();
   }
   return turn;
@@ -176,7 +198,7 @@ nb::dict Model::run(const nb::dict& inputs, nb::handle entry_name, const Optiona
       if (!outputs[i].owner.is_valid()) outputs[i] = allocate_output(entry, i, on_gpu);
     }
     const std::vector<ingot_tensor> to = tensors_of(outputs);
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     const std::unique_lock ends_before_the_gil_is_taken = std::move(turn);
     checked(ingot_run, &context_, entry, from.data(), from.size(), to.data(), to.size());
     if (model().backend != INGOT_BACKEND_CPU) checked(ingot_wait, &context_);
@@ -190,7 +212,7 @@ nb::dict Model::run(const nb::dict& inputs, nb::handle entry_name, const Optiona
 }
 
 void Model::reset_state() {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   const std::lock_guard turn(mutex_);
   checked(ingot_state_reset, &context_);
 }
@@ -199,7 +221,7 @@ nb::bytes Model::save_state() {
   nb::bytes state(nullptr, model().state_bytes);
   void* to = const_cast<void*>(state.data());
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     const std::lock_guard turn(mutex_);
     checked(ingot_state_save, &context_, to, model().state_bytes);
   }
@@ -208,7 +230,7 @@ nb::bytes Model::save_state() {
 
 void Model::restore_state(const nb::bytes& state) {
   const std::string_view from(state.c_str(), state.size());
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   const std::lock_guard turn(mutex_);
   checked(ingot_state_restore, &context_, from.data(), from.size());
 }

@@ -16,8 +16,8 @@ from ingot._core import Error
 TOOL = Path(__file__).with_name("ingot")
 
 StrPath = str | os.PathLike[str]
-Dim = int | tuple[int, int] | str
-"""A size, the least and the greatest size, or a sum of other dimensions such as "past+new"."""
+Dim = int | tuple[int, int] | range | str
+"""A size, the least and the greatest, a range, or a sum of other dimensions such as "past+new"."""
 
 
 class Entry(TypedDict, total=False):
@@ -107,7 +107,9 @@ def _input_flags(
     for name, shape in (shapes or {}).items():
         flags.append(f"--shape={name}={','.join(map(str, shape))}")
     for name, dim in (dims or {}).items():
-        flags.append(f"--dim={name}={'..'.join(map(str, dim)) if isinstance(dim, tuple) else dim}")
+        ends = (dim[0], dim[-1]) if isinstance(dim, range) else dim
+        text = "..".join(map(str, ends)) if isinstance(ends, tuple | list) else ends
+        flags.append(f"--dim={name}={text}")
     for name, value in (bind or {}).items():
         flags.append(f"--bind={name}={_bound_value(value, files)}")
     return flags

@@ -67,7 +67,7 @@ def test_a_path_a_proto_and_the_command_give_the_same_bundle(tmp_path):
 
 
 def test_a_model_describes_itself(load):
-    model = load(SUM, dims={"n": (2, 9)}, metadata={"version": "a=b \N{SNOWMAN}"})
+    model = load(SUM, dims={"n": range(2, 10)}, metadata={"version": "a=b \N{SNOWMAN}"})
     rows = ingot.TensorInfo(np.dtype(np.float32), (9, 3), (0,), 0, 0)
     inputs = {"x": rows, "b": rows._replace(shape=(3,), variable_axes=())}
     assert model.entries == {"main": (inputs, {"y": rows, "z": rows})}
@@ -272,6 +272,21 @@ def test_other_threads_go_on_during_a_run(adder):
     sys.setswitchinterval(interval)
     watcher.join()
     assert seen == [False]
+
+
+def test_a_program_ends_cleanly_while_its_daemon_threads_run(bundle):
+    program = """
+import ingot, numpy, sys, threading
+model, has_run = ingot.load(sys.argv[1], backend="cpu"), threading.Semaphore(0)
+def work():
+    while model.run({"image": numpy.zeros((1, 1, 24, 24), numpy.float32)}):
+        has_run.release()
+for _ in range(3):
+    threading.Thread(target=work, daemon=True).start()
+    has_run.acquire()
+"""
+    result = tool.call("-c", program, bundle, tool=sys.executable, cwd=BUILD / "python")
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
