@@ -17,7 +17,7 @@ FLOORS = {1: 2050, 16: 127}
 DIFFERING = "|".join(
     [
         # They store what NumPy's generator drew.
-        "bernoulli|training_dropout",
+        "bernoulli|training_dropout(_default)?(_mask)?_cpu",
         # They cast floats that the type cannot hold, which ONNX leaves undefined.
         "cast(like)?_FLOAT(16)?_to_U?INT4",
         # It counts what ceil_mode adds as padding, unlike PyTorch and ONNX Runtime.
@@ -25,7 +25,7 @@ DIFFERING = "|".join(
         # They expect NumPy's own rounding error where the exact result is zero.
         "dft_inverse(_opset19)?_cpu",
         # They spell the operator out as log(sum(exp)), and expect more than that formula can give.
-        "logsoftmax_small_log_probability.*expanded",
+        "logsoftmax_small_log_probability_float(32|64).*expanded",
     ]
 )
 
