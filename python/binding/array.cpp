@@ -32,7 +32,9 @@ Array from_numpy(PyObject* object, const Port& port) {
   return result;
 }
 
-bool is_dense(const nb::ndarray<nb::ro>& array) {
+using Lease = nb::ndarray<nb::ro>;
+
+bool is_dense(const Lease& array) {
   int64_t stride = 1;
   for (size_t axis = array.ndim(); array.size() > 1 && axis-- > 0;) {
     if (array.shape(axis) > 1 && array.stride(axis) != stride) return false;
@@ -41,30 +43,67 @@ bool is_dense(const nb::ndarray<nb::ro>& array) {
   return true;
 }
 
-Array from_dlpack(nb::handle value, const Port& port, const Gpu& gpu) {
-  const nb::object device = value.attr("__dlpack_device__")();
-  const int type = nb::cast<int>(device[0]);
-  const bool is_host = type == nb::device::cpu::value || type == nb::device::cuda_host::value;
-  if (!is_host) {
-    if (type != nb::device::cuda::value)
-      fail("{} is neither in host memory nor on a CUDA device", port.label());
-    if (const int ordinal = nb::cast<int>(device[1]); ordinal != gpu.ordinal) {
-      fail("{} is on CUDA device {}, but the model {}", port.label(), ordinal,
-           gpu.ordinal < 0 ? "takes only host memory" : fmt::format("is on {}", gpu.ordinal));
-    }
+/// Refuses a device whose memory the model cannot use.
+ingot_memory memory_of(int type, int ordinal, const Port& port, const Gpu& gpu) {
+  if (type == nb::device::cpu::value || type == nb::device::cuda_host::value) return INGOT_HOST;
+  if (type != nb::device::cuda::value)
+    fail("{} is neither in host memory nor on a CUDA device", port.label());
+  if (ordinal != gpu.ordinal) {
+    fail("{} is on CUDA device {}, but the model {}", port.label(), ordinal,
+         gpu.ordinal < 0 ? "takes only host memory" : fmt::format("is on {}", gpu.ordinal));
   }
-  // The producer makes our stream wait for whatever it has queued.
-  const nb::object capsule =
-      is_host ? value.attr("__dlpack__")()
-              : value.attr("__dlpack__")("stream"_a = reinterpret_cast<uintptr_t>(gpu.stream));
-  const auto lease = nb::cast<nb::ndarray<nb::ro>>(capsule);
+  return INGOT_DEVICE;
+}
+
+/// Version 1 of DLPack's `DLPackExchangeAPI`, which PyTorch has.
+struct ExchangeApi {
+  uint32_t major_version;
+  uint32_t minor_version;
+  void* older_api;
+  void* allocate;
+  int (*export_without_sync)(PyObject* tensor, void** managed);
+  void* import_without_sync;
+  void* view_without_sync;
+  int (*current_stream)(int device_type, int32_t ordinal, void** stream);
+};
+
+/// Runs no Python code, but orders no streams. So it serves where the producer works on CUDA's
+/// default stream, for which a context's stream waits by itself.
+Lease lease_by_exchange(nb::handle value) {
+  const nb::object capsule = nb::getattr(value.type(), "__dlpack_c_exchange_api__", nb::none());
+  constexpr const char* name = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return {};
+  const auto* api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  if (api->major_version != 1) return {};
+  void* managed = nullptr;
+  if (api->export_without_sync(value.ptr(), &managed) != 0) throw nb::python_error();
+  const auto lease = nb::cast<Lease>(nb::capsule(managed, "dltensor_versioned"));
+  void* stream = nullptr;
+  if (lease.device_type() == nb::device::cuda::value &&
+      api->current_stream(lease.device_type(), lease.device_id(), &stream) != 0)
+    throw nb::python_error();
+  return stream == nullptr ? lease : Lease();
+}
+
+/// The producer makes the context's stream wait for whatever it has queued.
+Lease lease_by_method(nb::handle value, const Port& port, const Gpu& gpu) {
+  const nb::object device = value.attr("__dlpack_device__")();
+  if (memory_of(nb::cast<int>(device[0]), nb::cast<int>(device[1]), port, gpu) == INGOT_HOST)
+    return nb::cast<Lease>(value.attr("__dlpack__")());
+  const auto stream = reinterpret_cast<uintptr_t>(gpu.stream);
+  return nb::cast<Lease>(value.attr("__dlpack__")("stream"_a = stream));
+}
+
+Array from_dlpack(nb::handle value, const Port& port, const Gpu& gpu) {
+  Lease lease = lease_by_exchange(value);
+  if (!lease.is_valid()) lease = lease_by_method(value, port, gpu);
   if (lease.dtype() != port.dlpack_dtype) refuse_dtype(value, port);
   if (!is_dense(lease)) fail("{} is not contiguous in row-major order", port.label());
   return {.owner = nb::borrow(value),
           .shape = {lease.shape_ptr(), lease.shape_ptr() + lease.ndim()},
           .data = const_cast<void*>(lease.data()),
           .bytes = lease.nbytes(),
-          .memory = is_host ? INGOT_HOST : INGOT_DEVICE,
+          .memory = memory_of(lease.device_type(), lease.device_id(), port, gpu),
           .lease = lease};
 }
 

@@ -1,6 +1,7 @@
 """The Python package with PyTorch's modules and tensors. Skipped where PyTorch is not installed."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -75,6 +76,15 @@ def test_outputs_go_into_the_callers_tensors(device, tmp_path):
     for wrong, message in (x.half(), "torch.float16"), (x.T.contiguous().T, "not contiguous"):
         with pytest.raises(ingot.Error, match=message):
             model.run({"x": wrong, "keep": KEEP})
+
+
+def test_a_call_holds_on_to_no_tensor(device, tmp_path):
+    model = load("(float[4] x) => (float[4] y) { y = Neg(x) }", tmp_path, device)
+    x = torch.ones(4, device=device)
+    model.run({"x": x})
+    alive = weakref.ref(x)
+    del x
+    assert alive() is None
 
 
 def test_bfloat16_and_a_failed_check(device, tmp_path):
