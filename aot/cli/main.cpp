@@ -77,6 +77,8 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
       ->check(CLI::Range(2, INGOT_MAX_DEVICES).description(""));
   add_repeated(command, "--shard", arguments.shards, "INPUT=AXIS",
                "Deal an input out to the devices along an axis");
+  command.add_flag("--integer-io", arguments.integer_io,
+                   "Take and give a quantized model's integers in place of f32");
   command.add_flag("--io-in-arena", arguments.io_in_arena,
                    "On Cortex-M, let the inputs and outputs share the arena with other tensors");
   add_repeated(command, "--tuning", arguments.tunings, "TABLE",
@@ -126,8 +128,6 @@ void add_compile(CLI::App& app) {
       .add_flag("--compress{9}", options->compression,
                 "Compress with zstd; --compress=N sets the level")
       ->check(CLI::Range(1, 22).description(""));
-  command.add_flag("--integer-io", options->arguments.integer_io,
-                   "Take and give a quantized model's integers in place of f32");
   command.add_flag("--strip", options->strip,
                    "Leave out provenance, kernel names and source nodes");
   command.add_flag("--cubin", options->cubin, "Add machine code beside the PTX; needs ptxas");
@@ -187,15 +187,11 @@ void add_verify(CLI::App& app) {
       ->type_name("PATH");
   const auto inputs = std::make_shared<std::vector<std::string>>();
   add_repeated(command, "-i,--input", *inputs, "[NAME=]FILE",
-               "Run on these .npy or .pb files, in place of stored or seeded inputs");
+               "Run on these .npy, .npz, .pb or raw files, in place of stored or seeded inputs");
   command.add_flag("--layers", options->lists_layers, "List the error of each node");
   add_model_arguments(command, *arguments);
   add_session_options(command, options->session);
-  command
-      .add_option_function<double>(
-          "--tolerance", [options](double value) { options->tolerance = value; },
-          "For floats, as a fraction of the largest expected value")
-      ->check(CLI::Range(0.0, 1.0).description(""));
+  add_tolerance_option(command, options->tolerance);
   on_run(command, [options, arguments, inputs] {
     const std::optional<Backend> backend = options->session.backend;
     if (arguments->targets.empty() && backend == Backend::cuda) arguments->targets = {"ptx:sm_75"};
@@ -203,7 +199,7 @@ void add_verify(CLI::App& app) {
     options->import = arguments->import_options();
     options->compile = arguments->compile_options();
     options->quantize = arguments->quantize_options();
-    options->inputs = read_inputs(*inputs);
+    options->inputs = open_inputs(*inputs);
     std::erase_if(options->compile.targets,
                   [&](const Target& t) { return backend && t.backend != backend; });
     if (options->compile.targets.empty()) throw UsageError("no --target is for that --backend");

@@ -292,16 +292,15 @@ std::string ModelArguments::summary() const {
   return text;
 }
 
-std::vector<std::pair<std::string, Tensor>> read_inputs(const std::vector<std::string>& arguments) {
-  std::vector<std::pair<std::string, Tensor>> inputs;
+TensorSources open_inputs(const std::vector<std::string>& arguments) {
+  TensorSources inputs;
   std::error_code ignored;
   for (const std::string& text : arguments) {
-    if (text.find('=') == std::string::npos || std::filesystem::exists(text, ignored)) {
-      inputs.emplace_back("", read_tensor(text));
-    } else {
-      const Assignment input{"--input", "NAME=FILE", text, binding(text).split};
-      inputs.emplace_back(input.name(), read_tensor(input.value()));
-    }
+    const Assignment input{"--input", "NAME=FILE", text, binding(text).split};
+    const bool is_named =
+        input.split != std::string::npos && !std::filesystem::exists(text, ignored);
+    std::ranges::move(is_named ? open_tensors(input.value(), input.name()) : open_tensors(text),
+                      std::back_inserter(inputs));
   }
   return inputs;
 }

@@ -7,6 +7,7 @@
 #include "aot/bundle/budget.h"
 #include "aot/compile/quantize.h"
 #include "aot/import/import.h"
+#include "aot/session/tensor_source.h"
 
 namespace ingot {
 
@@ -41,7 +42,7 @@ struct ModelArguments {
   bool winograd = false;
   bool no_winograd = false;
   bool io_in_arena = false;
-  bool integer_io = false;  // only `compile` has this
+  bool integer_io = false;
   bool generic_only = false;
   int configuration_rank = 0;
   bool all_row_pipelines = false;
@@ -56,8 +57,8 @@ struct ModelArguments {
   std::string summary() const;
 };
 
-/// Each --input is NAME=FILE, or FILE for the next input in order.
-std::vector<std::pair<std::string, Tensor>> read_inputs(const std::vector<std::string>& arguments);
+/// Each --input is NAME=FILE, or just FILE.
+TensorSources open_inputs(const std::vector<std::string>& arguments);
 
 std::vector<Budget> parse_budgets(const std::vector<std::string>& arguments);
 

@@ -3,6 +3,10 @@
 
 int main(int argc, char** argv) {
   return ingot::run_tool(
-      "ingot-run", "Runs, times and inspects bundles that Ingot has compiled",
-      [](CLI::App& app) { ingot::add_bundle_commands(app, nullptr); }, argc, argv);
+      "ingot-run", "Runs, checks, times and inspects bundles that Ingot has compiled",
+      [](CLI::App& app) {
+        ingot::add_bundle_commands(app, nullptr);
+        ingot::add_verify_bundle(app);
+      },
+      argc, argv);
 }

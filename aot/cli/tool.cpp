@@ -18,6 +18,7 @@
 #include "aot/tools/probe/probe.h"
 #include "aot/tools/report/report.h"
 #include "aot/tools/run/run.h"
+#include "aot/tools/run/verify_bundle.h"
 #include "aot/tools/tune/measure.h"
 #include "ir/error.h"
 
@@ -52,24 +53,22 @@ int parse_and_run(CLI::App& app, int argc, char** argv) {
 }
 
 void add_input_option(CLI::App& command, RunOptions& options) {
-  command.add_option("-i,--input", options.inputs, "An input, from a .npy or TensorProto .pb file")
-      ->type_name("NAME=FILE")
+  command
+      .add_option("-i,--input", options.inputs,
+                  "From a .npy, .npz, TensorProto .pb, or raw .bin or .raw file")
+      ->type_name("[NAME=]FILE")
       ->allow_extra_args(false);
 }
 
-void add_run_options(CLI::App& command, RunOptions& options) {
+/// Which bundle to call, and how.
+void add_call_options(CLI::App& command, RunOptions& options) {
   command.add_option("bundle", options.bundle, "The .bundle file")->required()->type_name("FILE");
-  add_input_option(command, options);
-  command.add_option("-o,--output-dir", options.output_folder, "Write DIR/output_0.npy, ...")
-      ->type_name("DIR");
   add_session_options(command, options.session);
   command.add_option("--target", options.session.target, "Use the variant of this name");
   command.add_option("--entry", options.entry, "The entry point; by default, the first");
   command.add_option("--dim", options.dimensions, "A variable dimension that no input file gives")
       ->type_name("NAME=N")
       ->allow_extra_args(false);
-  command.add_option("--steps", options.steps, "Call this many times, with the same inputs")
-      ->check(CLI::Range(1, 1'000'000'000).description(""));
   command
       .add_option_function<std::string>(
           "--public-key",
@@ -82,6 +81,15 @@ void add_run_options(CLI::App& command, RunOptions& options) {
   command.add_option("--cache", options.session.cache_folder, "Keep OpenCL binaries in a folder")
       ->type_name("DIR");
   command.add_flag("--device-io", options.device_io, "Keep inputs and outputs in GPU memory");
+}
+
+void add_run_options(CLI::App& command, RunOptions& options) {
+  add_input_option(command, options);
+  command.add_option("-o,--output-dir", options.output_folder, "Write DIR/output_0.npy, ...")
+      ->type_name("DIR");
+  add_call_options(command, options);
+  command.add_option("--steps", options.steps, "Call this many times, with the same inputs")
+      ->check(CLI::Range(1, 1'000'000'000).description(""));
 }
 
 void add_run(CLI::App& app) {
@@ -305,6 +313,14 @@ void add_session_options(CLI::App& command, SessionOptions& options) {
       ->check(CLI::Range(0, 4096).description(""));
 }
 
+void add_tolerance_option(CLI::App& command, std::optional<double>& tolerance) {
+  command
+      .add_option_function<double>(
+          "--tolerance", [&tolerance](double value) { tolerance = value; },
+          "For floats, as a fraction of the largest expected value")
+      ->check(CLI::Range(0.0, 1.0).description(""));
+}
+
 void add_measure_options(CLI::App& command, MeasureOptions& options) {
   command.add_option("--table", options.table, "The tuning table, to go on from and to add to")
       ->type_name("FILE");
@@ -328,6 +344,20 @@ void add_bundle_commands(CLI::App& app, Disassembler disassembler) {
   add_object(app);
   add_sign(app);
   add_probe(app);
+}
+
+void add_verify_bundle(CLI::App& app) {
+  const auto options = std::make_shared<VerifyBundleOptions>();
+  CLI::App& command =
+      *app.add_subcommand("verify", "Run a bundle, and compare with stored outputs");
+  add_call_options(command, options->run);
+  command
+      .add_option("folder", options->folder,
+                  "With input_K and output_K files, or test_data_set_N folders of them")
+      ->required()
+      ->type_name("DIR");
+  add_tolerance_option(command, options->tolerance);
+  command.callback([options] { verify_bundle(*options); });
 }
 
 int run_tool(const std::string& name, const std::string& description,

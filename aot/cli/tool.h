@@ -1,6 +1,7 @@
 // What `ingot` and `ingot-run` share: the commands that need no compiler, and the exit codes.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "aot/tools/report/disassembler.h"
@@ -23,9 +24,13 @@ int run_tool(const std::string& name, const std::string& description,
 /// Adds `run`, `bench`, `measure`, `merge`, `inspect`, `embed`, `object`, `sign` and `probe`.
 void add_bundle_commands(CLI::App& app, Disassembler disassembler);
 
+/// Adds `verify BUNDLE FOLDER`. The compiler has a command of that name for models.
+void add_verify_bundle(CLI::App& app);
+
 /// Adds --table, --seconds, --input and the following.
 void add_measure_options(CLI::App& command, MeasureOptions& options);
 /// Adds --backend, --device and --threads. The options must outlive the parsing.
 void add_session_options(CLI::App& command, SessionOptions& options);
+void add_tolerance_option(CLI::App& command, std::optional<double>& tolerance);
 
 }  // namespace ingot

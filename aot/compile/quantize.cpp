@@ -243,6 +243,9 @@ class Quantizer {
                          printable(name)));
         continue;
       }
+      result_.ports[name] = *encoding;
+      // Without ranges, a port is rounded only where the model itself did that.
+      result_.has_changed = result_.has_changed || !port_ranges_.empty();
       const auto& [dtype, scale, zero_point] = *encoding;
       model_.metadata[name + ".scale"] = fmt::format("{}", scale);
       model_.metadata[name + ".zero_point"] = fmt::format("{}", zero_point);

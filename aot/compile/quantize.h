@@ -2,11 +2,13 @@
 // imported model.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "aot/compile/compile.h"
+#include "passes/quantize/ports.h"
 
 namespace ingot {
 
@@ -19,8 +21,9 @@ struct QuantizeOptions {
 };
 
 struct Quantized {
-  bool has_changed = false;  // the model now computes something a little different
-  std::string notes;         // lines that say what stays in float, and why
+  bool has_changed = false;                   // the model now computes something a little different
+  std::string notes;                          // lines that say what stays in float, and why
+  std::map<std::string, PortEncoding> ports;  // that --integer-io has made integers, by name
 };
 
 /// Adds `Quantize` and `Dequantize` nodes to the model, and the precision of single nodes to

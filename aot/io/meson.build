@@ -3,9 +3,11 @@ io_library = static_library('ingot_io',
   'file_kinds.cpp',
   'files.cpp',
   'json.cpp',
+  'npz.cpp',
   'outputs.cpp',
   'tensor_file.cpp',
   'tensor_proto.cpp',
   cpp_pch: precompiled,
-  dependencies: [ir_dep, loader_dep, dependency('nlohmann_json')])
+  dependencies: [ir_dep, loader_dep, dependency('minizip', static: true),
+    dependency('nlohmann_json')])
 io_dep = declare_dependency(link_with: io_library, dependencies: [ir_dep, loader_dep])

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "aot/io/file_kinds.h"
+#include "aot/io/npz.h"
 #include "aot/io/tensor_proto.h"
 #include "aot/io/wire.h"
 #include "ir/error.h"
@@ -117,6 +118,7 @@ Tensor read_npy(const FileBytes& file, std::optional<DType> expected) {
 /// The tensors of a SequenceProto or an OptionalProto, or else the one that the file is.
 std::vector<TensorProto> parse_protos(std::string_view bytes) {
   constexpr uint32_t held_tensor = 3;
+  constexpr const char* advice = "a raw tensor's file name must end in .bin or .raw";
   std::vector<TensorProto> protos;
   try {
     for_each_field(bytes, [&](Field& field) {
@@ -124,41 +126,43 @@ std::vector<TensorProto> parse_protos(std::string_view bytes) {
     });
     if (protos.empty()) protos.push_back(parse_tensor(bytes));
   } catch (const Error&) {
-    fail("it is neither a .npy file nor a whole TensorProto");
+    fail("it is neither a .npy file nor a whole TensorProto; {}", advice);
   }
-  if (protos[0].element_type == 0) fail("it is neither a .npy file nor a TensorProto");
+  if (protos[0].element_type == 0) fail("it is neither a .npy file nor a TensorProto; {}", advice);
   return protos;
 }
 
 }  // namespace
 
-std::vector<Tensor> read_tensors(const std::string& path, std::optional<DType> expected) {
+Tensor read_tensor(const std::string& path, std::optional<DType> expected) {
   const FileBytes file = map_file(path);
   try {
-    if (file.bytes.empty()) fail("the file is empty");
-    if (file.text().starts_with("PK\3\4")) fail("it is a .npz archive; save one array as .npy");
-    if (file.text().starts_with(npy_magic)) return {read_npy(file, expected)};
-    std::vector<Tensor> tensors;
-    for (const TensorProto& proto : parse_protos(file.text())) {
-      if (proto.is_external) fail("its data is in an external file");
-      tensors.push_back(decode_tensor(proto, file.owner));
-    }
-    return tensors;
+    return parse_tensor_file(file, expected);
   } catch (const Error& problem) {
     fail("{}: {}", path, problem.what());
   }
 }
 
-Tensor read_tensor(const std::string& path, std::optional<DType> expected) {
-  const std::vector<Tensor> tensors = read_tensors(path, expected);
-  if (tensors.size() > 1) fail("{}: it is a sequence of {} tensors, not one", path, tensors.size());
+Tensor parse_tensor_file(const FileBytes& file, std::optional<DType> expected) {
+  if (is_npy(file)) return read_npy(file, expected);
+  const std::vector<Tensor> tensors = parse_tensor_sequence(file);
+  if (tensors.size() > 1) fail("it is a sequence of {} tensors, not one", tensors.size());
   return tensors[0];
 }
 
-Tensor parse_npy(const FileBytes& file) {
-  if (!file.text().starts_with(npy_magic)) fail("it is not in the .npy format");
-  return read_npy(file, std::nullopt);
+std::vector<Tensor> parse_tensor_sequence(const FileBytes& file) {
+  if (file.bytes.empty()) fail("the file is empty");
+  if (is_npz(file)) fail("it is a .npz archive; save one array as .npy");
+  if (is_npy(file)) return {read_npy(file, std::nullopt)};
+  std::vector<Tensor> tensors;
+  for (const TensorProto& proto : parse_protos(file.text())) {
+    if (proto.is_external) fail("its data is in an external file");
+    tensors.push_back(decode_tensor(proto, file.owner));
+  }
+  return tensors;
 }
+
+bool is_npy(const FileBytes& file) { return file.text().starts_with(npy_magic); }
 
 void write_npy(OutputFile& file, const Tensor& tensor) {
   std::string_view code = "V1";

@@ -15,12 +15,12 @@ namespace ingot {
 /// NumPy saves the types that it lacks as raw bytes: two of those are bf16, and one is `expected`,
 /// if that is a float8 or four-bit type.
 Tensor read_tensor(const std::string& path, std::optional<DType> expected = std::nullopt);
+/// The same for a file's contents. Its errors name no path.
+Tensor parse_tensor_file(const FileBytes& file, std::optional<DType> expected = std::nullopt);
 /// The same, but the file may also hold a sequence of tensors.
-std::vector<Tensor> read_tensors(const std::string& path,
-                                 std::optional<DType> expected = std::nullopt);
+std::vector<Tensor> parse_tensor_sequence(const FileBytes& file);
 
-/// The contents of a .npy file. Its errors name no path.
-Tensor parse_npy(const FileBytes& file);
+bool is_npy(const FileBytes& file);
 
 /// Leaves the commit to the caller, who may have several files to finish first.
 void write_npy(OutputFile& file, const Tensor& tensor);

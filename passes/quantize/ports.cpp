@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/evaluate.h"
 #include "passes/graph/fold.h"
 #include "passes/graph/rewrite.h"
 #include "passes/graph/walk.h"
@@ -82,6 +83,13 @@ NodeId add_conversion(Graph& graph, NodeId values, const PortEncoding& encoding,
       {Kind{Dims(shape.size(), 1)}, {values, scale, zero_point}, result, shape, graph.source});
 }
 
+template <class Kind>
+Tensor converted(const Tensor& values, const PortEncoding& encoding, DType result) {
+  Graph graph;
+  graph.output("result", add_conversion<Kind>(graph, graph.constant(values), encoding, result));
+  return evaluate(graph, {})[0];
+}
+
 void change_outputs(IntegerPorts& ports, const std::map<std::string, Range>& ranges) {
   Graph& graph = ports.graph;
   for (int i = 0; i < std::ssize(graph.outputs); ++i) {
@@ -106,6 +114,14 @@ void change_outputs(IntegerPorts& ports, const std::map<std::string, Range>& ran
 }
 
 }  // namespace
+
+Tensor PortEncoding::quantize(const Tensor& floats) const {
+  return converted<node::Quantize>(floats, *this, dtype);
+}
+
+Tensor PortEncoding::dequantize(const Tensor& integers) const {
+  return converted<node::Dequantize>(integers, *this, DType::f32);
+}
 
 bool is_callers_input(const Graph& graph, NodeId id) {
   const auto* input = graph[origin_of(graph, id).node].as<node::Input>();

@@ -14,6 +14,10 @@ struct PortEncoding {
   float scale = 1;
   int zero_point = 0;
   bool operator==(const PortEncoding&) const = default;
+
+  /// What a caller does to its floats, and to the integers that it gets.
+  Tensor quantize(const Tensor& floats) const;
+  Tensor dequantize(const Tensor& integers) const;
 };
 
 struct IntegerPorts {

@@ -214,7 +214,7 @@ def test_every_form_of_samples_gives_the_same_table(tmp_path):
         (None, "there are no samples here"),
         ({"x": random(32, 15)}, "input 'x' is f32[32, 15], but should be f32[32, 16]"),
         ({"x": np.zeros((32, 16))}, "input 'x' is f64[32, 16], but should be f32[32, 16]"),
-        ({"image": random(32, 16)}, "there is nothing for input 'x', which is f32[32, 16]"),
+        ({"image": random(32, 16)}, "its arrays are 'image', but the model's inputs are 'x'"),
         ({"x": np.float32(np.where(np.eye(32, 16, 3), np.nan, 0))}, "'x' has a NaN at [0, 3]"),
         ({"x": np.full((32, 16), np.inf, np.float32)}, "the input of 'MatMul_y' is not finite"),
         ({"x": np.array(["text"])}, "array 'x': NumPy's dtype '<U4' is not supported"),

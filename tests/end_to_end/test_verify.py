@@ -7,6 +7,8 @@ import pytest
 
 import zoo
 from tool import (
+    PICTURE,
+    SHAPES,
     call,
     ingot,
     input_options,
@@ -122,3 +124,36 @@ def test_bytes_may_tip_by_a_step_where_they_are_at_a_tie(fault, code, tmp_path):
     result = verify_stored(model, tmp_path, {"x": x}, {"y": y})
     assert result.returncode == code, result.stdout
     assert code or "where rounding moves the reference" in result.stdout
+
+
+def test_integer_ports_are_held_to_the_stored_floats(tmp_path):
+    graph = """(float[4, 6] x) => (float[4, 6] y) {
+        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) r = Relu(a)
+        p = QuantizeLinear(r, k) y = DequantizeLinear(p, k)
+    }"""
+    model = make_model(graph, s=np.float32(0.01), z=np.int8(-7), k=np.float32(0.0043))
+    inputs = {"x": random(4, 6)}
+    (y,) = reference(model, inputs)
+    result = verify_stored(model, tmp_path, inputs, {"y": y}, "--integer-io")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "'x' is i8" in result.stderr
+    for given in [], input_options(tmp_path, inputs):
+        assert "error 0\n" in ingot("verify", tmp_path / "model.onnx", "--integer-io", *given)
+    y[1, 2] += 0.0043 * 9
+    result = verify_stored(model, tmp_path, inputs, {"y": y}, "--integer-io")
+    assert "differs in 1 of 24 elements; at [1, 2]" in result.stdout
+
+
+@pytest.mark.slow
+def test_calibrated_integer_ports_are_measured_against_the_float_model(tmp_path):
+    table = tmp_path / "table.json"
+    ingot("calibrate", SHAPES / "model.onnx", "--samples", SHAPES, "-o", table)
+
+    def losses(*arguments):
+        printed = ingot("verify", *arguments, "--precision=int8", "--calibration", table)
+        assert " inf " not in printed
+        return np.float32(re.findall(r"; (\S+) from the float model", printed))
+
+    for given in [SHAPES], [SHAPES / "model.onnx", "--input", PICTURE, "--layers"]:
+        added = losses(*given, "--integer-io") - losses(*given)
+        assert 0 < added.max() < 1 / 255, "the scores are rounded to a step"

@@ -59,7 +59,7 @@ class Calibrator {
   explicit Calibrator(const CalibrateOptions& options)
       : options_(options), samples_(list_samples(options.samples)) {
     progress_.show("reading the model");
-    imported_ = import_for(options.model, options.import, read_sample(samples_[0]), samples_[0]);
+    imported_ = import_for(options.model, options.import, open_sample(samples_[0]), samples_[0]);
     std::vector<fs::path> inputs = options.other_inputs;
     inputs.insert(inputs.end(), imported_.files.begin(), imported_.files.end());
     inputs.insert(inputs.end(), samples_.begin(), samples_.end());
@@ -92,13 +92,13 @@ class Calibrator {
 
  private:
   StoredCall call_of(size_t sample) const {
-    const NamedTensors arrays = read_sample(samples_[sample]);
+    const TensorSources arrays = open_sample(samples_[sample]);
     try {
-      StoredCall call = fit_named(imported_, arrays, true);
+      StoredCall call = fit_named(imported_, arrays);
       require_numbers(imported_.model.entries[call.entry].graph, call.inputs);
       return call;
     } catch (const Error& error) {
-      fail("{}: {}", samples_[sample].string(), error.what());
+      fail_at(samples_[sample], error);
     }
   }
 

@@ -6,5 +6,5 @@ calibrate_library = static_library('ingot_calibrate',
   'samples.cpp',
   'sensitivity.cpp',
   cpp_pch: precompiled,
-  dependencies: [verify_dep, dependency('minizip', static: true)])
+  dependencies: verify_dep)
 calibrate_dep = declare_dependency(link_with: calibrate_library, dependencies: verify_dep)

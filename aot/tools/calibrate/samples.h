@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "aot/tools/verify/stored.h"
+#include "aot/session/tensor_source.h"
 
 namespace ingot {
 
@@ -12,6 +12,6 @@ namespace ingot {
 std::vector<std::filesystem::path> list_samples(const std::filesystem::path& folder);
 
 /// Only a .npz file gives the tensors names.
-NamedTensors read_sample(const std::filesystem::path& path);
+TensorSources open_sample(const std::filesystem::path& path);
 
 }  // namespace ingot

@@ -8,6 +8,7 @@ run_library = static_library('ingot_run',
   'bench.cpp',
   'profile.cpp',
   'run.cpp',
+  'verify_bundle.cpp',
   link_with: peaks_library,
   cpp_pch: precompiled,
   dependencies: [session_dep, dependency('nlohmann_json')])

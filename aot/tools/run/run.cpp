@@ -26,37 +26,21 @@ std::string show(const TensorDescription& tensor) {
                      type_of(tensor.dtype, tensor.shape));
 }
 
-/// The file for each input, or nothing. Names and paths may both hold '=', so the longest name
-/// that fits decides where an argument splits.
-std::vector<std::string> match_files(const Descriptions& inputs,
-                                     const std::vector<std::string>& arguments) {
-  std::vector<std::string> files(inputs.size());
-  std::vector<std::string> unnamed;
-  for (const std::string& argument : arguments) {
-    const TensorDescription* best = nullptr;
-    for (const TensorDescription& input : inputs) {
-      if (!argument.starts_with(input.name + "=")) continue;
-      if (!best || input.name.size() > best->name.size()) best = &input;
-    }
-    if (best) {
-      std::string& file = files[best - inputs.data()];
-      if (!file.empty()) fail("input '{}' is given twice", best->name);
-      file = argument.substr(best->name.size() + 1);
-    } else if (argument.find('=') == std::string::npos) {
-      unnamed.push_back(argument);
-    } else {
-      std::string names;
-      for (const TensorDescription& input : inputs) names += "\n  " + show(input);
-      fail("the model has no input '{}'; its inputs are:{}", argument.substr(0, argument.find('=')),
-           names.empty() ? " none" : names);
-    }
+/// Names and paths may both hold '=', so the longest name that fits decides where it splits.
+TensorSources open_argument(const Descriptions& inputs, const std::string& argument) {
+  std::string name;
+  for (const TensorDescription& input : inputs) {
+    if (argument.starts_with(input.name + "=") && input.name.size() > name.size())
+      name = input.name;
   }
-  for (const std::string& path : unnamed) {
-    const auto next = std::ranges::find(files, "");
-    if (next == files.end()) fail("{}: every input of the model has a file already", path);
-    *next = path;
-  }
-  return files;
+  if (!name.empty()) return open_tensors(argument.substr(name.size() + 1), name);
+  std::error_code ignored;
+  if (argument.find('=') == std::string::npos || std::filesystem::exists(argument, ignored))
+    return open_tensors(argument);
+  std::string names;
+  for (const TensorDescription& input : inputs) names += "\n  " + show(input);
+  fail("the model has no input '{}'; its inputs are:{}", argument.substr(0, argument.find('=')),
+       names.empty() ? " none" : names);
 }
 
 void set_dimension(Session& session, const std::string& argument) {
@@ -66,24 +50,42 @@ void set_dimension(Session& session, const std::string& argument) {
   session.set_dimension(argument.substr(0, split), value);
 }
 
-/// Gives each dimension its largest value, and then the value that the given inputs imply.
-void choose_dimensions(Session& session, int entry, const std::vector<Tensor>& inputs,
-                       const std::vector<std::string>& files) {
+void set_largest_dimensions(Session& session) {
   ingot_dimension_info info;
   for (uint32_t i = 0; !ingot_describe_dimension(&session.model().bundle, i, &info); ++i) {
     session.set_dimension(info.name, info.max);
   }
-  std::vector<ingot_tensor> shapes(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (files[i].empty()) continue;
-    shapes[i] = {.shape = inputs[i].shape.data(), .rank = static_cast<uint32_t>(inputs[i].rank())};
+}
+
+/// Reads the tensors that have shapes of their own, and then the others at the dimensions which
+/// those shapes and --dim give.
+std::vector<Tensor> read_inputs(Session& session, const RunOptions& options,
+                                const std::vector<std::optional<TensorSource>>& sources) {
+  const int entry = entry_of(session, options);
+  const Descriptions expected = session.inputs(entry);
+  std::vector<Tensor> inputs(sources.size());
+  std::vector<ingot_tensor> shapes(sources.size());
+  std::vector<int> shapeless;
+  for (int i = 0; const std::optional<TensorSource>& source : sources) {
+    if (source && !source->is_raw) {
+      inputs[i] = source->read(expected[i].dtype);
+      shapes[i] = {.shape = inputs[i].shape.data(),
+                   .rank = static_cast<uint32_t>(inputs[i].rank())};
+    } else {
+      shapeless.push_back(i);
+    }
+    ++i;
   }
   // It will refuse tensors without data, but only after it has read their shapes.
   ingot_prepare(&session.context(), entry, shapes.data(), shapes.size(), nullptr);
-}
-
-int entry_of(const Session& session, const RunOptions& options) {
-  return options.entry.empty() ? 0 : session.find_entry(options.entry);
+  for (const std::string& argument : options.dimensions) set_dimension(session, argument);
+  for (const int i : shapeless) {
+    const Dims shape = session.current_shape(entry, INGOT_INPUT, i);
+    const std::optional<TensorSource>& source = sources[i];
+    inputs[i] = source ? source->read(expected[i].dtype, shape)
+                       : seeded_tensor(expected[i].dtype, shape, i + 1);
+  }
+  return inputs;
 }
 
 std::string output_path(const std::string& folder, size_t number) {
@@ -105,29 +107,34 @@ Tensor seeded_tensor(DType dtype, const Dims& shape, uint64_t seed) {
   return buffer.tensor();
 }
 
+int entry_of(const Session& session, const RunOptions& options) {
+  return options.entry.empty() ? 0 : session.find_entry(options.entry);
+}
+
 PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed_missing) {
+  const Descriptions expected = session.inputs(entry_of(session, options));
+  TensorSources sources;
+  for (const std::string& argument : options.inputs)
+    std::ranges::move(open_argument(expected, argument), std::back_inserter(sources));
+  if (seed_missing) return prepare_call(session, options, sources, std::nullopt);
+  return prepare_call(session, options, sources, "give each with --input NAME=FILE");
+}
+
+PreparedCall prepare_call(Session& session, const RunOptions& options, const TensorSources& sources,
+                          std::optional<std::string_view> advice) {
   const int entry = entry_of(session, options);
   const Descriptions expected = session.inputs(entry);
-  const std::vector<std::string> files = match_files(expected, options.inputs);
-  std::vector<Tensor> inputs(expected.size());
+  const auto matches = match_names(names_of(expected), sources, "input");
   std::string missing;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (files[i].empty()) missing += "\n  " + show(expected[i]);
-    if (!files[i].empty()) inputs[i] = read_tensor(files[i], expected[i].dtype);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    if (!matches[i]) missing += "\n  " + show(expected[i]);
   }
-  if (!missing.empty() && !seed_missing) {
-    fail("these inputs are missing; give each with --input NAME=FILE:{}", missing);
-  }
-  if (seed_missing) choose_dimensions(session, entry, inputs, files);
-  for (const std::string& argument : options.dimensions) set_dimension(session, argument);
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!files[i].empty()) continue;
-    const Dims shape = session.current_shape(entry, INGOT_INPUT, static_cast<int>(i));
-    inputs[i] = seeded_tensor(expected[i].dtype, shape, i + 1);
-  }
+  if (advice && !missing.empty()) fail("these inputs are missing; {}:{}", *advice, missing);
+  if (!advice) set_largest_dimensions(session);
   try {
-    PreparedCall call(session, inputs, entry, options.device_io ? INGOT_DEVICE : INGOT_HOST);
-    if (seed_missing) call.heed_checks(missing.empty() && !inputs.empty() ? 1 : 0);
+    PreparedCall call(session, read_inputs(session, options, matches), entry,
+                      options.device_io ? INGOT_DEVICE : INGOT_HOST);
+    if (!advice) call.heed_checks(missing.empty() && !expected.empty() ? 1 : 0);
     return call;
   } catch (const Error& problem) {
     if (!std::string_view(problem.what()).ends_with("has no value")) throw;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "aot/session/session.h"
+#include "aot/session/tensor_source.h"
 #include "aot/session/timing.h"
 
 namespace ingot {
@@ -15,7 +16,7 @@ struct RunOptions {
   std::string bundle;
   SessionOptions session;
   std::string entry;                    // the first, if empty
-  std::vector<std::string> inputs;      // NAME=FILE, or FILE for the next input in order
+  std::vector<std::string> inputs;      // NAME=FILE, or just FILE
   std::vector<std::string> dimensions;  // NAME=N
   std::string public_key_file;          // where `session.public_key` came from
   std::string output_folder;
@@ -50,6 +51,11 @@ Tensor seeded_tensor(DType dtype, const Dims& shape, uint64_t seed);
 /// Sets the dimensions and reads the inputs that the options name. The others are seeded if that is
 /// allowed, and are otherwise an `Error`.
 PreparedCall prepare_call(Session& session, const RunOptions& options, bool seed_missing);
+/// The same with these inputs in their place. `advice` says how to give one that is missing;
+/// without any, that is seeded.
+PreparedCall prepare_call(Session& session, const RunOptions& options, const TensorSources& sources,
+                          std::optional<std::string_view> advice);
+int entry_of(const Session& session, const RunOptions& options);
 /// Every path that the options may have a command read.
 std::vector<std::filesystem::path> files_read(const RunOptions& options);
 /// Applies `check_outputs` to the output folder's files, and to a trace unless its path is empty.

@@ -62,22 +62,23 @@ double error_of(const Tensor& actual, const Tensor& expected) {
 
 }  // namespace
 
-NodeResults::NodeResults(const Model& model, const Graph* unquantized, const StoredCall& call,
-                         const CompileOptions& compiling, const Target& target,
-                         const SessionOptions& session)
+NodeResults::NodeResults(const Model& model, const std::optional<Unquantized>& unquantized,
+                         const StoredCall& call, const CompileOptions& compiling,
+                         const Target& target, const SessionOptions& session)
     : call_(call), graph_(with_node_outputs(model.entries[call.entry].graph)) {
   if (graph_.outputs.empty()) return;
   Runner runner({{{"main", graph_}}, model.symbols}, compiling, target, session);
   actual_ = runner.run(0, call.inputs, call.symbols, false);
   expected_ = reference(graph_, call);
   if (!unquantized) return;
-  const Graph before = with_node_outputs(*unquantized);
+  const Graph before = with_node_outputs(unquantized->graph);
   std::map<std::string, Tensor> by_name;
-  for (Tensor& value : reference(before, call))
+  for (Tensor& value : reference(before, unquantized->call))
     by_name.emplace(before.outputs[by_name.size()].name, std::move(value));
   for (const Port& port : graph_.outputs) {
     const auto found = by_name.find(port.name);
-    unquantized_.push_back(found == by_name.end() ? std::nullopt : std::optional(found->second));
+    const bool is_alike = found != by_name.end() && found->second.dtype == graph_[port.node].dtype;
+    unquantized_.push_back(is_alike ? std::optional(found->second) : std::nullopt);
   }
 }
 

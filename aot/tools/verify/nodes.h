@@ -10,11 +10,18 @@
 
 namespace ingot {
 
+/// A graph as it was before --weights, --precision int8 or --integer-io changed it, and a call's
+/// inputs as it takes them.
+struct Unquantized {
+  const Graph& graph;
+  StoredCall call;
+};
+
 class NodeResults {
  public:
-  /// `unquantized` is the graph as it was before --weights or --precision int8 changed it, or null.
-  NodeResults(const Model& model, const Graph* unquantized, const StoredCall& call,
-              const CompileOptions& compiling, const Target& target, const SessionOptions& session);
+  NodeResults(const Model& model, const std::optional<Unquantized>& unquantized,
+              const StoredCall& call, const CompileOptions& compiling, const Target& target,
+              const SessionOptions& session);
 
   /// A line about the first node that is not what the evaluator gives. Empty if there is none.
   std::string first_wrong(const Standard& standard) const;

@@ -6,7 +6,6 @@
 
 #include "aot/bundle/notes.h"
 #include "aot/import/keep.h"
-#include "aot/io/tensor_file.h"
 #include "aot/session/compare.h"
 #include "ir/evaluate.h"
 
@@ -78,44 +77,95 @@ std::string type_of(const ResolvedInput& input) {
   return fmt::format("{}[{}]", to_string(input.dtype), fmt::join(extents, ", "));
 }
 
+Dims shape_at(const Shape& shape, const std::vector<int64_t>& symbols) {
+  Dims extents;
+  for (const Index& extent : shape)
+    extents.push_back(extent.evaluate([&](const Variable& v) { return symbols.at(v.id); }));
+  return extents;
+}
+
+Tensor read_input(const TensorSource& source, const ResolvedInput& input) {
+  if (source.is_raw && !std::ranges::all_of(input.shape, &Index::is_constant)) {
+    fail("{}: a raw tensor needs a fixed shape, but input '{}' is {}", source.path,
+         printable(input.name), type_of(input));
+  }
+  return source.read(input.dtype, bounds(input.shape));
+}
+
 /// Tensors with no name are for all declared inputs if there are as many, and otherwise for those
 /// that a caller must give.
-std::map<std::string, Tensor> by_name(const Graph& graph,
-                                      const std::vector<ResolvedInput>& declared,
-                                      const NamedTensors& inputs, bool ignores_unknown) {
-  std::map<std::string, Tensor> given;
-  std::vector<Tensor> unnamed;
-  for (const auto& [name, tensor] : inputs) {
-    if (name.empty()) {
-      unnamed.push_back(tensor);
-    } else if (std::ranges::count(declared, name, &ResolvedInput::name) == 0) {
-      if (!ignores_unknown) fail("the model has no input '{}'", printable(name));
-    } else if (!given.emplace(name, tensor).second) {
-      fail("input '{}' is given twice", printable(name));
-    }
-  }
-  auto next = unnamed.begin();
-  for (const ResolvedInput& input : declared) {
+std::map<std::string, Tensor> by_name(const Graph& graph, std::vector<ResolvedInput> declared,
+                                      const TensorSources& sources) {
+  const auto is_needed = [&](const ResolvedInput& input) {
     const size_t port =
         std::ranges::find(graph.inputs, input.name, &Port::name) - graph.inputs.begin();
-    const bool is_needed = !input.value && !is_state(graph, port, &State::input);
-    if (given.contains(input.name) || (!is_needed && inputs.size() < declared.size())) continue;
-    if (next != unnamed.end()) {
-      given.emplace(input.name, *next++);
-    } else if (is_needed) {
+    return !input.value && !is_state(graph, port, &State::input);
+  };
+  const auto is_given = [&](const TensorSource& source) {
+    return source.is_positional() ||
+           std::ranges::count(declared, source.name, &ResolvedInput::name) > 0;
+  };
+  if (std::ranges::count_if(sources, is_given) < std::ssize(declared)) {
+    std::erase_if(declared, [&](const ResolvedInput& input) {
+      return !is_needed(input) && std::ranges::count(sources, input.name, &TensorSource::name) == 0;
+    });
+  }
+  const auto matches = match_names(names_of(declared), sources, "input");
+  std::map<std::string, Tensor> given;
+  for (size_t i = 0; const ResolvedInput& input : declared) {
+    if (const std::optional<TensorSource>& source = matches[i++]) {
+      given.emplace(input.name, read_input(*source, input));
+    } else if (is_needed(input)) {
       fail("there is nothing for input '{}', which is {}", printable(input.name), type_of(input));
     }
   }
-  if (next != unnamed.end())
-    fail("there are {} tensors for {} inputs", inputs.size(), declared.size());
   return given;
+}
+
+/// A data set's files are in the model's order already. An archive's arrays are put into it, as far
+/// as they go.
+TensorSources in_order(const std::vector<std::string>& names, const TensorSources& sources,
+                       std::string_view kind) {
+  if (std::ranges::all_of(sources, &TensorSource::is_positional)) return sources;
+  TensorSources ordered;
+  for (const std::optional<TensorSource>& match : match_names(names, sources, kind)) {
+    if (!match) break;
+    ordered.push_back(*match);
+  }
+  return ordered;
+}
+
+std::vector<Tensor> read_inputs(const std::vector<ResolvedInput>& declared,
+                                const TensorSources& sources) {
+  std::vector<Tensor> tensors;
+  for (const TensorSource& source : in_order(names_of(declared), sources, "input")) {
+    const size_t i = tensors.size();
+    tensors.push_back(i < declared.size() ? read_input(source, declared[i]) : source.read());
+  }
+  return tensors;
+}
+
+/// An output that is a sequence counts as its tensors.
+std::vector<Tensor> read_outputs(const Graph& graph, const std::vector<std::string>& declared,
+                                 const StoredCall& call, const TensorSources& sources) {
+  std::vector<Tensor> tensors;
+  for (const TensorSource& source : in_order(declared, sources, "output")) {
+    const auto port = tensors.size() < declared.size()
+                          ? std::ranges::find(graph.outputs, declared[tensors.size()], &Port::name)
+                          : graph.outputs.end();
+    if (source.is_raw && port != graph.outputs.end()) {
+      const Node& node = graph[port->node];
+      tensors.push_back(source.read(node.dtype, shape_at(node.shape, call.symbols)));
+    } else {
+      std::ranges::move(source.read_sequence(), std::back_inserter(tensors));
+    }
+  }
+  return tensors;
 }
 
 void require_fit(const ResolvedInput& input, const Tensor& tensor,
                  const std::vector<int64_t>& symbols) {
-  Dims shape;
-  for (const Index& extent : input.shape)
-    shape.push_back(extent.evaluate([&](const Variable& v) { return symbols.at(v.id); }));
+  const Dims shape = shape_at(input.shape, symbols);
   if (tensor.dtype != input.dtype || tensor.shape != shape) {
     const bool may_vary = tensor.dtype == input.dtype && tensor.rank() == std::ssize(shape);
     fail("input '{}' is {}, but should be {}{}", printable(input.name), type_of(tensor),
@@ -126,11 +176,10 @@ void require_fit(const ResolvedInput& input, const Tensor& tensor,
     fail("input '{}' is a constant here, and has another value", printable(input.name));
 }
 
-StoredCall fit_entry(const Imported& imported, int entry, const NamedTensors& inputs,
-                     bool ignores_unknown) {
+StoredCall fit_entry(const Imported& imported, int entry, const TensorSources& inputs) {
   const Graph& graph = imported.model.entries[entry].graph;
   std::vector<ResolvedInput> declared = declaration_of(imported, entry).inputs;
-  const std::map<std::string, Tensor> given = by_name(graph, declared, inputs, ignores_unknown);
+  const std::map<std::string, Tensor> given = by_name(graph, declared, inputs);
   std::erase_if(declared, [&](const ResolvedInput& input) { return !given.contains(input.name); });
   std::vector<Tensor> tensors;
   tensors.reserve(declared.size());
@@ -168,42 +217,44 @@ Declaration declaration_of(const Imported& imported, int entry) {
   return declared;
 }
 
-std::vector<Tensor> read_numbered(const std::filesystem::path& folder, std::string_view kind) {
-  std::vector<Tensor> tensors;
-  for (int number = 0;; ++number) {
-    std::filesystem::path file = folder / fmt::format("{}_{}.pb", kind, number);
-    if (!std::filesystem::exists(file) && !std::filesystem::exists(file.replace_extension(".npy")))
-      return tensors;
-    if (kind == "input") {
-      tensors.push_back(read_tensor(file.string()));
-    } else {
-      std::ranges::move(read_tensors(file.string()), std::back_inserter(tensors));
+decltype(ImportOptions::examples) examples_of(const TensorSources& inputs) {
+  decltype(ImportOptions::examples) examples;
+  if (std::ranges::all_of(inputs, &TensorSource::is_raw)) return examples;
+  for (const TensorSource& source : inputs) {
+    try {
+      // As bytes, a raw tensor keeps the others in their places.
+      examples.emplace_back(source.is_positional() ? "" : source.name,
+                            source.read(DType::u8, {std::ssize(source.contents.bytes)}));
+    } catch (const Error&) {
+      if (!source.is_array || source.is_positional()) throw;
     }
   }
+  return examples;
 }
 
 Imported import_for(const std::filesystem::path& path, ImportOptions options,
-                    const NamedTensors& inputs, const std::string& origin) {
-  options.examples = inputs;
+                    const TensorSources& inputs, const std::string& origin) {
+  options.examples = examples_of(inputs);
   try {
     return import_model(path, options);
   } catch (const Error& error) {
     // The importer passes over what does not fit, and may then miss a size.
     const std::string message = error.what();
-    if (message.find("--shape") == std::string::npos && message.find("--dim") == std::string::npos)
-      throw;
+    const bool misses_size =
+        message.find("--shape") != std::string::npos || message.find("--dim") != std::string::npos;
+    if (!misses_size || options.examples.empty()) throw;
     std::vector<std::string> types;
-    for (const auto& [name, tensor] : inputs)
+    for (const auto& [name, tensor] : options.examples)
       types.push_back((name.empty() ? "" : printable(name) + ": ") + type_of(tensor));
     fail("{}\n  {} gives {}", message, origin, fmt::join(types, ", "));
   }
 }
 
-StoredCall fit_named(const Imported& imported, const NamedTensors& inputs, bool ignores_unknown) {
+StoredCall fit_named(const Imported& imported, const TensorSources& inputs) {
   std::string problem;
   for (int entry = 0; entry < std::ssize(imported.model.entries); ++entry) {
     try {
-      return fit_entry(imported, entry, inputs, ignores_unknown);
+      return fit_entry(imported, entry, inputs);
     } catch (const Error& error) {
       if (entry == 0) problem = error.what();
     }
@@ -212,8 +263,9 @@ StoredCall fit_named(const Imported& imported, const NamedTensors& inputs, bool 
 }
 
 StoredCall fit_inputs(const Imported& imported, const ImportOptions& options,
-                      const std::vector<Tensor>& stored) {
+                      const TensorSources& sources) {
   const Model& model = imported.model;
+  const std::vector<Tensor> stored = read_inputs(declaration_of(imported, 0).inputs, sources);
   StoredCall call;
   std::map<int, int64_t> lengths;
   const auto fits = [&](int entry) {
@@ -245,11 +297,12 @@ StoredCall fit_inputs(const Imported& imported, const ImportOptions& options,
 }
 
 std::vector<std::optional<Tensor>> fit_outputs(const Imported& imported,
-                                               const ImportOptions& options, int entry,
-                                               const std::vector<Tensor>& stored) {
-  const Graph& graph = imported.model.entries[entry].graph;
-  const std::vector<std::string> declared = declaration_of(imported, entry).outputs;
-  const std::vector<Kept> kept = kept_by_entry(options, entry);
+                                               const ImportOptions& options, const StoredCall& call,
+                                               const TensorSources& sources) {
+  const Graph& graph = imported.model.entries[call.entry].graph;
+  const std::vector<std::string> declared = declaration_of(imported, call.entry).outputs;
+  const std::vector<Tensor> stored = read_outputs(graph, declared, call, sources);
+  const std::vector<Kept> kept = kept_by_entry(options, call.entry);
   const bool is_as_declared = kept.empty() && graph.states.empty();
   const auto is_count = [](const Port& port) { return port.name.ends_with(".count"); };
   const size_t count = is_as_declared ? graph.outputs.size() : declared.size();

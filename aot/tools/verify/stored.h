@@ -5,6 +5,7 @@
 #include <set>
 
 #include "aot/import/import.h"
+#include "aot/session/tensor_source.h"
 
 namespace ingot {
 
@@ -15,31 +16,28 @@ struct StoredCall {
   std::set<int> missing_states;  // the inputs that were not given, and have their initial values
 };
 
-/// A tensor with no name is for the next input in order.
-using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
-
 Declaration declaration_of(const Imported& imported, int entry);
 
-/// A data set's `input_K` or `output_K` files. An output that is a sequence counts as its tensors.
-std::vector<Tensor> read_numbered(const std::filesystem::path& folder, std::string_view kind);
+/// What the importer can learn open sizes from.
+decltype(ImportOptions::examples) examples_of(const TensorSources& inputs);
 
 /// Imports a model with the sizes that `inputs` give it. `origin` says where they came from.
 Imported import_for(const std::filesystem::path& path, ImportOptions options,
-                    const NamedTensors& inputs, const std::string& origin);
+                    const TensorSources& inputs, const std::string& origin);
 
 /// A call of the first entry point that the inputs fit exactly. States and bound inputs may be left
 /// out. Throws `Error` with what does not fit the first entry point otherwise.
-StoredCall fit_named(const Imported& imported, const NamedTensors& inputs, bool ignores_unknown);
+StoredCall fit_named(const Imported& imported, const TensorSources& inputs);
 
 /// A call of the first entry point whose bound values and lengths agree with the stored inputs, or
 /// else of the very first.
 StoredCall fit_inputs(const Imported& imported, const ImportOptions& options,
-                      const std::vector<Tensor>& stored);
+                      const TensorSources& sources);
 
 /// For each of an entry point's outputs, up to the counts at their end: the stored value, sliced as
 /// --keep says. Nothing for an inner tensor, or for a state that stays as it is.
 std::vector<std::optional<Tensor>> fit_outputs(const Imported& imported,
-                                               const ImportOptions& options, int entry,
-                                               const std::vector<Tensor>& stored);
+                                               const ImportOptions& options, const StoredCall& call,
+                                               const TensorSources& sources);
 
 }  // namespace ingot

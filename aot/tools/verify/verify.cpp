@@ -26,29 +26,19 @@ struct Case : StoredCall {
   std::vector<Tensor> expected;
   bool is_stored = false;  // or else the evaluator gave that
   bool is_seeded = false;  // so its indices may be out of range, and are then clamped
-  /// What the model gives without --weights and --precision int8, if they have changed it.
+  /// What the model gives as its file has it, if the options have changed that.
   std::vector<Tensor> unquantized;
   std::map<std::string, Dims> counted_axes;  // of stored outputs
 };
 
 fs::path model_in(const fs::path& path) {
+  if (fs::is_regular_file(path) && path.extension() == ".bundle")
+    fail("{}: to check a finished bundle, use `ingot-run verify BUNDLE FOLDER`", path.string());
   if (!fs::is_directory(path)) return path;
   for (const char* name : {"model.onnx", "model.tflite", "model.json"}) {
     if (fs::exists(path / name)) return path / name;
   }
   fail("{}: this folder has no model.onnx, model.tflite or model.json", path.string());
-}
-
-std::vector<fs::path> data_sets_in(const fs::path& path) {
-  std::vector<fs::path> sets;
-  if (!fs::is_directory(path)) return sets;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
-    if (entry.path().filename().string().starts_with("test_data_set_"))
-      sets.push_back(entry.path());
-  }
-  std::ranges::sort(sets, {},
-                    [](const fs::path& set) { return std::pair(set.native().size(), set); });
-  return sets;
 }
 
 /// Stored outputs have the sizes that the data gave them. Ours have a capacity, and their counts
@@ -182,7 +172,7 @@ class Verifier {
       : options_(options), path_(path), file_(model_in(path)) {}
 
   void run() {
-    const std::vector<fs::path> sets = data_sets_in(path_);
+    const std::vector<fs::path> sets = list_data_sets(path_);
     if (!options_.inputs.empty()) {
       check_given();
     } else if (sets.empty()) {
@@ -206,32 +196,55 @@ class Verifier {
 
   const Graph& graph_of(const Case& call) const { return model_.entries[call.entry].graph; }
 
-  const Graph* unquantized_graph(const Case& call) const {
-    return quantized_.has_changed ? &imported_.entries[call.entry].graph : nullptr;
+  /// Takes tensors between the types that the model's file has and those of --integer-io.
+  std::vector<Tensor> recoded(std::vector<Tensor> tensors, const std::vector<Port>& ports) const {
+    for (size_t i = 0; i < std::min(tensors.size(), ports.size()); ++i) {
+      const auto found = quantized_.ports.find(ports[i].name);
+      if (found == quantized_.ports.end()) continue;
+      const PortEncoding& encoding = found->second;
+      Tensor& tensor = tensors[i];
+      if (tensor.dtype == DType::f32) {
+        tensor = encoding.quantize(tensor);
+      } else if (tensor.dtype == encoding.dtype) {
+        tensor = encoding.dequantize(tensor);
+      }
+    }
+    return tensors;
+  }
+
+  std::optional<Unquantized> unquantized(StoredCall call) const {
+    if (!quantized_.has_changed) return std::nullopt;
+    const Graph& graph = imported_.entries[call.entry].graph;
+    call.inputs = recoded(call.inputs, graph.inputs);
+    return Unquantized{graph, std::move(call)};
   }
 
   void check_given() {
     const Imported imported = import_for(file_, options_.import, options_.inputs, "--input");
     Case call{{}, "the given inputs"};
     try {
-      static_cast<StoredCall&>(call) = fit_named(imported, options_.inputs, false);
+      static_cast<StoredCall&>(call) = fit_named(imported, options_.inputs);
     } catch (const Error& error) {
       fail("--input: {}", error.what());
     }
     adopt(imported);
+    call.inputs = recoded(call.inputs, graph_of(call).inputs);
     call.expected = reference(graph_of(call), call);
     check_by_evaluator(std::move(call));
   }
 
   void check_by_evaluator(Case call) {
-    if (const Graph* graph = unquantized_graph(call)) call.unquantized = reference(*graph, call);
+    if (const auto before = unquantized(call))
+      call.unquantized = reference(before->graph, before->call);
     check(call);
   }
 
   /// Data that cannot be read is often of a kind that the model is refused for, which says more.
-  std::vector<Tensor> stored_inputs(const fs::path& set) const {
+  ImportOptions with_examples(const TensorSources& inputs) const {
     try {
-      return read_numbered(set, "input");
+      ImportOptions import = options_.import;
+      import.examples = examples_of(inputs);
+      return import;
     } catch (const Error& unreadable) {
       try {
         import_model(file_, options_.import);
@@ -243,19 +256,17 @@ class Verifier {
   }
 
   Case read_case(const fs::path& set) {
-    const std::vector<Tensor> stored = stored_inputs(set);
-    ImportOptions import = options_.import;
-    for (const Tensor& tensor : stored) import.examples.emplace_back("", tensor);
+    const TensorSources stored = open_data_set(set, "input");
+    const ImportOptions import = with_examples(stored);
     const Imported imported = import_model(file_, import);
     Case call;
-    const std::vector<Tensor> outputs = read_numbered(set, "output");
     std::vector<std::optional<Tensor>> expected;
     try {
       call = {fit_inputs(imported, import, stored), set.filename().string(), {}, true};
       call.counted_axes = declaration_of(imported, call.entry).counted_axes;
-      expected = fit_outputs(imported, import, call.entry, outputs);
+      expected = fit_outputs(imported, import, call, open_data_set(set, "output"));
     } catch (const Error& error) {
-      fail("{}: {}", set.string(), error.what());
+      fail_at(set, error);
     }
     // Stored inputs give sizes and bound values, so one data set's code may not serve the next.
     const Graph& graph = imported.model.entries[call.entry].graph;
@@ -272,7 +283,8 @@ class Verifier {
   }
 
   void check_stored(const fs::path& set) {
-    const Case call = read_case(set);
+    Case call = read_case(set);
+    call.inputs = recoded(call.inputs, graph_of(call).inputs);
     // Stored outputs prove little of a model that rounds to bytes, so the evaluator is asked too.
     if (quantized_.has_changed || (!options_.tolerance && rounds_integer_sums(graph_of(call)))) {
       Case strict{call, call.name + " by the evaluator", reference(graph_of(call), call)};
@@ -280,7 +292,9 @@ class Verifier {
       if (quantized_.has_changed) strict.unquantized = call.expected;
       check(strict);
     }
-    if (!quantized_.has_changed) check(call);
+    if (quantized_.has_changed) return;
+    call.expected = recoded(call.expected, graph_of(call).outputs);
+    check(call);
   }
 
   Standard standard_for(const Case& call, const Target& target) const {
@@ -314,8 +328,7 @@ class Verifier {
     std::optional<NodeResults> found;
     const auto nodes = [&]() -> const NodeResults& {
       if (found) return *found;
-      return found.emplace(model_, unquantized_graph(call), call, compiling_, target,
-                           options_.session);
+      return found.emplace(model_, unquantized(call), call, compiling_, target, options_.session);
     };
     standard.has_float_sums = false;
     if (!outcome.problems.empty()) {
@@ -323,8 +336,8 @@ class Verifier {
       outcome.problems += culprit.empty() ? without_culprit(call, results, standard) : culprit;
     }
     if (!call.unquantized.empty()) {
-      const Outcome loss =
-          judge_outputs(graph, call, results, call.unquantized, {standard.tolerance, true});
+      const Outcome loss = judge_outputs(graph, call, recoded(results, graph.outputs),
+                                         call.unquantized, {standard.tolerance, true});
       summary += fmt::format("; {:.2g} from the float model", loss.error);
       if (options_.tolerance && outcome.problems.empty() && !loss.problems.empty())
         outcome.problems = loss.problems + nodes().first_moved(standard.tolerance);

@@ -12,10 +12,10 @@
 namespace ingot {
 
 struct VerifyOptions {
-  /// Each is a model; or a folder with `model.*`, and with `test_data_set_N/{input,output}_K.pb` if
+  /// Each is a model; or a folder with `model.*`, and with `test_data_set_N` folders if
   /// results are stored. Without them the evaluator is the reference, on seeded inputs.
   std::vector<std::string> paths;
-  NamedTensors inputs;  // if there are any, they replace the stored or seeded ones
+  TensorSources inputs;  // if there are any, they replace the stored or seeded ones
   ImportOptions import;
   QuantizeOptions quantize;
   CompileOptions compile;
