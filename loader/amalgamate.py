@@ -73,6 +73,7 @@ def main() -> None:
     text = OPENING + "\n#ifndef INGOT_CALLBACKS_ONLY\n"
     text += BEGIN_THUMB + "".join(expand(path, seen) for path in arguments.core) + END_THUMB
     text += "\n#ifndef INGOT_CORE_ONLY\n"
+    text += expand(FOLDER / "platform/platform.h", seen)  # outside any one file's conditions
     for path in arguments.host:
         macro = OMITTED_BY.get(path.name) or OMITTED_BY.get(path.parent.name)
         part = expand(path, seen)

@@ -5,9 +5,10 @@ loader_core_sources = files('core/support.c', 'core/validate.c', 'core/bundle.c'
   'core/model.c', 'core/shapes.c', 'core/run.c')
 # Each of these calls only the core, those before it, and the others of its own back end.
 loader_host_sources = files(
-  'platform/posix.c',
-  'platform/library.c',
   'platform/cgroup.c',
+  'platform/posix.c',
+  'platform/windows.c',
+  'platform/library.c',
   'backends/backend.c',
   'backends/cpu/cpu.c',
   'backends/cpu/threads.c',
@@ -37,7 +38,8 @@ foreach source, library : {'platform/zstd.c': 'libzstd', 'platform/ed25519.c': '
   endif
 endforeach
 
-loader_system_deps = [dependency('threads'), cc.find_library('dl', required: false)]
+is_windows = host_machine.system() == 'windows'
+loader_system_deps = is_windows ? [] : [dependency('threads'), cc.find_library('dl', required: false)]
 loader = static_library('ingot', loader_core_sources, loader_host_sources, loader_callback_sources,
   include_directories: [loader_include, root_include],
   dependencies: [loader_system_deps, loader_callback_deps],
@@ -66,7 +68,7 @@ loader_core = static_library('ingot_core', amalgamation,
 
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(name: 'ingot', description: 'Runs bundles that Ingot has compiled',
-  libraries: ['-L${libdir}', '-lingot', '-pthread', '-ldl'],
+  libraries: ['-L${libdir}', '-lingot'] + (is_windows ? [] : ['-pthread', '-ldl']),
   variables: 'ingot=${prefix}/' + get_option('bindir') / 'ingot')
 pkgconfig.generate(name: 'ingot-core', description: 'The freestanding core of the Ingot loader',
   libraries: ['-L${libdir}', '-lingot_core'])

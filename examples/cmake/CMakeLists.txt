@@ -23,6 +23,8 @@ add_executable(embedded ../embedded.c)
 target_link_libraries(embedded PRIVATE shapes Ingot::loader)
 
 # An object file, with no loader: out/linked
-ingot_add_bundle(classifier MODEL "${MODEL}" OBJECT)
-add_executable(linked ../linked.c)
-target_link_libraries(linked PRIVATE classifier)
+if(NOT WIN32)
+  ingot_add_bundle(classifier MODEL "${MODEL}" OBJECT)
+  add_executable(linked ../linked.c)
+  target_link_libraries(linked PRIVATE classifier)
+endif()

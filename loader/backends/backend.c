@@ -1,9 +1,7 @@
 /* The helpers that back ends share. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
 #include "loader/backends/backend.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,12 +39,21 @@ ingot_status ingot_place_sections(ingot_model* model, ingot_error* error) {
   return INGOT_OK;
 }
 
+static int contains_in_any_case(const char* text, const char* part) {
+  for (; *text; ++text) {
+    size_t i = 0;
+    while (part[i] && tolower((unsigned char)text[i]) == tolower((unsigned char)part[i])) ++i;
+    if (!part[i]) return 1;
+  }
+  return 0;
+}
+
 int ingot_device_matches(const char* wanted, uint32_t number, const char* name) {
   if (!wanted || !*wanted) return 1;
   /* Longer numbers, such as 4090 or 630, are names. */
   const size_t digits = strspn(wanted, "0123456789");
   if (!wanted[digits] && digits <= 2) return strtoul(wanted, NULL, 10) == number;
-  return strcasestr(name, wanted) != NULL;
+  return contains_in_any_case(name, wanted);
 }
 
 size_t ingot_call_bytes(const ingot_call* call, ingot_role role, uint32_t index) {

@@ -9,6 +9,13 @@
 #include "ingot.h"
 #include "ingot_format.h"
 
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Ingot's bundles are little-endian, and this processor is not"
+#endif
+#if defined(_WIN32) && (!defined(__x86_64__) || defined(__arm64ec__))
+#error "On Windows, Ingot needs x86-64, and GCC or Clang, which can call System V code"
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif

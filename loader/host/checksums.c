@@ -1,9 +1,6 @@
 /* Checks large sections of weights on threads of their own, while the caller readies a device with
  * them. Weights are only data until a kernel runs, and no model is handed out before the verdict.
  */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
 #include <string.h>
 
 #include "loader/host/host.h"
@@ -54,7 +51,7 @@ ingot_status ingot_begin_checks(ingot_checker* checker, ingot_bundle* bundle, co
 ingot_status ingot_finish_checks(ingot_checker* checker, ingot_error* error) {
   if (checker->bytes) check_unclaimed_sections(checker);
 #ifndef INGOT_NO_THREADS
-  while (checker->thread_count) pthread_join(checker->threads[--checker->thread_count], NULL);
+  while (checker->thread_count) ingot_join_thread(checker->threads + --checker->thread_count);
 #endif
   if (!checker->has_failed) return INGOT_OK;
   return ingot_fail(error, INGOT_ERROR_DAMAGED, "damaged bundle: bad checksum");

@@ -14,7 +14,7 @@ typedef struct ingot_checker {
   uint32_t has_failed;
 #ifndef INGOT_NO_THREADS
   uint32_t thread_count;
-  pthread_t threads[INGOT_MAX_VARIANT_SECTIONS];
+  ingot_thread threads[INGOT_MAX_VARIANT_SECTIONS];
 #endif
 } ingot_checker;
 

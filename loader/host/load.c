@@ -46,7 +46,7 @@ ingot_status ingot_load(ingot_model* model, const char* path, const ingot_option
   status = ingot_load_memory(model, bytes, size, options, error);
   if (status) {
     add_path(error, path, bytes, size);
-    ingot_unmap(bytes, size);
+    ingot_unmap_file(bytes, size);
     return status;
   }
   model->host_->file = bytes;

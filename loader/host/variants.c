@@ -105,7 +105,7 @@ ingot_status ingot_load_best(ingot_model* model, const ingot_bundle* bundle,
 void ingot_unload(ingot_model* model) {
   if (model->host_) {
     release_variant(model);
-    ingot_unmap(model->host_->file, model->host_->file_bytes);
+    ingot_unmap_file(model->host_->file, model->host_->file_bytes);
     free(model->host_);
   }
   memset(model, 0, sizeof *model);

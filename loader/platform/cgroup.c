@@ -1,16 +1,14 @@
-/* Counts the processors to use, within the CPU quota of Linux's control groups. A container or a
- * service may see many and be throttled to a few, and a worker that spins then uses up the others'
- * time. */
+/* The CPU quota of Linux's control groups. A container or a service may see many processors and be
+ * throttled to a few, and a worker that spins then uses up the others' time. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
-#include <sched.h>
+#include "loader/platform/platform.h"
+
+#ifdef __linux__
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#include "loader/platform/platform.h"
 
 #define CGROUP_PATH_BYTES 4096
 
@@ -80,13 +78,4 @@ uint32_t ingot_within_cpu_quota(const char* root, uint32_t processors) {
   (void)fclose(groups);
   return processors;
 }
-
-uint32_t ingot_available_processors(void) {
-  long count = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
-  if (count > 1) count = (long)ingot_within_cpu_quota("", (uint32_t)count);
 #endif
-  return count > 1 ? (uint32_t)count : 1;
-}

@@ -19,9 +19,13 @@ typedef struct function {
   int scalars;
 } function;
 
-static function functions[] = {
-    {"k_add", 4, 0},         {"k_accumulate", 3, 0}, {"k_accumulate_trips", 3, 2},
-    {"k_set_counter", 1, 0}, {"k_count_down", 1, 0}, {"k_check", 2, 0}};
+static function functions[] = {{"k_add", 4, 0},
+                               {"k_accumulate", 3, 0},
+                               {"k_accumulate_trips", 3, 2},
+                               {"k_set_counter", 1, 0},
+                               {"k_count_down", 1, 0},
+                               {"k_check", 2, 0},
+                               {NULL, 0, 0}}; /* any other, which does nothing */
 
 typedef struct node {
   const function* function; /* NULL for an event */
@@ -148,13 +152,13 @@ int cuModuleLoadDataEx(void** module, const void* text, unsigned count, int* key
   }
   if (mock->driver_version) return CUDA_UNSUPPORTED_PTX_VERSION;
   ++mock->ptx_compiled;
-  return strstr(text, ".entry k_") ? make(module, 1) : UNKNOWN;
+  return strstr(text, ".entry k") ? make(module, 1) : UNKNOWN;
 }
 int cuModuleUnload(void* module) { return destroy(module); }
 int cuModuleGetFunction(void** out, void* module, const char* name) {
   IN_CONTEXT();
   function* found = functions;
-  while (strcmp(found->name, name) != 0) ++found;
+  while (found->name && strcmp(found->name, name) != 0) ++found;
   *out = found;
   return 0;
 }

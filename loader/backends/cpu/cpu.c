@@ -136,13 +136,14 @@ static ingot_status cpu_wait(ingot_context* context, ingot_error* error) {
 static ingot_status cpu_allocate(ingot_context* context, size_t bytes, void** memory,
                                  ingot_error* error) {
   (void)context;
-  if (posix_memalign(memory, INGOT_ALIGNMENT, bytes ? bytes : 1) == 0) return INGOT_OK;
+  *memory = ingot_allocate_aligned(INGOT_ALIGNMENT, bytes);
+  if (*memory) return INGOT_OK;
   return ingot_fail(error, INGOT_ERROR_MEMORY, "cannot allocate %z bytes", bytes);
 }
 
 static void cpu_free(ingot_context* context, void* memory) {
   (void)context;
-  free(memory);
+  ingot_free_aligned(memory);
 }
 
 static ingot_status cpu_write(ingot_context* context, void* memory, const void* from, size_t bytes,
@@ -187,6 +188,16 @@ static void ask_system(const ingot_model* model, ingot_cpu* cpu) {
 #endif
 }
 
+/* Kernels gave up the red zone in the release that gave each a landing pad. */
+static int may_use_red_zone(const ingot_model* model) {
+  static const uint8_t endbr64[] = {0xf3, 0x0f, 0x1e, 0xfa};
+  if (!model->variant_->kernels.count) return 0;
+  const size_t offset = ingot_kernels(model)->offset;
+  return ingot_slot(&model->bundle, model->variant_, INGOT_SLOT_CODE)->bytes <
+             offset + sizeof endbr64 ||
+         memcmp(model->sections_[INGOT_SLOT_CODE] + offset, endbr64, sizeof endbr64) != 0;
+}
+
 ingot_status ingot_cpu_load(ingot_model* model, ingot_error* error) {
   ingot_cpu cpu;
   ingot_cpu_detect(&cpu);
@@ -194,5 +205,8 @@ ingot_status ingot_cpu_load(ingot_model* model, ingot_error* error) {
   ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "");
   if (!ingot_cpu_fits(&model->bundle, model->variant_, &cpu, error)) return INGOT_ERROR_UNSUPPORTED;
   model->driver_ = &cpu_driver;
-  return ingot_place_sections(model, error);
+  const ingot_status status = ingot_place_sections(model, error);
+  if (status || INGOT_KEEPS_RED_ZONE || !may_use_red_zone(model)) return status;
+  return ingot_fail(error, INGOT_ERROR_UNSUPPORTED,
+                    "code from Ingot 0.1.0 is not safe on Windows; compile the model again");
 }

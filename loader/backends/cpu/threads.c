@@ -8,15 +8,9 @@
  * phase. A thread that is asleep or descheduled just finds its share gone. Holding a claimed tile
  * keeps its phase open, which is what makes it safe to read the phase and the call.
  */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
-#include <pthread.h>
-#include <sched.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "loader/backends/cpu/threads.h"
+
+#include <string.h>
 
 #define PHASE_LAUNCHES 8
 #define CACHE_LINE 128 /* two lines, since processors fetch them in pairs */
@@ -34,7 +28,7 @@ typedef struct worker {
   uint32_t number;
   uint8_t* scratch;  /* null if no kernel needs any */
   uint64_t occupant; /* the launch that last used it, counted over all phases */
-  pthread_t thread;
+  ingot_thread thread;
 } worker;
 
 struct ingot_pool {
@@ -57,8 +51,7 @@ struct ingot_pool {
   uint32_t is_stopping;
 
   uint32_t sleepers ALONE;
-  pthread_mutex_t mutex;
-  pthread_cond_t changed;
+  ingot_monitor changed;
 };
 
 static void relax(void) {
@@ -72,9 +65,9 @@ static void relax(void) {
 static void announce(ingot_pool* pool) {
   ADD(&pool->epoch, 1);
   if (LOAD(&pool->sleepers)) {
-    pthread_mutex_lock(&pool->mutex);
-    pthread_mutex_unlock(&pool->mutex);
-    pthread_cond_broadcast(&pool->changed);
+    ingot_monitor_lock(&pool->changed);
+    ingot_monitor_unlock(&pool->changed);
+    ingot_monitor_wake_all(&pool->changed);
   }
 }
 
@@ -86,13 +79,13 @@ static void await_change(ingot_pool* pool, uint32_t seen) {
       if (LOAD(&pool->epoch) != seen) return;
       relax();
     }
-    if (waited > PAUSE_NANOSECONDS) sched_yield();
+    if (waited > PAUSE_NANOSECONDS) ingot_yield();
   }
-  pthread_mutex_lock(&pool->mutex);
+  ingot_monitor_lock(&pool->changed);
   ADD(&pool->sleepers, 1);
-  while (LOAD(&pool->epoch) == seen) pthread_cond_wait(&pool->changed, &pool->mutex);
+  while (LOAD(&pool->epoch) == seen) ingot_monitor_wait(&pool->changed);
   ADD(&pool->sleepers, UINT32_MAX);
-  pthread_mutex_unlock(&pool->mutex);
+  ingot_monitor_unlock(&pool->changed);
 }
 
 static uint32_t tiles_of(const ingot_pool* pool, uint32_t launch) {
@@ -230,15 +223,14 @@ void ingot_pool_run(ingot_pool* pool, const ingot_call* call) {
 }
 
 static void* allocate_lines(size_t bytes) {
-  void* memory;
-  return posix_memalign(&memory, CACHE_LINE, bytes) ? NULL : memset(memory, 0, bytes);
+  void* memory = ingot_allocate_aligned(CACHE_LINE, bytes);
+  return memory ? memset(memory, 0, bytes) : NULL;
 }
 
 ingot_pool* ingot_pool_create(uint32_t threads, uint8_t* scratch, size_t scratch_bytes) {
   ingot_pool* pool = allocate_lines(sizeof *pool);
   if (!pool) return NULL;
-  pthread_mutex_init(&pool->mutex, NULL);
-  pthread_cond_init(&pool->changed, NULL);
+  ingot_monitor_create(&pool->changed);
   pool->threads = threads;
   pool->workers = allocate_lines(threads * sizeof *pool->workers);
   for (; pool->workers && pool->started < threads; ++pool->started) {
@@ -256,9 +248,8 @@ ingot_pool* ingot_pool_create(uint32_t threads, uint8_t* scratch, size_t scratch
 void ingot_pool_destroy(ingot_pool* pool) {
   PUBLISH(&pool->is_stopping, 1);
   announce(pool);
-  for (uint32_t i = 1; i < pool->started; ++i) pthread_join(pool->workers[i].thread, NULL);
-  pthread_cond_destroy(&pool->changed);
-  pthread_mutex_destroy(&pool->mutex);
-  free(pool->workers);
-  free(pool);
+  for (uint32_t i = 1; i < pool->started; ++i) ingot_join_thread(&pool->workers[i].thread);
+  ingot_monitor_destroy(&pool->changed);
+  ingot_free_aligned(pool->workers);
+  ingot_free_aligned(pool);
 }

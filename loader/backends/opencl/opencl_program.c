@@ -4,15 +4,10 @@
  * depends on, in full, so no collision can run the wrong code. The file's name leaves out the
  * driver's version, so that a new driver replaces what the old one left. Whatever goes wrong with
  * the cache, the program is built from its source. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
-#include <fcntl.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "loader/backends/opencl/opencl_backend.h"
 
@@ -24,6 +19,19 @@ typedef struct opencl_cache {
   size_t binary_offset; /* after the checksum, and the key with its NUL */
 } opencl_cache;
 
+/* The caller frees it. NULL if memory runs out. */
+static char* opencl_format(const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  const int length = vsnprintf(NULL, 0, format, values);
+  va_end(values);
+  char* text = length < 0 ? NULL : malloc((size_t)length + 1);
+  va_start(values, format);
+  if (text) (void)vsnprintf(text, (size_t)length + 1, format, values);
+  va_end(values);
+  return text;
+}
+
 static int opencl_name_cache(const ingot_model* model, const char* folder, const char* source,
                              const char* flags, opencl_cache* cache) {
   const opencl_model* opencl = model->device_;
@@ -34,51 +42,41 @@ static int opencl_name_cache(const ingot_model* model, const char* folder, const
                                     NULL))
       return 0;
   }
-  char* text;
-  if (asprintf(&text, "%s\n%s\n%s\n%s\n%s", model->device, versions[0], versions[1], flags,
-               source) < 0)
-    return 0;
-  cache->key = text;
-  cache->binary_offset = sizeof(uint32_t) + strlen(text) + 1;
+  cache->key =
+      opencl_format("%s\n%s\n%s\n%s\n%s", model->device, versions[0], versions[1], flags, source);
+  if (!cache->key) return 0;
+  cache->binary_offset = sizeof(uint32_t) + strlen(cache->key) + 1;
   const unsigned device = ingot_checksum((const uint8_t*)model->device, strlen(model->device));
   const unsigned program = ingot_checksum((const uint8_t*)source, strlen(source));
-  if (asprintf(&text, "%s/%08x-%08x.clbin", folder, device, program) < 0) return 0;
-  cache->path = text;
-  return 1;
+  cache->path = opencl_format("%s/%08x-%08x.clbin", folder, device, program);
+  return cache->path != NULL;
 }
 
-/* Gives the contents of a file that is whole and has our key, or else NULL. */
-static uint8_t* opencl_read_cache(const opencl_cache* cache, size_t* size) {
-  const int file = open(cache->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file < 0) return NULL;
-  struct stat facts;
-  *size = fstat(file, &facts) ? 0 : (size_t)facts.st_size;
-  uint8_t* contents = *size > cache->binary_offset ? malloc(*size) : NULL;
-  uint32_t checksum = 0;
-  const int is_whole = contents && read(file, contents, *size) == (ssize_t)*size;
-  close(file);
-  if (is_whole) memcpy(&checksum, contents, sizeof checksum);
-  if (is_whole && checksum == ingot_checksum(contents + sizeof checksum, *size - sizeof checksum) &&
-      !memcmp(contents + sizeof checksum, cache->key, cache->binary_offset - sizeof checksum)) {
-    return contents;
-  }
-  free(contents);
-  return NULL;
+/* Whether a file is whole and has our key. */
+static int opencl_cache_fits(const opencl_cache* cache, const uint8_t* contents, size_t size) {
+  uint32_t checksum;
+  if (size <= cache->binary_offset) return 0;
+  memcpy(&checksum, contents, sizeof checksum);
+  return checksum == ingot_checksum(contents + sizeof checksum, size - sizeof checksum) &&
+         !memcmp(contents + sizeof checksum, cache->key, cache->binary_offset - sizeof checksum);
 }
 
 static int opencl_build_from_cache(const ingot_model* model, const opencl_cache* cache,
                                    const char* flags) {
   opencl_model* opencl = model->device_;
   const opencl_api* api = &opencl->api;
+  void* contents;
   size_t size;
-  uint8_t* contents = opencl_read_cache(cache, &size);
-  if (!contents) return 0;
-  const uint8_t* binary = contents + cache->binary_offset;
-  size -= cache->binary_offset;
-  int32_t result = 0;
-  void* program = api->clCreateProgramWithBinary(model->native_context, 1, &opencl->device, &size,
-                                                 &binary, NULL, &result);
-  free(contents);
+  if (ingot_map_file(cache->path, &contents, &size, NULL)) return 0;
+  void* program = NULL;
+  int32_t result = -1;
+  if (opencl_cache_fits(cache, contents, size)) {
+    const uint8_t* binary = (const uint8_t*)contents + cache->binary_offset;
+    const size_t binary_size = size - cache->binary_offset;
+    program = api->clCreateProgramWithBinary(model->native_context, 1, &opencl->device,
+                                             &binary_size, &binary, NULL, &result);
+  }
+  ingot_unmap_file(contents, size);
   if (result) return 0;
   if (api->clBuildProgram(program, 1, &opencl->device, flags, NULL, NULL)) {
     api->clReleaseProgram(program);
@@ -86,18 +84,6 @@ static int opencl_build_from_cache(const ingot_model* model, const opencl_cache*
   }
   opencl->program = program;
   return 1;
-}
-
-/* By a rename, so that another process that loads meanwhile sees one whole file or the other. */
-static void opencl_replace_file(const char* path, const uint8_t* contents, size_t size) {
-  char* temporary;
-  if (asprintf(&temporary, "%s.XXXXXX", path) < 0) return;
-  const int file = mkostemp(temporary, O_CLOEXEC);
-  if (file >= 0) {
-    const int is_written = write(file, contents, size) == (ssize_t)size;
-    if (close(file) || !is_written || rename(temporary, path)) unlink(temporary);
-  }
-  free(temporary);
 }
 
 static void opencl_write_cache(const opencl_model* opencl, const opencl_cache* cache) {
@@ -123,7 +109,7 @@ static void opencl_write_cache(const opencl_model* opencl, const opencl_cache* c
     memcpy(contents + sizeof(uint32_t), cache->key, cache->binary_offset - sizeof(uint32_t));
     const uint32_t checksum = ingot_checksum(contents + sizeof checksum, size - sizeof checksum);
     memcpy(contents, &checksum, sizeof checksum);
-    opencl_replace_file(cache->path, contents, size);
+    ingot_replace_file(cache->path, contents, size);
   }
   free(contents);
 }
@@ -174,7 +160,7 @@ ingot_status ingot_opencl_build(const ingot_model* model, const char* cache_fold
   if (!has_cache || !opencl_build_from_cache(model, &cache, flags)) {
     status = opencl_build_from_source(model, source, flags, error);
     if (!status && has_cache) {
-      mkdir(cache_folder, 0700);
+      ingot_make_folder(cache_folder);
       opencl_write_cache(opencl, &cache);
     }
   }
