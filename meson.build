@@ -6,8 +6,9 @@ project('ingot', 'c',
     'libdir=lib', 'pkgconfig.relocatable=true'])
 
 root_include = include_directories('.')
+has_tools = get_option('compiler') or get_option('runner')
 
-if not get_option('compiler')
+if not has_tools
   subdir('loader')
   subdir('rules')
   subdir_done()
@@ -31,9 +32,28 @@ fmt_dep = declare_dependency(
 subdir('loader')
 subdir('rules')
 subdir('ir')
-subdir('passes')
-subdir('emitters')
+if get_option('compiler')
+  subdir('passes')
+  subdir('emitters')
+endif
 subdir('aot')
+
+# It needs only the C library, so that it can be copied to the machine that a bundle is meant for.
+ingot_run = executable('ingot-run', 'aot/cli/run_main.cpp',
+  dependencies: tool_dep,
+  link_args: static_runtime,
+  build_by_default: not get_option('wheel'),
+  install: not get_option('wheel'))
+
+if not get_option('compiler')
+  # This one needs no library at all, and so cannot open a GPU's driver.
+  executable('ingot-run-static', 'aot/cli/run_main.cpp', 'loader/platform/library.c',
+    c_args: '-DINGOT_STATIC_PROGRAM',
+    dependencies: tool_dep,
+    link_args: '-static',
+    install: true)
+  subdir_done()
+endif
 
 ingot = executable('ingot',
   'aot/cli/compile_command.cpp',
@@ -55,12 +75,6 @@ endif
 if get_option('wheel')
   subdir_done()
 endif
-
-# It needs only the C library, so that it can be copied to the machine that a bundle is meant for.
-ingot_run = executable('ingot-run', 'aot/cli/run_main.cpp',
-  dependencies: tool_dep,
-  link_args: static_runtime,
-  install: true)
 
 subdir('examples/generate')
 subdir('bench')

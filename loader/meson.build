@@ -31,7 +31,7 @@ loader_host_sources = files(
 loader_callback_sources = []
 loader_callback_deps = []
 foreach source, library : {'platform/zstd.c': 'libzstd', 'platform/ed25519.c': 'libsodium'}
-  found = dependency(library, static: true, required: get_option('compiler'))
+  found = dependency(library, static: true, required: has_tools)
   if found.found()
     loader_callback_sources += source
     loader_callback_deps += found

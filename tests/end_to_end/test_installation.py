@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 from test_loader import output_of
+from test_on_device import assert_verifies_bundles
 from test_wheel import assert_installed_package_works, install
 from tool import (
     BUILD,
@@ -341,4 +342,6 @@ def test_the_release_archive_of_a_clone_outlives_it(clone, project, tmp_path, re
     for tool in "ingot", "ingot-run":
         needed = output_of("llvm-readelf-22", "--needed-libs", tmp_path / "prefix/bin" / tool)
         assert all(name.startswith(("libc.", "libm.", "ld-")) for name in needed.split()[2:-1])
+    static = tmp_path / "prefix/bin/aarch64/ingot-run-static"
+    assert_verifies_bundles(["qemu-aarch64", static], "cpu:cortex-a55", tmp_path)
     assert_cmake_example_works(project, f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
