@@ -16,6 +16,9 @@ endif
 
 add_languages('cpp', native: false)
 add_project_arguments('-Wno-missing-field-initializers', '-ffp-contract=off', language: 'cpp')
+if host_machine.cpu_family() == 'arm'
+  add_project_arguments('-fforce-enable-int128', language: 'cpp')  # which only Clang has
+endif
 precompiled = meson.project_source_root() / 'ir/precompiled/libraries.h'
 if get_option('b_pch') and meson.get_compiler('cpp').get_id() == 'clang'
   add_project_arguments('-fpch-instantiate-templates', language: 'cpp')

@@ -147,7 +147,7 @@ std::vector<fs::path> list_data_sets(const fs::path& folder) {
 TensorSources open_data_set(const fs::path& folder, std::string_view kind) {
   const auto numbered = [&](size_t number) -> std::optional<fs::path> {
     for (const char* extension : {"pb", "npy", "bin", "raw"}) {
-      const fs::path file = folder / fmt::format("{}_{}.{}", kind, number, extension);
+      fs::path file = folder / fmt::format("{}_{}.{}", kind, number, extension);
       if (fs::exists(file)) return file;
     }
     return std::nullopt;

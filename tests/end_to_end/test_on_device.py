@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import zoo
-from tool import ROOT, SHAPES, call, ingot, refusal
+from tool import ROOT, SHAPES, call, compile_model, ingot, product, random, refusal
 
 PROCESSORS = {
     "aarch64": ("qemu-aarch64", "arm64", "cpu:cortex-a55"),
@@ -21,8 +21,8 @@ def assert_verifies_bundles(command, target, folder):
     bundle = folder / "shapes.bundle"
     targets = [f"--target={name}" for name in (target, "cpu:x86-64-v2", "opencl")]
     ingot("compile", SHAPES / "model.onnx", *targets, "--compress", "-o", bundle)
-    printed = ingot(*runner, "verify", bundle, SHAPES, "--threads=3", tool=tool)
-    assert printed.count(f"ok     {target} on 3 threads") == 4
+    printed = ingot(*runner, "verify", bundle, SHAPES, tool=tool)
+    assert printed.count(f"ok     {target} ") == 4
 
     inputs, outputs = zoo.read_data_set(SHAPES, 0)
     np.savez_compressed(folder / "inputs.npz", **inputs)
@@ -51,3 +51,12 @@ def test_a_cross_built_runner_checks_times_and_inspects(processor, program, tmp_
     assert json.loads(timed)["median_ms"] > 0
     message = refusal(*runner, "bench", bundle, "--backend=opencl", tool=qemu)
     assert ("a static program cannot open" if is_static else "is missing") in message
+
+    x, weights = random(64, 128), random(128, 256)
+    (tmp_path / "large").mkdir()
+    bundle = compile_model(product(weights, rows=64), tmp_path / "large", f"--target={target}")
+    np.save(bundle.with_name("input_0"), x)
+    np.save(bundle.with_name("output_0"), x @ weights)
+    assert "on 3 threads" in ingot(
+        *runner, "verify", bundle, bundle.parent, "--threads=3", tool=qemu
+    )

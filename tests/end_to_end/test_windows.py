@@ -15,6 +15,7 @@ from tool import (
     assert_close,
     call,
     compile_model,
+    ingot,
     make_model,
     random,
     reference,
@@ -127,7 +128,6 @@ def test_what_cannot_be_loaded_is_explained(program):
     middle = len(whole) // 2
     (program.folder / "flipped").write_bytes(whole[:middle] + b"flipped" + whole[middle + 7 :])
     (program.folder / "empty").touch()
-    shutil.copy(ROOT / "testdata/bundles/shapes-v1.bundle", program.folder / "old")
     for name, complaint in {
         "нет": "status 2: нет: File not found. (error 2)",
         "build": "not a regular file",
@@ -136,7 +136,14 @@ def test_what_cannot_be_loaded_is_explained(program):
         "flipped": "bad checksum",
     }.items():
         assert complaint in program.call(name, "cpu:x86-64-v2").stdout
-    assert "compile the model again" in program.call("old", "cpu:x86-64-v2").stdout
+
+
+@pytest.mark.slow
+def test_code_that_may_use_the_red_zone_is_refused(program, tmp_path):
+    old = ROOT / "testdata/bundles/shapes-v1.bundle"
+    ingot("inspect", old, "--extract", tmp_path)
+    shutil.copy(next(tmp_path.glob("*v2.bin")), program.folder / "expanded.bin")
+    assert "compile the model again" in program.call(old, "cpu:x86-64-v2").stdout
 
 
 @pytest.mark.slow

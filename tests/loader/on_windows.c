@@ -19,6 +19,12 @@ static char* utf8(const wchar_t* text) {
   return narrow;
 }
 
+/* There is no zstd here, so the test expands a bundle's code itself. It never runs. */
+static int expand(void* user, void* to, size_t to_bytes, const void* from, size_t from_bytes) {
+  (void)user, (void)from, (void)from_bytes;
+  return fread(to, 1, to_bytes, fopen("expanded.bin", "rb")) > 0;
+}
+
 static ingot_tensor allocate(const ingot_model* model, ingot_role role) {
   ingot_tensor_info info;
   check(ingot_describe_tensor(&model->bundle, 0, role, 0, &info));
@@ -34,7 +40,8 @@ static ingot_tensor on_device(ingot_context* context, ingot_tensor host) {
 
 int wmain(int argc, wchar_t** argv) {
   if (argc != 7) return 2;
-  const ingot_options options = {.target = utf8(argv[2]), .cache_folder = utf8(argv[4])};
+  const ingot_options options = {
+      .target = utf8(argv[2]), .decompress = expand, .cache_folder = utf8(argv[4])};
   const ingot_context_options threads = {.flags = INGOT_POISON, .threads = _wtoi(argv[3])};
   ingot_model model;
   ingot_context context;
