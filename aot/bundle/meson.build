@@ -1,20 +1,25 @@
 bundle_deps = [io_dep, dependency('libzstd', static: true),
   dependency('libsodium', static: true), dependency('libxxhash', static: true)]
 
-bundle_library = static_library('ingot_bundle',
+# What ingot-run has no use for.
+bundle_compiler_sources = [
   'budget.cpp',
+  'cubin.cpp',
+  'manifest.cpp',
+  'packing.cpp',
+  'pools.cpp',
+  'writer.cpp',
+]
+
+bundle_library = static_library('ingot_bundle',
   'bundle_file.cpp',
   'codes.cpp',
-  'cubin.cpp',
   'description.cpp',
   'image_reads.cpp',
   'lifetimes.cpp',
-  'manifest.cpp',
   'notes.cpp',
-  'packing.cpp',
-  'pools.cpp',
   'signature.cpp',
-  'writer.cpp',
+  get_option('compiler') ? bundle_compiler_sources : [],
   cpp_pch: precompiled,
   dependencies: [bundle_deps, dependency('nlohmann_json')])
 bundle_dep = declare_dependency(link_with: bundle_library, dependencies: bundle_deps)

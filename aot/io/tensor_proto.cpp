@@ -37,9 +37,8 @@ std::string typed_bytes(const TensorProto& proto, DType dtype) {
 /// ONNX packs four-bit elements two to a byte, the first in the low half.
 Tensor unpack_nibbles(DType dtype, const Dims& shape, std::string_view packed) {
   TensorBuffer buffer(dtype, shape);
-  const std::span<uint8_t> elements = buffer.as<uint8_t>();
-  for (size_t i = 0; i < elements.size(); ++i) {
-    elements[i] = (static_cast<uint8_t>(packed[i / 2]) >> (i % 2 * 4)) & 0xf;
+  for (int64_t i = 0, count = element_count(shape); i < count; ++i) {
+    buffer.data()[i] = (static_cast<std::byte>(packed[i / 2]) >> (i % 2 * 4)) & std::byte{0xf};
   }
   return buffer.tensor();
 }
