@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -41,6 +42,7 @@ def test_a_cross_built_runner_checks_times_and_inspects(processor, program, tmp_
     path = ROOT / f"build-{processor}" / program
     if not path.exists() or not shutil.which(qemu):
         pytest.skip(f"no {qemu}, or `scripts/cross {processor}` has not been run")
+    subprocess.run([ROOT / "scripts/cross", processor], check=True)  # it may be out of date
     is_static = program.endswith("static")
     runner = [path] if is_static else ["-L", ROOT / f".cache/sysroot-{architecture}", path]
     bundle = assert_verifies_bundles([qemu, *runner], target, tmp_path)

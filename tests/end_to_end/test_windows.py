@@ -33,6 +33,7 @@ MODEL = make_model(
     w=random(1024, 1100) / 16,  # enough to be checksummed on a thread
 )
 X = random(48, 1024)
+LEVELS = ["cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4"]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +65,7 @@ class Program:
         output_of("ninja", "-C", folder / "build", "loader/libingot.a")
         sources = ROOT / "tests/loader/on_windows.c", folder / "build/loader/libingot.a"
         output_of(MINGW, *STRICT, "-municode", *sources, "-o", folder / "program.exe")
-        targets = ["--target=cpu:x86-64-v2", "--target=cpu", "--target=opencl", "-tptx:sm_80"]
+        targets = [f"--target={name}" for name in (*LEVELS, "opencl", "ptx:sm_80")]
         self.bundle = compile_model(MODEL, folder, *targets).rename(folder / "模型 ü🙂.bundle")
         X.tofile(folder / "x.bin")
 
@@ -88,8 +89,8 @@ def program(wine, tmp_path_factory):
 @pytest.mark.slow
 def test_the_cpu_gives_the_same_bits_as_under_linux(program, threads):
     best = call("run", program.bundle, "--backend=cpu", "-i", program.folder / "x.bin").stderr
-    _, host, _, available, _ = best.split()
-    for target in "cpu:x86-64-v2", host:
+    _, level, _, available, _ = best.split()
+    for target in LEVELS[0], level:
         printed, results = program.run(target, threads)
         assert f"with {threads or available} threads" in printed
         (expected,) = run_bundle(program.bundle, {"x": X}, "--target", target)
