@@ -1,8 +1,29 @@
 /* Picks the CPU variant that suits the processor, and readies it where it lies. */
 #include "loader/core/core.h"
 
-static uint32_t features_of(const ingot_cpu* cpu, uint32_t word) {
-  const uint32_t features = cpu->features[word];
+/* Asks the system, since only it can allow AMX. */
+static int may_use_amx(void) {
+#if defined(__linux__) && defined(__x86_64__)
+  const long arch_prctl = 158, request_permission = 0x1023, tile_data = 18;
+  long failure;
+  __asm__ volatile("syscall"
+                   : "=a"(failure)
+                   : "a"(arch_prctl), "D"(request_permission), "S"(tile_data)
+                   : "rcx", "r11", "memory");
+  return !failure;
+#else
+  return 0;
+#endif
+}
+
+static uint32_t features_of(const ingot_cpu* cpu, const ingot_format_requirement* need) {
+  const uint32_t word = need->word, features = cpu->features[word];
+  /* Permission enlarges every signal stack in the process, so ask only when it is needed. */
+  const uint32_t tile_state = 3u << 17;
+  if (cpu->architecture == INGOT_ARCHITECTURE_X86_64 && word == INGOT_X86_XCR0 &&
+      need->mask & features & tile_state && !may_use_amx()) {
+    return features & ~tile_state;
+  }
   /* NEON implies 32 double registers, whose own bit a 64-bit Linux kernel never sets. */
   const uint32_t neon = 1u << 12, d32 = 1u << 19;
   const int is_arm = cpu->architecture == INGOT_ARCHITECTURE_ARM && word == INGOT_HWCAP;
@@ -19,7 +40,7 @@ int ingot_cpu_fits(const ingot_bundle* bundle, const ingot_format_variant* varia
       INGOT_RECORDS(bundle, ingot_format_requirement, REQUIREMENTS) + variant->requirements.first;
   int fits = 1;
   for (uint32_t i = 0; i < variant->requirements.count; ++i, ++need) {
-    if (need->word >= INGOT_CPU_FEATURE_WORDS || need->mask & ~features_of(cpu, need->word)) {
+    if (need->word >= INGOT_CPU_FEATURE_WORDS || need->mask & ~features_of(cpu, need)) {
       if (fits) ingot_explain(error, "this CPU lacks");
       ingot_explain(error, " %s", ingot_string(bundle, need->name));
       fits = 0;

@@ -14,7 +14,7 @@ static void cpuid(uint32_t leaf, uint32_t subleaf, uint32_t* out) {
 }
 
 static void detect(ingot_cpu* cpu) {
-  const uint32_t osxsave = 1u << 27, tile_state = 3u << 17;
+  const uint32_t osxsave = 1u << 27;
   uint32_t* features = cpu->features;
   uint32_t out[4];
   cpu->architecture = INGOT_ARCHITECTURE_X86_64;
@@ -34,8 +34,7 @@ static void detect(ingot_cpu* cpu) {
   features[INGOT_X86_LEAF1_ECX] = out[ECX];
   if (out[ECX] & osxsave) {
     __asm__("xgetbv" : "=a"(out[EAX]), "=d"(out[EDX]) : "c"(0));
-    /* AMX also needs the operating system's permission, which the core cannot ask for. */
-    features[INGOT_X86_XCR0] = out[EAX] & ~tile_state;
+    features[INGOT_X86_XCR0] = out[EAX];
   }
 }
 
@@ -57,6 +56,9 @@ static void detect(ingot_cpu* cpu) {
 #endif
 #ifdef __ARM_FEATURE_MATMUL_INT8
   cpu->features[INGOT_HWCAP2] |= 1u << 13;
+#endif
+#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+  cpu->features[INGOT_HWCAP2] |= 1u << 14;
 #endif
 }
 

@@ -7,8 +7,6 @@
 
 #ifdef __linux__
 #include <sys/auxv.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #endif
 
 #include "loader/backends/cpu/threads.h"
@@ -166,23 +164,9 @@ static const ingot_driver cpu_driver = {cpu_create,   cpu_destroy, cpu_unload, c
                                         cpu_allocate, cpu_free,    cpu_write,  cpu_read};
 
 /* Adds what only the operating system knows. */
-static void ask_system(const ingot_model* model, ingot_cpu* cpu) {
-  (void)model;
+static void ask_system(ingot_cpu* cpu) {
   (void)cpu;
-#if defined(__linux__) && defined(__x86_64__)
-  /* Permission for AMX enlarges every signal stack in the process, so ask only when needed. */
-  const uint32_t tile_state = 3u << 17;
-  const long request_permission = 0x1023, tile_data = 18;
-  const ingot_format_range* range = &model->variant_->requirements;
-  const ingot_format_requirement* needs =
-      INGOT_RECORDS(&model->bundle, ingot_format_requirement, REQUIREMENTS) + range->first;
-  for (uint32_t i = 0; i < range->count; ++i) {
-    if (needs[i].word == INGOT_X86_XCR0 && needs[i].mask & tile_state &&
-        syscall(SYS_arch_prctl, request_permission, tile_data) == 0) {
-      cpu->features[INGOT_X86_XCR0] |= tile_state;
-    }
-  }
-#elif defined(__linux__)
+#if defined(__linux__) && !defined(__x86_64__)
   cpu->features[INGOT_HWCAP] = (uint32_t)getauxval(AT_HWCAP);
   cpu->features[INGOT_HWCAP2] = (uint32_t)getauxval(AT_HWCAP2);
 #endif
@@ -201,7 +185,7 @@ static int may_use_red_zone(const ingot_model* model) {
 ingot_status ingot_cpu_load(ingot_model* model, ingot_error* error) {
   ingot_cpu cpu;
   ingot_cpu_detect(&cpu);
-  ask_system(model, &cpu);
+  ask_system(&cpu);
   ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "");
   if (!ingot_cpu_fits(&model->bundle, model->variant_, &cpu, error)) return INGOT_ERROR_UNSUPPORTED;
   model->driver_ = &cpu_driver;
