@@ -5,6 +5,8 @@
 #include <llvm/TargetParser/Triple.h>
 
 #include <sys/auxv.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +15,20 @@
 #include "ir/error.h"
 
 namespace ingot {
+namespace {
+
+/// A sandbox or an old kernel may not, though the processor's registers are switched on.
+bool system_offers_amx() {
+  uint64_t states = 0;
+#ifdef __x86_64__
+  constexpr long get_supported_states = 0x1021;
+  syscall(SYS_arch_prctl, get_supported_states, &states);
+#endif
+  constexpr int tile_data = 18;
+  return (states >> tile_data & 1) != 0;
+}
+
+}  // namespace
 
 std::vector<std::string> aarch64_features(uint64_t hwcap, uint64_t hwcap2) {
   // Linux's bits, with those of the second word from 32 on.
@@ -43,16 +59,18 @@ bool host_runs(const Target& target) {
     for (const std::string& name : aarch64_features(getauxval(AT_HWCAP), getauxval(AT_HWCAP2)))
       present[name] = true;
   }
+  if (!system_offers_amx()) present["amx-tile"] = false;
   return std::ranges::all_of(target.cpu.features,
                              [&](const std::string& name) { return present.lookup(name); });
 }
 
 Target host_target() {
   const llvm::StringRef processor = llvm::sys::getHostCPUName();
-  // Profiles of two makers may have the same features, and differ in their caches.
+  // Profiles may have the same features, and differ in their caches.
   const auto merit = [&](const Target& target) {
-    return std::pair(target.cpu.features.size(),
-                     target.cpu.tune.starts_with("znver") == processor.starts_with("znver"));
+    return std::tuple(target.cpu.tune != "generic" && target.cpu.tune == processor,
+                      target.cpu.features.size(),
+                      target.cpu.tune.starts_with("znver") == processor.starts_with("znver"));
   };
   std::optional<Target> best;
   for (const Target& target : known_targets()) {

@@ -271,6 +271,7 @@ Values Builder::emit(InstructionKind kind, Values operands, const std::vector<Ty
     expect(operand && is_visible(operand), "operands are visible");
   }
   if (std::holds_alternative<instruction::AwaitPredecessors>(kind)) kernel().overlaps = true;
+  if (std::holds_alternative<instruction::AmxDot>(kind)) kernel().uses_amx = true;
   Values values;
   for (const Type result : results) values.push_back(state_->define(result, state_->depth()));
   state_->scopes.back().block.instructions.push_back(

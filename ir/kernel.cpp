@@ -128,6 +128,12 @@ std::string describe(const ReadImage&) { return "read_image"; }
 std::string describe(const WriteImage&) { return "write_image"; }
 std::string describe(const Prefetch& i) { return fmt::format("prefetch.l{}", i.cache_level); }
 std::string describe(const Dot& i) { return fmt::format("dot.{}", i.row.name); }
+std::string describe(const AmxZero& i) { return fmt::format("amx_zero.{}", i.tile); }
+std::string describe(const AmxLoad& i) { return fmt::format("amx_load.{}", i.tile); }
+std::string describe(const AmxStore& i) { return fmt::format("amx_store.{}", i.tile); }
+std::string describe(const AmxDot& i) {
+  return fmt::format("amx_dot.{}.{}.{}.{}", i.row.name, i.sums, i.a, i.b);
+}
 std::string describe(const WidenBytes& i) { return i.odd ? "widen.odd" : "widen.even"; }
 std::string describe(const LookUp&) { return "look_up"; }
 std::string describe(const MultiplyHigh&) { return "multiply_high"; }

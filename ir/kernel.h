@@ -102,9 +102,33 @@ struct Prefetch {
 };
 
 /// (sums, A, B): one of the target's matrix instructions that is not elementwise. A and B hold the
-/// row's elements, packed into i32 words. Gives the new sums.
+/// row's elements, in vectors of any type. Gives the new sums.
 struct Dot {
   MatrixInstruction row;
+};
+
+/// AMX's tile registers are not values: these four name them by number, and keep their order.
+/// (): clears one.
+struct AmxZero {
+  int tile;
+};
+
+/// (pointer, i64 bytes from one row to the next): fills one.
+struct AmxLoad {
+  int tile;
+};
+
+/// (pointer, i64 bytes from one row to the next)
+struct AmxStore {
+  int tile;
+};
+
+/// (): one of the target's matrix instructions, on three of them.
+struct AmxDot {
+  MatrixInstruction row;
+  int sums;
+  int a;
+  int b;
 };
 
 /// (pointer, 16 lanes of u8): for each lane, that one of the 256 bytes at the pointer.
@@ -243,7 +267,8 @@ using InstructionKind = std::variant<
     instruction::WriteImage, instruction::WarpgroupMma, instruction::AwaitWarpgroup,
     instruction::AsyncFence, instruction::MbarrierInit, instruction::BulkCopy,
     instruction::MbarrierWait, instruction::Exp2, instruction::NamedBarrier, instruction::PairFma,
-    instruction::SetRegisters, instruction::MbarrierArrive>;
+    instruction::SetRegisters, instruction::MbarrierArrive, instruction::AmxZero,
+    instruction::AmxLoad, instruction::AmxStore, instruction::AmxDot>;
 
 struct Block;
 
@@ -291,6 +316,7 @@ struct Kernel {
   int64_t shared_bytes = 0;
   int resident_blocks = 0;  // if set, it may take all the registers that leave room for so many
   bool overlaps = false;    // it has an `AwaitPredecessors`, for programmatic dependent launch
+  bool uses_amx = false;    // it has an `AmxDot`
   bool loose = false;       // f32 quotients and exponentials may be a few bits less accurate
 
   const Type& type(Value value) const { return types.at(value.number); }

@@ -13,7 +13,8 @@ bool has_effect(const Instruction& i) {
          i.is<AsyncCopy>() || i.is<AsyncCommit>() || i.is<AsyncWait>() || i.is<AtomicAdd>() ||
          i.is<LaunchDependents>() || i.is<AwaitPredecessors>() || i.is<AsyncFence>() ||
          i.is<MbarrierInit>() || i.is<BulkCopy>() || i.is<MbarrierWait>() ||
-         i.is<MbarrierArrive>() || i.is<NamedBarrier>() || i.is<SetRegisters>();
+         i.is<MbarrierArrive>() || i.is<NamedBarrier>() || i.is<SetRegisters>() ||
+         i.is<AmxZero>() || i.is<AmxLoad>() || i.is<AmxStore>() || i.is<AmxDot>();
 }
 
 bool has_effect(const Block& block) {
@@ -53,9 +54,10 @@ class PointerTracer {
       } else if (i.is<Advance>() || i.is<Compute>()) {
         for (const Value operand : i.operands) flow(operand, i.results[0]);
       } else {
-        if (i.is<Load>() || i.is<LookUp>() || i.is<AtomicAdd>())
+        if (i.is<Load>() || i.is<LookUp>() || i.is<AmxLoad>() || i.is<AtomicAdd>())
           mark(i.operands[0], &Parameter::reads);
-        if (i.is<Store>() || i.is<AtomicAdd>()) mark(i.operands[0], &Parameter::writes);
+        if (i.is<Store>() || i.is<AmxStore>() || i.is<AtomicAdd>())
+          mark(i.operands[0], &Parameter::writes);
         if (i.is<ReadImage>()) mark(i.operands[0], &Parameter::reads);
         if (i.is<WriteImage>()) mark(i.operands[0], &Parameter::writes);
         if (i.is<AsyncCopy>() || i.is<BulkCopy>()) mark(i.operands[1], &Parameter::reads);

@@ -16,10 +16,25 @@ enum class MatrixOpcode : uint8_t {
   pmaddubsw,  // saturates, so its two products must be known to fit
   vpdpbusd,
   vdpbf16ps,
+  tdpbf16ps,  // AMX, with a row for each pair of types
+  tdpbssd,
+  tdpbsud,
+  tdpbusd,
+  tdpbuud,
   sdot,
+  smmla,
+  usmmla,
+  bfmmla,
+  fmla_f16,  // its sums are f16 too, so they must be short and scaled into range
   smlad,
   vmladava,
 };
+
+/// AMX's tile registers, which kernels always use at their full size.
+inline constexpr int amx_registers = 8;
+inline constexpr int amx_rows = 16;
+inline constexpr int amx_row_bytes = 64;
+inline constexpr int amx_bytes = amx_rows * amx_row_bytes;
 
 /// sums[m][n] += A[m][k] × B[k][n]. The sums and A are row-major. If m is 1 the instruction works
 /// lane by lane, so it takes a row of A for each of its n columns; a matmul broadcasts one.
@@ -41,7 +56,11 @@ struct MatrixInstruction {
   double latency = 4;
 
   /// Whether it is ordinary arithmetic, which a kernel writes as `instruction::Compute`.
-  bool is_elementwise() const { return k == 1; }
+  bool is_elementwise() const {
+    return opcode == MatrixOpcode::fma || opcode == MatrixOpcode::multiply_add;
+  }
+  /// Whether its operands are in AMX's tile registers, rather than in vectors.
+  bool is_amx() const { return m == amx_rows; }
 };
 
 /// The row for an opcode, with vector registers of that size. `dtype` is that of an elementwise

@@ -58,7 +58,23 @@ std::vector<Target> x86_targets() {
   zen4.cpu.l1_bytes = 32 << 10;
   Target sapphire_rapids = extend(ice_lake, "sapphirerapids", "sapphirerapids", {"avx512bf16"});
   sapphire_rapids.cpu.l2_bytes = 2 << 20;
-  return {v2, v3, alder_lake, v4, cascade_lake, ice_lake, zen4, sapphire_rapids};
+
+  const auto add_amx = [](Target& target) {
+    using enum MatrixOpcode;
+    for (const MatrixOpcode opcode : {tdpbf16ps, tdpbssd, tdpbsud, tdpbusd, tdpbuud})
+      prefer(target, opcode);
+  };
+  Target amx = extend(sapphire_rapids, "sapphirerapids-amx", "sapphirerapids",
+                      {"amx-tile", "amx-int8", "amx-bf16"});
+  add_amx(amx);
+  amx.cpu.converts_bf16 = true;
+  // For tests: the same schedules, in vectors that LLVM cuts down to AVX2's.
+  Target expanded = extend(v3, "expanded-amx", "generic", {});
+  expanded.cpu.vector_bytes = amx.cpu.vector_bytes;
+  expanded.cpu.matrix_opcodes.clear();
+  add_amx(expanded);
+  expanded.cpu.expands_amx = true;
+  return {v2, v3, alder_lake, v4, cascade_lake, ice_lake, zen4, sapphire_rapids, amx, expanded};
 }
 
 std::vector<Target> aarch64_targets() {
@@ -74,7 +90,28 @@ std::vector<Target> aarch64_targets() {
   Target a55 = extend(armv8, "cortex-a55", "cortex-a55", {"dotprod"});
   prefer(a55, MatrixOpcode::sdot);
   a55.cpu.l2_bytes = 128 << 10;
-  return {armv8, a55};
+
+  const auto core = [](const Target& base, std::string_view name, int64_t l2_kilobytes,
+                       std::initializer_list<const char*> features) {
+    Target target = extend(base, name, name, features);
+    target.cpu.l1_bytes = 64 << 10;
+    target.cpu.l2_bytes = l2_kilobytes << 10;
+    return target;
+  };
+  Target a76 = core(a55, "cortex-a76", 512, {"fullfp16"});
+  prefer(a76, MatrixOpcode::fmla_f16);
+  Target a720 = core(a76, "cortex-a720", 256, {"i8mm", "bf16"});
+  for (const MatrixOpcode opcode :
+       {MatrixOpcode::bfmmla, MatrixOpcode::usmmla, MatrixOpcode::smmla})
+    prefer(a720, opcode);
+  a720.cpu.converts_bf16 = true;
+  return {armv8,
+          a55,
+          a76,
+          core(a76, "cortex-a78", 256, {}),
+          core(a76, "neoverse-n1", 1024, {}),
+          a720,
+          core(a720, "neoverse-v2", 1024, {})};
 }
 
 Target riscv64() {
@@ -196,6 +233,10 @@ std::vector<MatrixInstruction> CpuTraits::matrix_instructions(DType sums) const 
   rows.push_back(matrix_instruction(fuses ? MatrixOpcode::fma : MatrixOpcode::multiply_add,
                                     vector_bytes, sums));
   return rows;
+}
+
+bool CpuTraits::has(MatrixOpcode opcode) const {
+  return std::ranges::count(matrix_opcodes, opcode) > 0;
 }
 
 std::vector<Target> known_targets() {

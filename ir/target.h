@@ -22,10 +22,13 @@ struct CpuTraits {
   int vector_registers = 0;
   bool fma = false;
   bool converts_f16 = false;                 // between f16 and f32, in hardware
+  bool converts_bf16 = false;                // from f32, though subnormal numbers may become zero
   bool rounds = false;                       // floor, ceil, round and trunc, in hardware
   bool multiplies_high = false;              // it has `instruction::MultiplyHigh`
   bool looks_up_bytes = false;               // it has `instruction::LookUp`
   std::vector<MatrixOpcode> matrix_opcodes;  // beyond elementwise arithmetic; the fastest first
+  /// For tests: AMX's rows are written out as ordinary arithmetic, so any processor runs them.
+  bool expands_amx = false;
   /// One thread runs the steps in order, and bytes of RAM and of code count as much as time does.
   bool microcontroller = false;
   int64_t l1_bytes = 32 << 10;
@@ -33,6 +36,7 @@ struct CpuTraits {
 
   /// The rows with sums of that type, the fastest first. The last is the elementwise one.
   std::vector<MatrixInstruction> matrix_instructions(DType sums) const;
+  bool has(MatrixOpcode opcode) const;
 };
 
 struct LaunchLimits {

@@ -20,10 +20,9 @@
 namespace ingot {
 namespace {
 
-constexpr LayoutRules cpu_layouts{
-    .halos = true, .least_transposed_depth = 8, .modifiers_by_query = true};
 constexpr LayoutRules microcontroller_layouts{.halos = true, .least_transposed_depth = 8};
-constexpr LayoutRules gpu_layouts{.stores_narrow_operands = true, .weights_by_column = true};
+constexpr LayoutRules gpu_layouts{
+    .stores_f16_operands = true, .stores_bf16_operands = true, .weights_by_column = true};
 
 bool accepts_nothing(const Graph&, const Node&) { return false; }
 
@@ -43,7 +42,10 @@ Family cpu_family(const Target& target, const TiedEmbeddings& tied, const Accept
                  {"requantize", with(simplify_requantization, target.cpu)},
                  {"isolate_outputs", isolate_outputs},
                  {"isolate_windows", isolate_windows}},
-      .layouts = cpu_layouts,
+      .layouts = {.halos = true,
+                  .stores_bf16_operands = target.cpu.has(MatrixOpcode::tdpbf16ps),
+                  .least_transposed_depth = 8,
+                  .modifiers_by_query = true},
       .plan = {.alignment = 64, .row_pipelines = true, .winograd = true, .ends_loops_early = true}};
 }
 

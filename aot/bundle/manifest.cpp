@@ -334,7 +334,11 @@ class Encoder {
     for (const Kernel& kernel : variant.kernels) add_words(count_image_reads(kernel));
   }
 
-  void add_processor(const Target& target, ingot_format_variant& record) {
+  void add_processor(const Variant& variant, ingot_format_variant& record) {
+    // AMX takes the operating system's permission, which a model that has no use for it is spared.
+    Target target = variant.target;
+    if (std::ranges::none_of(variant.kernels, &Kernel::uses_amx))
+      std::erase_if(target.cpu.features, [](const auto& name) { return name.starts_with("amx-"); });
     const Processor processor = processor_of(target);
     record.architecture = processor.architecture;
     record.requirements = range_of(INGOT_TABLE_REQUIREMENTS, [&] {
@@ -363,7 +367,7 @@ class Encoder {
         add(INGOT_TABLE_INDICES, narrow<uint32_t>(offset, "an offset in the arena"));
       }
     }
-    if (target.backend == Backend::cpu) add_processor(target, record);
+    if (target.backend == Backend::cpu) add_processor(variant, record);
     if (target.backend == Backend::cuda) {
       record.level = target.gpu.sm;
       // What takes the A100's shared memory is for no later card, and comes first on its own.

@@ -55,7 +55,30 @@ class CpuLowering final : public Lowering {
                            std::ranges::count(cpu.features, "avx512f")),
         cpu_(cpu) {}
 
+  /// A kernel configures AMX's registers for itself, and leaves them released, so that the caller
+  /// may use them otherwise and the system need not save them.
+  void run_with_amx() {
+    std::array<uint8_t, 64> configuration{1};  // palette 1
+    for (int tile = 0; tile < amx_registers; ++tile) {
+      configuration[16 + (2 * tile)] = amx_row_bytes;
+      configuration[48 + tile] = amx_rows;
+    }
+    llvm::Constant* bytes = llvm::ConstantDataArray::get(ir_.getContext(), configuration);
+    ir_.CreateIntrinsic(intrinsic::x86_ldtilecfg, {add_constant(bytes, llvm::Align(64))});
+    run();
+    ir_.SetInsertPoint(ir_.GetInsertBlock()->getTerminator());
+    ir_.CreateIntrinsic(intrinsic::x86_tilerelease, {});
+  }
+
  private:
+  llvm::GlobalVariable* add_constant(llvm::Constant* value, llvm::Align alignment) {
+    auto* constant = new llvm::GlobalVariable(module(), value->getType(), true,
+                                              llvm::GlobalValue::PrivateLinkage, value);
+    constant->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
+    constant->setAlignment(alignment);
+    return constant;
+  }
+
   llvm::Type* pointer_type(AddressSpace /*space*/) override { return ir_.getPtrTy(); }
 
   llvm::Value* builtin(const in::Builtin& builtin) override {
@@ -173,13 +196,10 @@ class CpuLowering final : public Lowering {
     llvm::Type* storage = storage_for(type);
     llvm::GlobalVariable*& constant = zeros_[storage];
     if (constant == nullptr) {
-      constant =
-          new llvm::GlobalVariable(module(), storage, true, llvm::GlobalValue::PrivateLinkage,
-                                   llvm::Constant::getNullValue(storage));
-      constant->setUnnamedAddr(llvm::GlobalValue::UnnamedAddr::Global);
       const llvm::Align within_a_line =
           llvm::commonAlignment(llvm::Align(64), storage->getArrayNumElements());
-      constant->setAlignment(std::max(harmless_alignment(), within_a_line));
+      constant = add_constant(llvm::Constant::getNullValue(storage),
+                              std::max(harmless_alignment(), within_a_line));
     }
     return constant;
   }
@@ -196,6 +216,7 @@ class CpuLowering final : public Lowering {
 
   Results special(const Instruction& instruction, const Results& operands) override {
     if (const auto* product = instruction.as<in::Dot>()) return {dot(product->row, operands)};
+    if (amx(instruction, operands)) return {};
     if (instruction.is<in::LookUp>()) return {look_up(operands[0], operands[1])};
     if (instruction.is<in::MultiplyHigh>()) return {multiply_high(operands)};
     if (const auto* widen = instruction.as<in::WidenBytes>())
@@ -220,11 +241,31 @@ class CpuLowering final : public Lowering {
     return {};
   }
 
+  /// Says whether the instruction is one of AMX's.
+  bool amx(const Instruction& instruction, const Results& operands) {
+    using namespace intrinsic;
+    const auto call = [&](ID id, std::initializer_list<int> tiles) {
+      Results arguments;
+      for (const int tile : tiles) arguments.push_back(ir_.getInt8(tile));
+      arguments.append(operands);
+      ir_.CreateIntrinsic(id, arguments);
+      return true;
+    };
+    if (const auto* it = instruction.as<in::AmxZero>()) return call(x86_tilezero, {it->tile});
+    if (const auto* it = instruction.as<in::AmxStore>()) return call(x86_tilestored64, {it->tile});
+    if (const auto* it = instruction.as<in::AmxLoad>()) return call(x86_tileloadd64, {it->tile});
+    const auto* it = instruction.as<in::AmxDot>();
+    // LLVM names these intrinsics as the table does.
+    return it != nullptr && call(lookupIntrinsicID(fmt::format("llvm.x86.{}", it->row.name)),
+                                 {it->sums, it->a, it->b});
+  }
+
   llvm::Value* dot(const MatrixInstruction& row, const Results& operands) {
     const auto as = [&](llvm::Value* words, DType dtype) {
-      llvm::Type* element = dtype == DType::bf16 ? ir_.getBFloatTy() : ir_.getIntNTy(bits(dtype));
-      return ir_.CreateBitCast(
-          words, with_lanes(element, lane_count(words->getType()) * 4 / bytes(dtype)));
+      llvm::Type* element = ir_.getIntNTy(bits(dtype));
+      if (is_float(dtype)) element = dtype == DType::bf16 ? ir_.getBFloatTy() : ir_.getHalfTy();
+      const auto size = static_cast<int>(words->getType()->getPrimitiveSizeInBits());
+      return ir_.CreateBitCast(words, with_lanes(element, size / bits(dtype)));
     };
     const auto by_width = [&](intrinsic::ID xmm, intrinsic::ID ymm, intrinsic::ID zmm) {
       return cpu_.vector_bytes == 16 ? xmm : cpu_.vector_bytes == 32 ? ymm : zmm;
@@ -254,6 +295,16 @@ class CpuLowering final : public Lowering {
       case MatrixOpcode::sdot:
         return ir_.CreateIntrinsic(aarch64_neon_sdot, {sums->getType(), a->getType()},
                                    {sums, b, a});
+      case MatrixOpcode::smmla:
+      case MatrixOpcode::usmmla:
+        return ir_.CreateIntrinsic(is_signed(row.a) ? aarch64_neon_smmla : aarch64_neon_usmmla,
+                                   {sums->getType(), a->getType()}, {sums, a, b});
+      case MatrixOpcode::bfmmla: return ir_.CreateIntrinsic(aarch64_neon_bfmmla, {sums, a, b});
+      case MatrixOpcode::fmla_f16:
+        return ir_.CreateBitCast(
+            ir_.CreateIntrinsic(intrinsic::fma, {b->getType()},
+                                {b, lane_of_halves(operands[1]), as(sums, row.sums)}),
+            sums->getType());
       case MatrixOpcode::smlad:
         if (sums == ir_.getInt32(0))  // which would take a register
           return ir_.CreateIntrinsic(arm_smuad, {operands[2], operands[1]});
@@ -262,10 +313,17 @@ class CpuLowering final : public Lowering {
         llvm::Value* no = ir_.getInt32(0);  // not unsigned, not subtracting, not exchanging
         return ir_.CreateIntrinsic(arm_mve_vmldava, {a->getType()}, {no, no, no, sums, b, a});
       }
-      case MatrixOpcode::fma:
-      case MatrixOpcode::multiply_add: break;
+      default: bug("kernel {} has {} as a dot product of vectors", kernel_.name, row.name);
     }
-    bug("kernel {} has {} as a dot product", kernel_.name, row.name);
+  }
+
+  /// The instruction picks a lane by itself, but LLVM sees that only if the broadcast is of floats.
+  llvm::Value* lane_of_halves(llvm::Value* broadcast) {
+    auto* lane = llvm::cast<llvm::ExtractElementInst>(llvm::getSplatValue(broadcast));
+    const int lanes = lane_count(broadcast->getType());
+    llvm::Value* halves =
+        ir_.CreateBitCast(lane->getVectorOperand(), with_lanes(ir_.getHalfTy(), lanes));
+    return ir_.CreateVectorSplat(lanes, ir_.CreateExtractElement(halves, lane->getIndexOperand()));
   }
 
   /// LLVM would regroup a chain of these additions into a tree, and run out of registers. It cannot
@@ -334,7 +392,9 @@ class CpuLowering final : public Lowering {
 
 void lower_for_cpu(const Kernel& kernel, const std::string& symbol, const Target& target,
                    llvm::Module& module) {
-  CpuLowering(kernel, declare(symbol, target.cpu, module), target.cpu).run();
+  CpuLowering lowering(kernel, declare(symbol, target.cpu, module), target.cpu);
+  if (kernel.uses_amx) return lowering.run_with_amx();
+  lowering.run();
 }
 
 }  // namespace ingot

@@ -48,7 +48,7 @@ class Chooser {
       layouts_[group.root.number] = std::move(layout);
       turn_constants(group);
     }
-    if (rules_.stores_narrow_operands) narrow_passing_tensors(groups);
+    narrow_passing_tensors(groups);
     return std::move(layouts_);
   }
 
@@ -173,6 +173,8 @@ class Chooser {
         return term.atom->kind == Atom::Kind::divide;
       });
     };
+    // Attention in bf16 has the keys in its vectors.
+    if (rules_.stores_bf16_operands && attention.precision == Precision::bf16) return -1;
     if (position < node::Attention::modifiers || c.m.size() != 1 ||
         c.domain[c.m[0]].low() <= few_queries || attention.key_count().high() >= many_keys ||
         std::ranges::any_of(attention.accesses[node::Attention::keys].coordinates, groups_heads))
@@ -182,12 +184,14 @@ class Chooser {
 
   DType stored_dtype(NodeId id) const {
     const DType own = graph_[id].dtype;
-    if (!rules_.stores_narrow_operands || own != DType::f32) return own;
+    if (own != DType::f32) return own;
     std::optional<DType> narrow;
     for (const NodeId user : users_[id.number]) {
       if (!is_factor(graph_[user], id)) continue;
       const Precision precision = Contraction(graph_, graph_[user]).precision;
-      if (precision != Precision::f16 && precision != Precision::bf16) return own;
+      if (!(precision == Precision::f16 && rules_.stores_f16_operands) &&
+          !(precision == Precision::bf16 && rules_.stores_bf16_operands))
+        return own;
       const DType wanted = precision == Precision::f16 ? DType::f16 : DType::bf16;
       if (narrow.value_or(wanted) != wanted) return own;
       narrow = wanted;

@@ -11,8 +11,9 @@ namespace ingot {
 struct LayoutRules {
   /// Padding that a window reads is a halo, and a grouped convolution's channels lie together.
   bool halos = false;
-  /// What a contraction may round is stored rounded.
-  bool stores_narrow_operands = false;
+  /// What a contraction may round to one of these types is stored rounded.
+  bool stores_f16_operands = false;
+  bool stores_bf16_operands = false;
   /// A weight matrix is contiguous along its depth.
   bool weights_by_column = false;
   /// A tensor is not transposed for a contraction that sums fewer neighbours than this.

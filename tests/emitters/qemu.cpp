@@ -22,6 +22,11 @@ constexpr std::string_view board = "qemu-system-arm";
 constexpr auto emulators = std::to_array<Emulator>({
     {"cpu:aarch64", "", "qemu-aarch64", "cortex-a53"},
     {"cpu:cortex-a55", "-mcpu=cortex-a55", "qemu-aarch64", "cortex-a76"},
+    {"cpu:cortex-a76", "-mcpu=cortex-a76", "qemu-aarch64", "cortex-a76"},
+    {"cpu:cortex-a78", "-mcpu=cortex-a76", "qemu-aarch64", "cortex-a76"},
+    {"cpu:neoverse-n1", "-mcpu=neoverse-n1", "qemu-aarch64", "neoverse-n1"},
+    {"cpu:cortex-a720", "-march=armv8.6-a+fp16", "qemu-aarch64", "max,sve=off"},
+    {"cpu:neoverse-v2", "-march=armv8.6-a+fp16", "qemu-aarch64", "max,sve=off"},
     {"cpu:riscv64", "-march=rv64gc", "qemu-riscv64", "rv64"},
     {"cpu:armv7-a", "-mcpu=cortex-a7 -mfloat-abi=hard", "qemu-arm", "cortex-a7"},
     {"cpu:cortex-m0plus", "", board, "mps2-an385", 0x21000000},

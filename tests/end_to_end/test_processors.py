@@ -80,19 +80,31 @@ def build_guest(flags, folder, program="emitters/guest_bundle.c", compiler="clan
     return f"{emulator} ./guest <in >out"
 
 
-def run_guest(command, bundle, folder):
-    """Gives the loader's message and the scores."""
+def call_guest(command, bundle, folder, inputs, expected, dimension=0):
+    """Gives the loader's message, and outputs of the types and shapes of `expected`."""
     page, most_parts = 4096, 64
-    parts = [bundle, bytes(512), bytes(1 << 18), IMAGE.tobytes(), bytes(SCORES.nbytes)]
+    memory = (1 << 18) + 8 * sum(array.nbytes for array in inputs)
+    parts = [bundle, bytes(512), b"\xff" * memory, *(array.tobytes() for array in inputs)]
+    parts += [bytes(array.nbytes) for array in expected]
     pages = [part + bytes(-len(part) % page) for part in parts]
     offsets = np.cumsum([page] + [len(part) for part in pages])[:-1]
     unused = [0] * (most_parts - len(parts))
-    header = struct.pack("131I", 1, 1, 0, *offsets, *unused, *map(len, parts), *unused)
+    numbers = len(inputs), len(expected), dimension
+    header = struct.pack("131I", *numbers, *offsets, *unused, *map(len, parts), *unused)
     (folder / "in").write_bytes(header.ljust(page, b"\0") + b"".join(pages))
     subprocess.run(command, shell=True, cwd=folder, check=True, timeout=300)
     reply = (folder / "out").read_bytes()
     message = reply[offsets[1] + 4 :].split(b"\0")[0].decode()
-    return message, np.frombuffer(reply, np.float32, SCORES.size, offsets[4])[None]
+    return message, [
+        np.frombuffer(reply, like.dtype, like.size, offset).reshape(like.shape)
+        for like, offset in zip(expected, offsets[-len(expected) :], strict=True)
+    ]
+
+
+def run_guest(command, bundle, folder):
+    """Gives the loader's message and the scores."""
+    message, [scores] = call_guest(command, bundle, folder, [IMAGE], [SCORES])
+    return message, scores
 
 
 M4 = "--target=thumbv7em-none-eabi -mcpu=cortex-m4 -mfloat-abi="

@@ -38,9 +38,15 @@ constexpr std::string_view reset_form = R"(
 static inline void {0}_reset({0}_memory* memory) {{
   volatile unsigned char* state = memory->bytes + {1}; /* or the loops may become library calls */
   size_t i = 0;
-  for (; i != {2}u; ++i) state[i] = {0}_data_1[i];
+{4}  for (; i != {2}u; ++i) state[i] = {0}_data_1[i];
   for (; i != {3}u; ++i) state[i] = 0;
 }}
+)";
+
+constexpr std::string_view amx_permission = R"(#ifdef __linux__
+  long call = 158; /* arch_prctl, for permission to use AMX's tiles */
+  __asm__ volatile("syscall" : "+a"(call) : "D"(0x1023L), "S"(18L) : "rcx", "r11", "memory");
+#endif
 )";
 
 constexpr std::string_view failure_form = R"(
@@ -149,7 +155,8 @@ class HeaderWriter {
     }
     const auto slots = bundle_.table<uint32_t>(INGOT_TABLE_INDICES, variant_.sections);
     text_ += fmt::format(reset_form, name_, state_,
-                         bundle_.sections()[slots[INGOT_SLOT_STATE]].bytes, variant_.state_bytes);
+                         bundle_.sections()[slots[INGOT_SLOT_STATE]].bytes, variant_.state_bytes,
+                         features.find("amx-tile") != std::string::npos ? amx_permission : "");
   }
 
   void write_failures() {

@@ -34,7 +34,8 @@ struct Attention {
   int decoded_rows = 1;
   /// Decoding splits the keys into up to this many parts, of at least a block each.
   int64_t key_parts = 1;
-  TileShape tile;  // keys or value features × vectors of queries
+  TileShape tile;         // keys or value features × vectors of queries
+  bool uses_amx = false;  // in place of `tile`
 
   int key_axis() const { return feature_axis() - 1; }
   int feature_axis() const { return static_cast<int>(mixing.domain.size()) - 1; }

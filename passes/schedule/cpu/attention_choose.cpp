@@ -3,6 +3,7 @@
 
 #include "ir/error.h"
 #include "passes/graph/domain.h"
+#include "passes/schedule/cpu/amx.h"
 #include "passes/schedule/cpu/attention.h"
 #include "passes/schedule/cpu/attention_task.h"
 #include "passes/schedule/cpu/loops.h"
@@ -12,9 +13,6 @@ namespace {
 
 constexpr int64_t most_decoded_rows = 4;
 constexpr int64_t most_keys = 128;  // in a block
-
-/// The size of equal parts of `total`, as few as there can be with at most `most` in each.
-int64_t even_part(int64_t total, int64_t most) { return ceil_div(total, ceil_div(total, most)); }
 
 /// The longest runs along an axis that read the same keys and values.
 int64_t shared_run(const Node& node, int i) {
@@ -98,6 +96,7 @@ double tiled_cycles(const Problem& problem, const Attention& p) {
   constexpr double softmax_cycles = 10;  // for a vector of scores
   const auto product = [&](int64_t rows, int64_t steps) {
     const int64_t tiles = ceil_div(rows, p.tile.rows);
+    if (p.uses_amx) return static_cast<double>(2 * tiles * steps);
     const double height = static_cast<double>(rows) / static_cast<double>(tiles);
     return static_cast<double>(tiles * steps) *
            step_cycles(problem.target, DType::f32, height, p.tile.vectors, 4);
@@ -114,6 +113,17 @@ double tiled_cycles(const Problem& problem, const Attention& p) {
 Candidate candidate(std::string name, double cycles, const Attention& p) {
   return {std::move(name), cycles * nanoseconds_per_cycle,
           [p](KernelWriter& writer) { write_attention(writer, p); }};
+}
+
+Candidate tiled_candidate(const Problem& problem, Attention p, const TileShape& tile) {
+  const CpuTraits& cpu = problem.target.cpu;
+  p.tile = tile;
+  choose_blocks(cpu, p);
+  // Parts take the places of the tasks that so few queries leave idle.
+  p.key_parts = std::min(key_parts(cpu, p), ceil_div(p.query_count().high(), p.queries_per_task));
+  return candidate(
+      p.uses_amx ? "attention_amx" : fmt::format("attention_{}x{}", tile.rows, tile.width()),
+      tiled_cycles(problem, p), p);
 }
 
 Candidate decoding_candidate(const Problem& problem, Attention p) {
@@ -159,16 +169,13 @@ Candidates attention_candidates(const Problem& problem) {
   choose_decoding(problem.target.cpu, p);
   const int64_t count = p.query_count().high();
   if (count <= p.most_decoded) return {decoding_candidate(problem, p)};
+  p.uses_amx =
+      p.mixing.precision == Precision::bf16 && problem.target.cpu.has(MatrixOpcode::tdpbf16ps);
+  if (p.uses_amx) return {tiled_candidate(problem, p, {AmxTile::side, 2, amx_rows})};
   Candidates all;
   for (const TileShape& tile :
        tile_shapes(problem.target, DType::f32, any_rows, count, most_rows)) {
-    if (tile.vectors > most_vectors) continue;
-    p.tile = tile;
-    choose_blocks(problem.target.cpu, p);
-    // Parts take the places of the tasks that so few queries leave idle.
-    p.key_parts = std::min(key_parts(problem.target.cpu, p), ceil_div(count, p.queries_per_task));
-    all.push_back(candidate(fmt::format("attention_{}x{}", tile.rows, tile.width()),
-                            tiled_cycles(problem, p), p));
+    if (tile.vectors <= most_vectors) all.push_back(tiled_candidate(problem, p, tile));
   }
   return all;
 }

@@ -157,14 +157,9 @@ Access AttentionTask::access_to(Operand operand, const Index& row, const Index& 
 }
 
 Value AttentionTask::read(Operand operand, const Index& row, const Index& feature, int count,
-                          const Indices& guards) {
-  const NodeId id = w.problem.attention()->operands[operand];
-  Access access = access_to(operand, row, feature);
-  if (access.guards.empty()) access.fill = {w.problem.graph[id].dtype, 0};
-  for (const Index& guard : guards) add_guard(access.guards, guard);
-  const Value value = w.convert(w.read(id, access, count), DType::f32);
-  const Value is_inside = access.fill.bits == 0 ? Value{} : w.holds(guards, count);
-  return is_inside ? b_.compute(Op::select, {is_inside, value, b_.like(value, 0)}) : value;
+                          const Indices& guards, DType dtype) {
+  return read_or_zero(w, w.problem.attention()->operands[operand], access_to(operand, row, feature),
+                      guards, count, dtype);
 }
 
 Value AttentionTask::read_keys(Operand operand, const Index& first, const Index& feature,
@@ -319,7 +314,8 @@ void write_attention(KernelWriter& writer, const Attention& p) {
                                                       b.advance(results, number * result_bytes),
                                                       b.advance(finished, number * 4)});
     };
-    b.branch(decodes, decode, [&] { return write(write_tiled_attention, {}); });
+    b.branch(decodes, decode,
+             [&] { return write(p.uses_amx ? write_amx_attention : write_tiled_attention, {}); });
   });
 }
 

@@ -1,4 +1,4 @@
-// The loops of an attention kernel, and what its two forms share.
+// The loops of an attention kernel, and what its forms share.
 #pragma once
 
 #include <functional>
@@ -14,6 +14,7 @@ class ScratchArray {
  public:
   ScratchArray(Builder& b, Value start) : b_(&b), start_(start) {}
 
+  Value start() const { return start_; }
   ScratchArray from(const Index& element) const { return {*b_, b_->advance(start_, element * 4)}; }
   /// A vector must lie at a multiple of its size.
   Value load(const Index& element, int lanes = 1) const;
@@ -85,6 +86,9 @@ class AttentionTask {
   int64_t features_of(Operand operand) const;
   /// Whether neighbouring keys, rather than features, lie together in memory.
   bool runs_along_keys(Operand operand) const;
+  /// Of a query or a key. It is zero where a guard fails.
+  Value read(Operand operand, const Index& row, const Index& feature, int count,
+             const Indices& guards = {}, DType dtype = DType::f32);
   /// A vector of one feature of the keys from `first` on, with zeros where a guard fails.
   Value read_keys(Operand operand, const Index& first, const Index& feature, const Indices& guards);
   /// A vector of features from `first` on, with zeros after `count` of them.
@@ -100,6 +104,8 @@ class AttentionTask {
   /// Turns a query's scores into logits, and fills their last vector with minus infinity.
   void modify_row(const Index& query, const KeyBlock& block, const ScratchArray& scores);
 
+  /// Sums then start and end with their one block.
+  bool has_one_block() const { return p.key_count().high() <= p.keys_per_block; }
   RunningSums allocate_sums(int64_t floats);
   void clear_sums(const RunningSums& sums, const Index& first, int64_t floats);
   /// sum = sum × rescale + more.
@@ -111,12 +117,7 @@ class AttentionTask {
   void store(const Index& query, const ScratchArray& sums, Value denominator);
 
  private:
-  /// Sums then start and end with their one block.
-  bool has_one_block() const { return p.key_count().high() <= p.keys_per_block; }
   Access access_to(Operand operand, const Index& row, const Index& feature) const;
-  /// Of a query or a key, as f32. It is zero where a guard fails.
-  Value read(Operand operand, const Index& row, const Index& feature, int count,
-             const Indices& guards = {});
   /// The keys that some query of a panel sees, as its first and its end.
   Values find_range(const Index& first_query, const Index& end_query);
   Index as_key(Value position) const;
@@ -130,6 +131,8 @@ class AttentionTask {
 
 /// Many queries: they fill the vectors of register tiles.
 void write_tiled_attention(AttentionTask& task);
+/// The same in bf16, by AMX.
+void write_amx_attention(AttentionTask& task);
 /// A few queries, as in decoding: keys and values fill the vectors, and are read where they lie.
 void write_decoding_attention(AttentionTask& task);
 

@@ -12,6 +12,8 @@ namespace ingot::cpu {
 bool add_product(const Problem& problem, Candidates& candidates);
 /// The same for one case of the contraction, as register tiles of rows × vectors of columns.
 bool add_matmul(const Problem& problem, const Contraction& contraction, Candidates& candidates);
+/// The same by AMX. Says whether it suits.
+bool add_amx_matmul(const Problem& problem, const Contraction& contraction, Candidates& candidates);
 /// Convolutions, with fewer multiplications.
 void add_winograd(const Problem& problem, WinogradUse use, Candidates& candidates);
 /// Depthwise convolutions of narrow integers with constant weights.

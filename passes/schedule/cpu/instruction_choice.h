@@ -10,10 +10,15 @@ namespace ingot::cpu {
 /// The row that every type has: FMA, or a multiplication and an addition.
 MatrixInstruction elementwise_instruction(const Target& target, DType dtype);
 
-/// The fastest row that takes the operands, of those whose m is at most `most_rows`. Only constant
-/// columns of a fixed size get one that is not elementwise.
+/// The fastest row in vector registers that takes the operands, of those whose m is at most
+/// `most_rows`. Only constant columns of a fixed size get one that is not elementwise.
 MatrixInstruction choose_instruction(const Problem& problem, const Contraction& contraction,
                                      int most_rows = INT32_MAX);
+
+/// A sum in f16 has no more terms than this.
+inline constexpr int64_t longest_f16_sum = 32;
+/// Such sums cannot overflow if the rows' elements are below 2 to this power.
+int f16_headroom(const Graph& graph, const Contraction& contraction);
 
 /// What is added to elements of `dtype` to make them the row's A: 0, or ±128 for bytes of the other
 /// signedness.

@@ -16,11 +16,6 @@ using Kind = instruction::Builtin::Kind;
 constexpr int64_t least_shared_work = 12000;
 constexpr int64_t most_tiles = 1024;
 
-/// As a single value, so that its products stay short.
-Index settled(Builder& b, const Index& index) {
-  return b.bind(b.value(index), index.low(), index.high());
-}
-
 }  // namespace
 
 int lanes_of(const Target& target, DType dtype) {
@@ -147,6 +142,16 @@ Contraction contraction_of(const Problem& problem) {
   return c;
 }
 
+Value read_or_zero(KernelWriter& writer, NodeId node, Access access, const Indices& guards,
+                   int lanes, DType dtype) {
+  Builder& b = writer.b;
+  if (access.guards.empty()) access.fill = {writer.problem.graph[node].dtype, 0};
+  for (const Index& guard : guards) add_guard(access.guards, guard);
+  const Value value = writer.round_operand(writer.read_as_stored(node, access, lanes), dtype);
+  const Value is_inside = access.fill.bits == 0 ? Value{} : writer.holds(guards, lanes);
+  return is_inside ? b.compute(Op::select, {is_inside, value, b.like(value, 0)}) : value;
+}
+
 Index count_of(const Shape& extents) {
   Index count = 1;
   for (const Index& extent : extents) count = count * max(extent, 0);
@@ -156,6 +161,10 @@ Index count_of(const Shape& extents) {
 int64_t usual(const Index& count) {
   constexpr int64_t share = 8;
   return std::max(count.low(), ceil_div(count.high(), share));
+}
+
+Index settled(Builder& b, const Index& index) {
+  return b.bind(b.value(index), index.low(), index.high());
 }
 
 Index bounded(Builder& b, const Index& index, int64_t low, int64_t high) {

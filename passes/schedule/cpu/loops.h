@@ -87,11 +87,22 @@ Value across_lanes(KernelWriter& writer, Op op, Value vector, int lanes = 1);
 /// The group's contraction, without the guards that `within_halo` drops.
 Contraction contraction_of(const Problem& problem);
 
+/// Elements of an operand as a product takes them in `dtype`, and zeros where a guard fails.
+Value read_or_zero(KernelWriter& writer, NodeId node, Access access, const Indices& guards,
+                   int lanes, DType dtype);
+
+/// The size of the parts, if `count` is shared evenly among the fewest that have at most `most`.
+inline int64_t even_part(int64_t count, int64_t most) {
+  return ceil_div(count, ceil_div(count, most));
+}
+
 /// The number of points, at the extents' run-time values.
 Index count_of(const Shape& extents);
 /// What a run-time count is expected to be. Choices that serve it serve larger ones too, but not
 /// the other way round, so it is well below the bound.
 int64_t usual(const Index& count);
+/// The same value, as a single one, so that its products stay short.
+Index settled(Builder& b, const Index& index);
 /// The same value, as one that is known to lie between inclusive bounds where it is used.
 Index bounded(Builder& b, const Index& index, int64_t low, int64_t high);
 /// As `set_position`, but within the run-time extents, of which `position` must be a point.

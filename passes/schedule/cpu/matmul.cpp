@@ -57,50 +57,20 @@ class MatmulWriter {
     std::vector<Indices> rows;  // points, with n and k still to be set
   };
 
-  /// As [batch..., strip, k..., lane, k within a lane]. Zeros fill the last strip and step.
   void pack_panels() {
-    Dims shape;
-    Indices point(c_.domain.size());
-    const auto next_axis = [&](int64_t extent) {
-      shape.push_back(extent);
-      return axis(static_cast<int>(shape.size()) - 1, extent);
-    };
-    for (const int i : p_.column_batch()) point[i] = next_axis(c_.domain[i].high());
-    const Index strip = next_axis(p_.strips());
-    const int packing = p_.steps_at_once * p_.instruction.packing;
-    Indices k;
-    for (const int64_t extent : bounds(depth_in_groups(packing))) k.push_back(next_axis(extent));
-    point[p_.n] = strip * p_.tile.lanes + next_axis(p_.tile.lanes);
-    if (packing > 1) k.back() = k.back() * packing + next_axis(packing);
-    Indices guards{columns_.high() - 1 - point[p_.n]};
-    if (p_.uses_im2col()) guards.push_back(c_.size(p_.k) - 1 - k[0]);
-    const PackedConstant packed =
-        pack(w_.problem.graph, c_.columns, shape, with_k(point, k), guards, p_.panel_dtype);
+    const PackedConstant packed = pack_columns(w_.problem, p_);
     panels_ = w_.constant(packed);
     correction_ = offset_correction(w_, p_.instruction, c_, packed, p_.depth());
-  }
-
-  /// Among the packed strips of all batches.
-  Index first_strip(const Index& panel) const {
-    Index batch;
-    for (const int i : p_.column_batch()) batch = batch * c_.domain[i].high() + point_[i];
-    return batch * p_.strips() + panel * p_.panel_strips();
   }
 
   /// In bytes.
   Index start_of(const Index& panel) const {
     if (p_.is_copied()) return (panel - first_panel_) * p_.panel_bytes();
-    return first_strip(panel) * p_.strip_bytes();
+    return p_.first_strip(point_, panel) * p_.strip_bytes();
   }
 
-  /// The extents of the reduced axes, which im2col makes one, with the last counted in groups.
-  Shape depth_in_groups(int size) const {
-    Shape extents = p_.uses_im2col() ? Shape{p_.depth()} : extents_of(c_.domain, p_.k);
-    if (!extents.empty()) extents.back() = extents.back() / size;
-    return extents;
-  }
   /// The extents of the tile's loops.
-  Shape steps() const { return depth_in_groups(p_.step_depth()); }
+  Shape steps() const { return p_.depth_in_groups(p_.step_depth()); }
 
   Index step_number(const Indices& k) const { return flatten(k, bounds(steps())); }
 
@@ -122,7 +92,7 @@ class MatmulWriter {
   }
 
   Value read_columns(const Panel& panel, const Indices& k, int vector) {
-    Indices point = with_k(point_, k);
+    Indices point = p_.with_k(point_, k);
     point[p_.n] = column_of(panel, vector, p_.tile.lanes);
     Access access = c_.columns.access.at(point);
     if (access.guards.empty()) access.fill = {w_.problem.graph[c_.columns.node].dtype, 0};
@@ -130,15 +100,6 @@ class MatmulWriter {
       add_guard(access.guards, columns_ - 1 - point[p_.n]);
     }
     return w_.convert(w_.read(c_.columns.node, access, p_.tile.lanes), c_.accumulator);
-  }
-
-  Indices with_k(Indices point, const Indices& k) const {
-    if (p_.uses_im2col()) {
-      set_position(point, c_.domain, p_.k, k[0]);
-    } else {
-      for (size_t i = 0; i < k.size(); ++i) point[p_.k[i]] = k[i];
-    }
-    return point;
   }
 
   void copy(const Panel& panel) {
@@ -164,7 +125,7 @@ class MatmulWriter {
       k.pop_back();
       const Index first = min(k.back() * lanes, depth - lanes);
       k.back() = first + Builder::lane(lanes);
-      Indices point = with_k(point_, k);
+      Indices point = p_.with_k(point_, k);
       Values square;
       for (int i = 0; i < lanes; ++i) {
         point[p_.n] = min(panel.number * p_.width() + vector * lanes + i, columns_ - 1);
@@ -213,8 +174,11 @@ class MatmulWriter {
         return body(tile_at(tall, tall * rows, static_cast<int>(left.constant())));
       for (int height = 1; height <= left.high(); height *= 2) {
         b_.when(b_.holds(Indices{left / height % 2 - 1}), [&] {
-          const Index first = bounded(b_, tall * rows + left % height, 0, length.high() - height);
-          body(tile_at(tall, first, height, left % height));
+          // An odd row must not part the pairs that an instruction takes at once.
+          const Index offset =
+              p_.instruction.m > 1 ? left - left % (int64_t{2} * height) : left % height;
+          const Index first = bounded(b_, tall * rows + offset, 0, length.high() - height);
+          body(tile_at(tall, first, height, offset));
         });
       }
     });
@@ -244,7 +208,9 @@ class MatmulWriter {
     }
     const Index first = first_tile_ * p_.tile.rows;
     const Index count = min(p_.length() - first, p_.tiles_per_task * p_.tile.rows);
-    im2col_ = write_im2col(w_, p_, point_, first, count);
+    b_.kernel().scratch_bytes = im2col_bytes(w_, p_);
+    im2col_ =
+        write_im2col(w_, p_, point_, first, count, b_.builtin(instruction::Builtin::Kind::scratch));
     for_each_panel([&](const Panel& panel) {
       for_each_run(panel, point_, [&](const Indices& point, int, int lanes) {
         load_invariants(w_, point, lanes, p_.m);
@@ -260,7 +226,7 @@ class MatmulWriter {
     b_.kernel().scratch_bytes = p_.tiles_per_task * p_.tile.rows * row_bytes;
     const Value scratch = b_.builtin(instruction::Builtin::Kind::scratch);
     const auto places = [&](const Tile& tile, int part) {
-      const Index slot = (tile.number - first_tile_) * p_.tile.rows + tile.offset;
+      const Index slot = place_in_task(tile);
       Values all;
       for (int64_t r = 0; r < std::ssize(tile.rows); ++r) {
         for (int64_t v = 0; v < vectors_in(panel); ++v)
@@ -294,21 +260,26 @@ class MatmulWriter {
     });
   }
 
+  /// Of its first row.
+  Index place_in_task(const Tile& tile) const {
+    return (tile.number - first_tile_) * p_.tile.rows + tile.offset;
+  }
+
   Value read_words(const Tile& tile, int row, const Index& step) {
-    const int step_bytes = p_.instruction.k * bytes(p_.instruction.a);
-    const Index first = (tile.number - first_tile_) * p_.tile.rows + tile.offset;
-    const Value rows = b_.advance(im2col_, first * p_.row_bytes());
+    const int step_bytes = p_.instruction.m * p_.instruction.k * bytes(p_.instruction.a);
+    const Value rows = b_.advance(im2col_.rows, place_in_task(tile) * p_.row_bytes());
     return b_.load({DType::i32, p_.instruction.steps_per_load * step_bytes / 4},
                    b_.advance(rows, step * step_bytes + row * p_.row_bytes()), 1);
   }
 
   Value read_row(const Indices& row, Indices k) {
     const int steps = p_.steps_at_once;
-    if (steps == 1) return w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)));
+    if (steps == 1) return w_.read(c_.rows.node, c_.rows.access.at(p_.with_k(row, k)));
     k.back() = k.back() * steps + Builder::lane(steps);
     std::vector<int> repeated(p_.tile.lanes);
     for (int lane = 0; lane < p_.tile.lanes; ++lane) repeated[lane] = lane % steps;
-    return b_.swizzle({w_.read(c_.rows.node, c_.rows.access.at(with_k(row, k)), steps)}, repeated);
+    return b_.swizzle({w_.read(c_.rows.node, c_.rows.access.at(p_.with_k(row, k)), steps)},
+                      repeated);
   }
 
   /// Adds neighbouring lanes, which turns two vectors into one with half the steps.
@@ -372,7 +343,8 @@ class MatmulWriter {
       operands.unroll = operands.unroll_whole = std::max(p_.instruction.steps_per_load, 2);
     for (int v = 0; correction_ && v < vectors; ++v) {
       const int size = p_.tile.lanes * bytes(DType::i32);
-      const Value place = b_.advance(correction_, (first_strip(panel.number) + v) * size);
+      const Value place =
+          b_.advance(correction_, (p_.first_strip(point_, panel.number) + v) * size);
       operands.initial.push_back(b_.load({DType::i32, p_.tile.lanes}, place, size));
     }
     // A row on its own is bound by its loads, and prefetches would only add to them.
@@ -405,7 +377,11 @@ class MatmulWriter {
     for (int64_t r = 0; r < std::ssize(tile.rows); ++r) {
       const auto store_run = [&](const Indices& point, int vector, int lanes) {
         const auto first = sums.begin() + (r * vectors_in(panel)) + vector;
-        const Value run = b_.join({first, first + ceil_div(lanes, p_.tile.lanes)});
+        Value run = b_.join({first, first + ceil_div(lanes, p_.tile.lanes)});
+        if (im2col_.factors) {
+          const Value place = b_.advance(im2col_.factors, (place_in_task(tile) + r) * 4);
+          run = b_.compute(Op::multiply, {run, b_.load({DType::f32}, place)});
+        }
         w_.define(w_.problem.group.reductions[0].node, b_.extract(run, 0, lanes));
         w_.store(point, lanes, panel.guarded ? Indices{columns_ - 1 - point[p_.n]} : Indices{});
       };
@@ -424,10 +400,30 @@ class MatmulWriter {
   Indices point_;       // of the current task: its batch coordinates
   Index first_panel_;
   Index first_tile_;
-  Value im2col_;
+  Im2col im2col_;
 };
 
 }  // namespace
+
+PackedConstant pack_columns(const Problem& problem, const Matmul& p) {
+  const Contraction& c = p.contraction;
+  Dims shape;
+  Indices point(c.domain.size());
+  const auto next_axis = [&](int64_t extent) {
+    shape.push_back(extent);
+    return axis(static_cast<int>(shape.size()) - 1, extent);
+  };
+  for (const int i : p.column_batch()) point[i] = next_axis(c.domain[i].high());
+  const Index strip = next_axis(p.strips());
+  const int packing = p.steps_at_once * p.instruction.packing;
+  Indices k;
+  for (const int64_t extent : bounds(p.depth_in_groups(packing))) k.push_back(next_axis(extent));
+  point[p.n] = strip * p.tile.lanes + next_axis(p.tile.lanes);
+  if (packing > 1) k.back() = k.back() * packing + next_axis(packing);
+  Indices guards{c.domain[p.n].high() - 1 - point[p.n]};
+  if (p.uses_im2col()) guards.push_back(c.size(p.k) - 1 - k[0]);
+  return pack(problem.graph, c.columns, shape, p.with_k(point, k), guards, p.panel_dtype);
+}
 
 void write_matmul(KernelWriter& writer, const Matmul& matmul) {
   MatmulWriter(writer, matmul).write();

@@ -50,9 +50,15 @@ struct Matmul {
   Index length() const;
   /// The batch axes that the column operand depends on.
   std::vector<int> column_batch() const;
+  /// A panel's place among the packed strips of all batches.
+  Index first_strip(const Indices& point, const Index& panel) const;
   /// With the zeros that fill the last step.
   int64_t depth() const { return round_up(contraction.size(k), instruction.k); }
   int step_depth() const { return steps_at_once * instruction.k; }
+  /// The extents of the reduced axes, which im2col makes one, with the last counted in groups.
+  Shape depth_in_groups(int size) const;
+  /// A point with the coordinates along such axes.
+  Indices with_k(Indices point, const Indices& coordinates) const;
   int64_t row_bytes() const { return depth() * bytes(instruction.a); }
   int panel_strips() const { return (tile.vectors + steps_at_once - 1) / steps_at_once; }
   int64_t width() const { return int64_t{panel_strips()} * tile.lanes; }
@@ -68,11 +74,26 @@ struct Matmul {
   int64_t tiles() const { return ceil_div(contraction.size(m), tile.rows); }
 };
 
+/// Gives the axes their roles, and finds how the columns can be had. It chooses no tile.
+Matmul analyse_matmul(const Problem& problem, const Contraction& contraction,
+                      const MatrixInstruction& instruction);
+/// As [batch..., strip, k..., lane, k within a lane]. Zeros fill the last strip and step.
+PackedConstant pack_columns(const Problem& problem, const Matmul& matmul);
+
 void write_matmul(KernelWriter& writer, const Matmul& matmul);
 
-/// A pointer to `count` rows from `first` on, of the batch at `point`, `row_bytes` apart. They are
-/// gathered into scratch memory, unless they lie so already.
-Value write_im2col(KernelWriter& writer, const Matmul& matmul, const Indices& point,
-                   const Index& first, const Index& count);
+/// Rows as the instruction's A, `row_bytes` apart. If it takes two at once, their steps alternate.
+struct Im2col {
+  Value rows;
+  /// For sums in f16, each row is scaled into range. This has the f32 factors that undo that.
+  Value factors;
+};
+
+/// `count` rows from `first` on, of the batch at `point`. They are gathered into `scratch`, unless
+/// they lie so already.
+Im2col write_im2col(KernelWriter& writer, const Matmul& matmul, const Indices& point,
+                    const Index& first, const Index& count, Value scratch);
+/// The scratch memory that it needs for a task.
+int64_t im2col_bytes(KernelWriter& writer, const Matmul& matmul);
 
 }  // namespace ingot::cpu

@@ -20,13 +20,11 @@ bool is_decoded(const Problem& problem, const Contraction::Operand& operand) {
   return problem.graph[operand.node].is<node::Dequantize>();
 }
 
-/// The size of the parts, if `count` is shared evenly among the fewest that have at most `most`.
-int64_t even_part(int64_t count, int64_t most) { return ceil_div(count, ceil_div(count, most)); }
-
 bool suits_squares(const Problem& problem, const Matmul& p) {
   const Contraction& c = p.contraction;
   const auto columns = problem.locate(c.columns.node, c.columns.access);
-  return columns && columns->guards.empty() && !p.k.empty() && c.accumulator == DType::f32 &&
+  return columns && columns->guards.empty() && !p.k.empty() &&
+         (c.accumulator == DType::f32 || p.instruction.is_amx()) &&
          columns->offset.stride({Variable::Kind::axis, p.k.back()}) == 1 &&
          c.domain[p.k.back()].low() >= lanes_of(problem.target, DType::f32);
 }
@@ -36,51 +34,10 @@ DType packed_dtype(const Problem& problem, const Matmul& p) {
   const DType wanted = p.instruction.b;
   const DType stored = problem.graph[p.contraction.columns.node].dtype;
   const bool has_f16 = problem.target.cpu.converts_f16;
-  if (wanted == DType::bf16) return wanted;
+  if (is_float(wanted) && bytes(wanted) == 2) return wanted;
   if (bytes(stored) < bytes(wanted) && (stored != DType::f16 || has_f16)) return stored;
   return is_float(wanted) && p.contraction.precision == Precision::f16 && has_f16 ? DType::f16
                                                                                   : wanted;
-}
-
-Matmul analyse(const Problem& problem, const Contraction& c) {
-  Matmul p{c};
-  p.instruction = choose_instruction(problem, c);
-  p.n = c.n.back();
-  p.batch = c.batch;
-  p.batch.insert(p.batch.end(), c.n.begin(), c.n.end() - 1);
-  p.m = c.m;
-  // Finding a row among lines of a run-time length pays only if it has much to multiply.
-  constexpr int64_t few_weights = 64 * 64;
-  while (!has_fixed_lines(extents_of(c.domain, p.m)) && c.size(c.k) * c.size(c.n) <= few_weights) {
-    p.batch.push_back(p.m[0]);
-    p.m.erase(p.m.begin());
-  }
-  p.k = c.k;
-  const Index rows = offset_of(problem, c.rows);
-  std::ranges::sort(p.k, {}, [&](int i) { return std::pair(-std::abs(step_along(rows, i)), i); });
-  // Unrolled taps would share inputs between a tile's rows, and keep them in registers that it
-  // lacks.
-  constexpr int64_t unrolled = 9;
-  if (!p.uses_im2col() && p.m.size() == 1 && p.k.size() > 1 &&
-      c.domain[p.k.back()].high() <= unrolled &&
-      step_along(rows, p.m[0]) < step_along(rows, p.k.back()) * c.domain[p.k.back()].high()) {
-    std::ranges::rotate(p.k, p.k.end() - 1);
-  }
-
-  p.panel_dtype = p.instruction.b;
-  if (is_packable(problem.graph, c.columns)) {
-    p.columns = Matmul::Columns::packed;
-    p.panel_dtype = packed_dtype(problem, p);
-  } else {
-    const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
-    const bool is_plain =
-        contiguous && c.columns.access.guards.empty() && !is_decoded(problem, c.columns);
-    constexpr int64_t few_rows = 64;
-    p.columns =
-        is_plain && c.size(p.m) <= few_rows ? Matmul::Columns::in_place : Matmul::Columns::copied;
-    if (!contiguous && suits_squares(problem, p)) p.columns = Matmul::Columns::transposed;
-  }
-  return p;
 }
 
 double tile_cycles(const Problem& problem, const Matmul& p, double rows, int64_t vectors) {
@@ -241,8 +198,10 @@ std::vector<TileShape> shapes_of(const Problem& problem, const Matmul& p, int64_
   std::vector<TileShape> shapes;
   for (const TileShape& tallest :
        tile_shapes(problem.target, p.instruction, any_length, span, most_rows)) {
-    for (int rows = 1; rows <= std::min<int64_t>(tallest.rows, length); ++rows)
-      shapes.push_back({rows, tallest.vectors, tallest.lanes});
+    for (int rows = 1; rows <= std::min<int64_t>(tallest.rows, length); ++rows) {
+      if (rows % p.instruction.m == 0 || rows == length)
+        shapes.push_back({rows, tallest.vectors, tallest.lanes});
+    }
   }
   return shapes;
 }
@@ -264,9 +223,72 @@ std::vector<int> Matmul::column_batch() const {
   return used;
 }
 
+Shape Matmul::depth_in_groups(int size) const {
+  Shape extents = uses_im2col() ? Shape{depth()} : extents_of(contraction.domain, k);
+  if (!extents.empty()) extents.back() = extents.back() / size;
+  return extents;
+}
+
+Indices Matmul::with_k(Indices point, const Indices& coordinates) const {
+  if (uses_im2col()) {
+    set_position(point, contraction.domain, k, coordinates[0]);
+  } else {
+    for (size_t i = 0; i < coordinates.size(); ++i) point[k[i]] = coordinates[i];
+  }
+  return point;
+}
+
+Index Matmul::first_strip(const Indices& point, const Index& panel) const {
+  Index number;
+  for (const int i : column_batch()) number = number * contraction.domain[i].high() + point[i];
+  return number * strips() + panel * panel_strips();
+}
+
+Matmul analyse_matmul(const Problem& problem, const Contraction& c,
+                      const MatrixInstruction& instruction) {
+  Matmul p{c, instruction};
+  p.n = c.n.back();
+  p.batch = c.batch;
+  p.batch.insert(p.batch.end(), c.n.begin(), c.n.end() - 1);
+  p.m = c.m;
+  // Finding a row among lines of a run-time length pays only if it has much to multiply.
+  constexpr int64_t few_weights = 64 * 64;
+  while (!has_fixed_lines(extents_of(c.domain, p.m)) && c.size(c.k) * c.size(c.n) <= few_weights) {
+    p.batch.push_back(p.m[0]);
+    p.m.erase(p.m.begin());
+  }
+  p.k = c.k;
+  const Index rows = offset_of(problem, c.rows);
+  std::ranges::sort(p.k, {}, [&](int i) { return std::pair(-std::abs(step_along(rows, i)), i); });
+  // Unrolled taps would share inputs between a tile's rows, and keep them in registers that it
+  // lacks.
+  constexpr int64_t unrolled = 9;
+  if (!p.uses_im2col() && p.m.size() == 1 && p.k.size() > 1 &&
+      c.domain[p.k.back()].high() <= unrolled &&
+      step_along(rows, p.m[0]) < step_along(rows, p.k.back()) * c.domain[p.k.back()].high()) {
+    std::ranges::rotate(p.k, p.k.end() - 1);
+  }
+
+  p.panel_dtype = p.instruction.b;
+  if (is_packable(problem.graph, c.columns)) {
+    p.columns = Matmul::Columns::packed;
+    p.panel_dtype = packed_dtype(problem, p);
+  } else {
+    const bool contiguous = step_along(offset_of(problem, c.columns), p.n) == 1;
+    const bool is_plain =
+        contiguous && c.columns.access.guards.empty() && !is_decoded(problem, c.columns);
+    constexpr int64_t few_rows = 64;
+    p.columns =
+        is_plain && c.size(p.m) <= few_rows ? Matmul::Columns::in_place : Matmul::Columns::copied;
+    if (!contiguous && suits_squares(problem, p)) p.columns = Matmul::Columns::transposed;
+  }
+  return p;
+}
+
 bool add_matmul(const Problem& problem, const Contraction& c, Candidates& candidates) {
   if (add_block_dot(problem, c, candidates)) return true;
-  Matmul p = analyse(problem, c);
+  if (add_amx_matmul(problem, c, candidates)) return true;
+  Matmul p = analyse_matmul(problem, c, choose_instruction(problem, c));
   const bool owns_weights =
       p.uses_im2col() || is_decoded(problem, c.columns) ||
       (p.columns == Matmul::Columns::packed && c.size(c.n) >= natural_lanes(problem));

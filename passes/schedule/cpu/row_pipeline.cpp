@@ -60,7 +60,7 @@ class PipelineWriter {
     const Index start = starts_[stage] + first_slot * ring(stage).slot_bytes();
     const auto body = [&](const Index& position, int count, const Indices&, const Values&) {
       b_.store(b_.advance(scratch_, start + at_lane({position}, 0)[0] * size),
-               b_.literal(*layout.halo, count));
+               b_.convert(b_.literal(*layout.halo, count), layout.dtype));
       return Values{};
     };
     for_whole_vectors(b_, 0, length / lanes, lanes, {}, body);

@@ -101,18 +101,16 @@ class TileWriter {
     return sums;
   }
 
-  /// The instruction's A. A group that overhangs the tile repeats its last row.
+  /// The instruction's A.
   Value read_group(int first, const Indices& k) {
     if (instruction_.is_elementwise())
       return b_.broadcast(w_.convert(operands_.row(first, k), instruction_.a), shape_.lanes);
     const auto phase = static_cast<int>((k.back() % instruction_.steps_per_load).constant());
-    const int words = instruction_.k * bytes(instruction_.a) / 4;
-    Values rows;
-    for (int row = first; row < first + instruction_.m; ++row) {
-      if (phase == 0 && row < shape_.rows) loaded_[row] = operands_.row(row, k);
-      rows.push_back(b_.extract(loaded_[std::min(row, shape_.rows - 1)], phase * words, words));
-    }
-    return instruction_.m > 1 ? b_.join(rows) : b_.broadcast(rows[0], shape_.lanes);
+    if (phase == 0) loaded_[first] = operands_.row(first, k);
+    if (instruction_.m > 1) return loaded_[first];
+    const Value steps =
+        instruction_.k == 1 ? b_.bitcast(loaded_[first], instruction_.a) : loaded_[first];
+    return b_.broadcast(b_.extract(steps, phase), shape_.lanes);
   }
 
   KernelWriter& w_;
@@ -122,6 +120,32 @@ class TileWriter {
   const TileOperands& operands_;
   Values loaded_;  // each row's latest words
 };
+
+/// Short sums in f16, which are then added up in f32.
+Values multiply_in_blocks(KernelWriter& w, const TileShape& shape,
+                          const MatrixInstruction& instruction, int64_t depth,
+                          const TileOperands& operands) {
+  const auto add_block = [&](const Index& block, int64_t length, Values totals) {
+    const auto moved = [&](const Indices& k) { return Indices{block * longest_f16_sum + k[0]}; };
+    TileOperands part = operands;
+    part.row = [&](int row, const Indices& k) { return operands.row(row, moved(k)); };
+    part.columns = [&](int vector, const Indices& k) { return operands.columns(vector, moved(k)); };
+    if (operands.prefetch)
+      part.prefetch = [&](const Indices& k, int64_t steps) { operands.prefetch(moved(k), steps); };
+    const Values sums = TileWriter(w, shape, instruction, part).write({length});
+    for (size_t i = 0; i < sums.size(); ++i)
+      totals[i] = w.apply(Op::add, {totals[i], w.convert(sums[i], DType::f32)});
+    return totals;
+  };
+  const int64_t blocks = depth / longest_f16_sum;
+  const Values zeros(int64_t{shape.rows} * shape.vectors,
+                     w.b.literal({DType::f32, 0}, shape.lanes));
+  const Values most = Summation::of_tile(DType::f32, blocks)
+                          .loop(w, blocks, 1, zeros, [&](const Index& block, const Values& totals) {
+                            return add_block(block, longest_f16_sum, totals);
+                          });
+  return depth % longest_f16_sum == 0 ? most : add_block(blocks, depth % longest_f16_sum, most);
+}
 
 }  // namespace
 
@@ -152,7 +176,7 @@ double step_cycles(const MatrixInstruction& instruction, double rows, int64_t ve
       !instruction.is_elementwise() && column_bytes < instruction.k * bytes(instruction.b);
   const double products =
       columns * ((groups * instruction.cycles) + (widens ? cycles_per_operation / 2 : 0));
-  const double loads = (rows / instruction.steps_per_load) + columns;
+  const double loads = (groups / instruction.steps_per_load) + columns;
   const double streaming = columns * instruction.n * column_bytes / costs.bytes_per_cycle;
   return std::max({products, instruction.latency, loads * cycles_per_operation, streaming}) +
          (costs.cycles * loads);
@@ -161,6 +185,8 @@ double step_cycles(const MatrixInstruction& instruction, double rows, int64_t ve
 Values multiply_tile(KernelWriter& writer, const TileShape& shape,
                      const MatrixInstruction& instruction, const Shape& extents,
                      const TileOperands& operands) {
+  if (instruction.sums == DType::f16 && !instruction.is_elementwise())
+    return multiply_in_blocks(writer, shape, instruction, extents[0].constant(), operands);
   return TileWriter(writer, shape, instruction, operands).write(extents);
 }
 

@@ -34,7 +34,8 @@ double step_cycles(const MatrixInstruction& instruction, double rows, int64_t ve
                    int column_bytes, const LoadCosts& costs = {});
 
 struct TileOperands {
-  /// An element. Unless the instruction is elementwise, the i32 words of `steps_per_load` steps.
+  /// An element. Unless the instruction is elementwise, the i32 words of `steps_per_load` steps
+  /// of its m rows from this one on.
   std::function<Value(int row, const Indices& k)> row;
   /// The instruction's B, in any type that converts to its own.
   std::function<Value(int vector, const Indices& k)> columns;
@@ -48,7 +49,7 @@ struct TileOperands {
   int unroll_whole = 9;  // so many steps, or fewer, make no loop
 };
 
-/// The sums over `extents` steps, row by row.
+/// The sums over `extents` steps, row by row. They are f32 if the instruction's are f16.
 Values multiply_tile(KernelWriter& writer, const TileShape& shape,
                      const MatrixInstruction& instruction, const Shape& extents,
                      const TileOperands& operands);

@@ -61,11 +61,11 @@ Value KernelWriter::load_symbol(int symbol) {
   return b.load({DType::i32}, pointer(static_cast<int>(buffer - buffers_.begin())));
 }
 
-bool KernelWriter::pad(const Placement& placement) {
+bool KernelWriter::pad(const Placement& placement, int64_t further) {
   Region& region = buffers_[placement.buffer].region;
   if (region.space != Space::arena) return false;
-  region.bytes = std::max(
-      region.bytes, placement.layout.byte_size() + (int64_t{2} * problem.target.cpu.vector_bytes));
+  region.bytes = std::max(region.bytes, placement.layout.byte_size() + further +
+                                            (int64_t{2} * problem.target.cpu.vector_bytes));
   return true;
 }
 
@@ -164,7 +164,9 @@ void KernelWriter::write(const Indices& coordinates, Value value, int lanes,
                          const Indices& guards) {
   const Placement& to = problem.destination;
   if (to.layout.image) return write_pixel(coordinates, b.broadcast(value, lanes), guards);
-  value = b.broadcast(convert(value, to.layout.dtype), lanes);
+  const bool is_narrowed = to.layout.dtype != problem.root().dtype;
+  value = is_narrowed ? round_operand(value, to.layout.dtype) : convert(value, to.layout.dtype);
+  value = b.broadcast(value, lanes);
   if (has_lane_offsets(to.layout, coordinates)) {
     const Index position = offset(to.layout, coordinates);
     const Index first = position.substitute(lane_variable, 0);

@@ -101,6 +101,12 @@ Value KernelWriter::convert(Value value, DType dtype) {
   return b.type(value).element == dtype ? value : apply_convert(b, problem.target, value, dtype);
 }
 
+Value KernelWriter::round_operand(Value value, DType dtype) {
+  if (!problem.target.cpu.converts_bf16 || dtype != DType::bf16 || b.type(value).element == dtype)
+    return convert(value, dtype);
+  return b.convert(convert(value, DType::f32), dtype);
+}
+
 Index KernelWriter::clamped(Value integer, const Variable& range) {
   if (b.type(integer).element == DType::u64) {
     integer = b.compute(Op::min, {integer, b.literal({DType::u64, uint64_t{1} << 62})});

@@ -44,14 +44,17 @@ class KernelWriter {
   /// Operations with their full meaning.
   Value apply(Op op, Values operands);
   Value convert(Value value, DType dtype);
+  /// The same for what a contraction may round, where a subnormal bf16 may become zero.
+  Value round_operand(Value value, DType dtype);
   /// As `Builder::holds`, but a scalar wherever all lanes must agree.
   Value holds(const Indices& guards, int lanes);
   /// An integer as an index, clamped to a variable's range.
   Index clamped(Value integer, const Variable& range);
 
   Value pointer(int buffer);
-  /// Lets two vectors that start in a buffer reach past its end. Fails for the caller's buffers.
-  bool pad(const Placement& placement);
+  /// Lets two vectors that start in a buffer, or start `further` bytes after it, reach past its
+  /// end. Fails for the caller's buffers.
+  bool pad(const Placement& placement, int64_t further = 0);
   /// Further buffers, which are as aligned as the arena: weights; memory for this launch alone; and
   /// i32 counters that are zero when it starts, and that it must leave so.
   Value constant(PackedConstant packed);
