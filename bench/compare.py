@@ -139,9 +139,19 @@ def race_on_cpu(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[
     rows = []
     for threads in options.threads:
         own = ingot.contender(["--backend", "cpu", "--threads", str(threads)], [])
-        peers = cpu_peers.load_all(model, inputs, threads)
+        if options.bf16:  # a quantized model's floats may be faster either way
+            precisions = ["bf16", "f32"] if quantized else ["bf16"]
+            peers = [cpu_peers.open_vino(model, inputs, threads, each) for each in precisions]
+        else:
+            peers = cpu_peers.load_all(model, inputs, threads)
         if quantized:
             row = race_quantized(own, peers, expected, options.rounds)
+        elif options.bf16:  # seeded weights drift with 8 bits whoever runs them
+            drift = error(peers[0].outputs, expected)
+            if not math.isfinite(drift):
+                raise CommandError("OpenVINO's own result in bf16 is not finite")
+            row = race(own, peers, expected, max(F16_TOLERANCE, 2 * drift), options.rounds)
+            row["OpenVINO's error"] = f"{drift:.0e}"
         else:
             tolerance = F16_TOLERANCE if half else F32_TOLERANCE
             row = race(own, peers, expected, tolerance, options.rounds)
@@ -181,6 +191,7 @@ def measure(model: Path, options: argparse.Namespace, scratch: Path, report: Rep
     folder = model.parent
     flags = ["--target", options.target or TARGETS[options.backend]]
     flags += ["--precision", options.precision] if options.backend == "cuda" else []
+    flags += ["--precision", "bf16"] if options.backend == "cpu" and options.bf16 else []
     ingot = Ingot(options.ingot, model, zoo.read_data_set(folder)[0], flags, scratch)
     report.cost.append(cost(folder, ingot))
     rows = RACES[options.backend](model, ingot, options)
@@ -242,6 +253,7 @@ def parse_options() -> argparse.Namespace:
     add("--backend", choices=RACES, default="cpu", help="default: cpu")
     add("--target", help=f"default, by back end: {', '.join(TARGETS.values())}")
     add("--threads", type=counts, default=[1, 2], metavar="N,N", help="on a CPU; default: 1,2")
+    add("--bf16", action="store_true", help="on a CPU: in bf16, against OpenVINO alone")
     add("--precision", choices=["f16", "tf32", "f32"], default="f16", help="on CUDA; default: f16")
     add("--torch-compile", action="store_true", help="on CUDA: add torch.compile as a peer")
     add("--chart", type=Path, metavar="FILE", help="draw the CPU's ratios, as .svg or .png")

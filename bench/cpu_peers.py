@@ -30,7 +30,7 @@ def onnx_runtime(model: Path, inputs: Tensors, threads: int) -> Contender:
     return Contender("ONNX Runtime", call(), lambda: time_calls(call))
 
 
-def open_vino(model: Path, inputs: Tensors, threads: int) -> Contender:
+def open_vino(model: Path, inputs: Tensors, threads: int, precision: str = "f32") -> Contender:
     import openvino
 
     core = openvino.Core()
@@ -38,12 +38,13 @@ def open_vino(model: Path, inputs: Tensors, threads: int) -> Contender:
     network.reshape({name: list(array.shape) for name, array in inputs.items()})
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
     }
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     outputs = list(request.infer(inputs).values())
-    return Contender("OpenVINO", outputs, lambda: time_calls(request.infer))
+    name = "OpenVINO" if precision == "f32" else f"OpenVINO in {precision}"
+    return Contender(name, outputs, lambda: time_calls(request.infer))
 
 
 def lite_rt(model: Path, inputs: Tensors, threads: int) -> Contender:
