@@ -18,6 +18,8 @@ extern "C" {
 #endif
 
 uint64_t ingot_nanoseconds(void);
+/* Corrects what ingot_cpu_detect gave by what only the system knows. */
+void ingot_amend_cpu(ingot_cpu* cpu);
 
 /* ---- Memory. ---- */
 

@@ -17,11 +17,22 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
 
 uint64_t ingot_nanoseconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);
   return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+void ingot_amend_cpu(ingot_cpu* cpu) {
+  (void)cpu;
+#if defined(__linux__) && !defined(__x86_64__)
+  cpu->features[INGOT_HWCAP] = (uint32_t)getauxval(AT_HWCAP);
+  cpu->features[INGOT_HWCAP2] = (uint32_t)getauxval(AT_HWCAP2);
+#endif
 }
 
 /* ---- Memory. ---- */

@@ -32,6 +32,12 @@ uint64_t ingot_nanoseconds(void) {
                     now.QuadPart % rate.QuadPart * 1000000000 / rate.QuadPart);
 }
 
+/* XCR0 may show AMX where its first use still faults, as under Wine. */
+void ingot_amend_cpu(ingot_cpu* cpu) {
+  const uint32_t tile_state = 3u << 17;
+  cpu->features[INGOT_X86_XCR0] &= ~tile_state;
+}
+
 /* ---- Memory. ---- */
 
 void* ingot_allocate_aligned(size_t alignment, size_t bytes) {

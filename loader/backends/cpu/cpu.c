@@ -1,13 +1,6 @@
 /* The CPU back end under an operating system: mapped memory, threads and timing. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
 #include <stdlib.h>
 #include <string.h>
-
-#ifdef __linux__
-#include <sys/auxv.h>
-#endif
 
 #include "loader/backends/cpu/threads.h"
 #ifndef INGOT_NO_THREADS
@@ -163,15 +156,6 @@ static void cpu_unload(ingot_model* model) { (void)model; }
 static const ingot_driver cpu_driver = {cpu_create,   cpu_destroy, cpu_unload, cpu_run, cpu_wait,
                                         cpu_allocate, cpu_free,    cpu_write,  cpu_read};
 
-/* Adds what only the operating system knows. */
-static void ask_system(ingot_cpu* cpu) {
-  (void)cpu;
-#if defined(__linux__) && !defined(__x86_64__)
-  cpu->features[INGOT_HWCAP] = (uint32_t)getauxval(AT_HWCAP);
-  cpu->features[INGOT_HWCAP2] = (uint32_t)getauxval(AT_HWCAP2);
-#endif
-}
-
 /* Kernels gave up the red zone in the release that gave each a landing pad. */
 static int may_use_red_zone(const ingot_model* model) {
   static const uint8_t endbr64[] = {0xf3, 0x0f, 0x1e, 0xfa};
@@ -185,7 +169,7 @@ static int may_use_red_zone(const ingot_model* model) {
 ingot_status ingot_cpu_load(ingot_model* model, ingot_error* error) {
   ingot_cpu cpu;
   ingot_cpu_detect(&cpu);
-  ask_system(&cpu);
+  ingot_amend_cpu(&cpu);
   ingot_fail(error, INGOT_ERROR_UNSUPPORTED, "");
   if (!ingot_cpu_fits(&model->bundle, model->variant_, &cpu, error)) return INGOT_ERROR_UNSUPPORTED;
   model->driver_ = &cpu_driver;
