@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs the MLPerf Tiny networks as ONNX on each Cortex-M, against the same networks as TFLite.
+"""Runs the MLPerf Tiny networks as ONNX on each core, against the same networks as TFLite.
 
 Each is translated twice: into the QDQ form with the same integers and scales, and into floats,
 which `ingot calibrate` then quantizes. The table has their instructions over the TFLite model's.
@@ -144,7 +144,8 @@ class Form:
 
 def run_on_host(file: Path, options: str, samples: list[Array]) -> Form:
     bundle, folder = file.with_suffix(".bundle"), file.parent
-    output_of(INGOT, "compile", file, *options.split(), "-o", bundle)
+    targets = "--target=cpu", "--target=cpu:cortex-m4"  # so that the same tensors are rounded
+    output_of(INGOT, "compile", file, *targets, *options.split(), "-o", bundle)
     port = json.loads(output_of(INGOT, "inspect", bundle, "--json"))["inputs"][0]
     signed = 128 if port["dtype"] == "u8" else 0  # x86 prefers unsigned bytes
     calls = []

@@ -3,7 +3,8 @@
 
 Both calibrate on the same samples. An error is the root of the summed squared differences from the
 float model, over that of its summed squares, on held-out inputs and in the output that is worst.
-The exit code is 1 if Ingot's is above ONNX Runtime's best.
+The exit code is 1 if Ingot's is above ONNX Runtime's best; or, for a microcontroller, where more
+tensors are rounded, above that of ONNX Runtime's defaults, which round them too.
 """
 
 import argparse
@@ -177,10 +178,11 @@ def compare(tool: Path, problem: Problem, scratch: Path) -> tuple[Row, bool]:
     run_command(tool, "calibrate", problem.model, "--samples", folder, "-o", table)
     written = json.loads(table.read_text())
     layers = sum(len(activation["layers"]) for activation in written["activations"])
-    ours, everywhere, without_table = (
+    ours, for_firmware, everywhere, without_table = (
         error(run_ingot(tool, problem, flags, scratch), expected)
         for flags in (
             [f"--calibration={table}"],
+            [f"--calibration={table}", "--target=cpu", "--target=cpu:cortex-m4"],
             [f"--calibration={table}", "--precision=*=int8"],
             [],
         )
@@ -188,9 +190,10 @@ def compare(tool: Path, problem: Problem, scratch: Path) -> tuple[Row, bool]:
     with contextlib.redirect_stdout(sys.stderr):
         theirs = [error(each, expected) for each in quantized_by_onnxruntime(problem, scratch)]
     row = {"Ingot": f"{ours:.2%}", "layers in float": f"{len(written['float_layers'])} of {layers}"}
+    row |= {"for a microcontroller": f"{for_firmware:.2%}"}
     row |= {"with none": f"{everywhere:.2%}", "with no table": f"{without_table:.2%}"}
     row |= {"ONNX Runtime": f"{theirs[0]:.2%}", "at its best": f"{min(theirs):.2%}"}
-    return row, ours <= min(theirs)
+    return row, ours <= min(theirs) and for_firmware <= theirs[0]
 
 
 def main() -> int:

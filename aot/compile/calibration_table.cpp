@@ -45,10 +45,13 @@ std::string as_json(const CalibrationTable::Activation& activation) {
   names.reserve(activation.layers.size());
   for (const std::string& name : activation.layers) names.push_back(as_json(name));
   const auto& [steps, zero_point, means] = activation.ranges;
+  const std::string result_of =
+      activation.result_of ? fmt::format("\n   \"result_of\": {},", as_json(*activation.result_of))
+                           : "";
   return fmt::format(
-      "\n  {{\n   \"layers\": [{}],\n   \"zero_point\": {},\n   \"steps\": {},\n"
+      "\n  {{{}\n   \"layers\": [{}],\n   \"zero_point\": {},\n   \"steps\": {},\n"
       "   \"means\": {}\n  }}",
-      fmt::join(names, ", "), zero_point, as_json(steps), as_json(means));
+      result_of, fmt::join(names, ", "), zero_point, as_json(steps), as_json(means));
 }
 
 std::map<std::string, double> numbers_by_name(const json::Element& object) {
@@ -71,6 +74,7 @@ CalibrationTable::Activation parse_activation(const json::Element& element,
     if (!names.insert(name.text()).second) name.reject("this layer is listed twice");
     activation.layers.push_back(name.text());
   }
+  if (const json::Element* name = element.find("result_of")) activation.result_of = name->text();
   auto& [steps, zero_point, means] = activation.ranges;
   zero_point = static_cast<int>(element["zero_point"].integer(0, 255));
   for (const json::Element& step : element["steps"].items()) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct CalibrationTable {
   struct Activation {
     std::vector<std::string> layers;
     InputRanges ranges;
+    /// If a microcontroller may keep it as these bytes alone, the node whose result it is.
+    std::optional<std::string> result_of;
   };
 
   uint64_t model_hash = 0;

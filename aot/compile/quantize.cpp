@@ -14,6 +14,7 @@
 #include "passes/graph/rewrite.h"
 #include "passes/quantize/matrices.h"
 #include "passes/quantize/ports.h"
+#include "passes/quantize/stored_results.h"
 
 namespace ingot {
 namespace {
@@ -126,7 +127,8 @@ class Quantizer {
   }
 
   /// `choose` says whether a layer is to multiply bytes, and may give it its ranges.
-  void make_integer_layers(const std::function<bool(const Graph&, IntegerLayer&)>& choose) {
+  void make_integer_layers(const std::function<bool(const Graph&, IntegerLayer&)>& choose,
+                           bool rounds_results = false) {
     // Only x86 has a dot product that wants its activations unsigned.
     const auto is_x86 = [](const Target& target) {
       return target.cpu.triple.starts_with("x86_64");
@@ -134,13 +136,18 @@ class Quantizer {
     const DType bytes = std::ranges::any_of(compiling_.targets, is_x86) ? DType::u8 : DType::i8;
     for (auto& [name, graph] : model_.entries) {
       std::vector<IntegerLayer> layers;
-      for (Layer& layer : find_layers(graph)) {
+      std::vector<Layer> found = find_layers(graph);
+      if (rounds_results)
+        std::ranges::move(find_stored_results(graph, found), std::back_inserter(found));
+      for (Layer& layer : found) {
         IntegerLayer how{std::move(layer)};
         if (is_int8(graph[how.layer.node].source) && choose(graph, how))
           layers.push_back(std::move(how));
       }
       if (layers.empty()) continue;
-      for (const IntegerLayer& how : layers) integer_.insert(graph[how.layer.node].source);
+      for (const IntegerLayer& how : layers) {
+        if (!how.layer.only_stores()) integer_.insert(graph[how.layer.node].source);
+      }
       graph = quantize_layers(graph, layers, {bytes});
       result_.has_changed = true;
     }
@@ -148,13 +155,19 @@ class Quantizer {
 
   void apply_ranges(const CalibrationTable& table) {
     std::map<std::string, const InputRanges*> ranges;
-    for (const auto& [layers, own] : table.activations) {
+    std::map<std::string, const InputRanges*> results;
+    for (const auto& [layers, own, result_of] : table.activations) {
+      if (result_of) results[*result_of] = &own;
       for (const std::string& name : layers) ranges[name] = &own;
     }
     std::map<const InputRanges*, InputRanges> levelled;
-    make_integer_layers([&](const Graph& graph, IntegerLayer& how) {
+    const auto choose = [&](const Graph& graph, IntegerLayer& how) {
       const std::string name = name_in_table(how.layer.name);
       const std::string& source = graph[how.layer.node].source;
+      if (how.layer.only_stores()) {
+        how.ranges = results[name];
+        return how.ranges && std::ssize(how.ranges->steps) == how.layer.channels;
+      }
       if (const auto loss = table.float_layers.find(name);
           loss != table.float_layers.end() && !exception_for(source)) {
         note(fmt::format("'{}' stays in float: int8 there moves the outputs by {:.2g}",
@@ -176,7 +189,10 @@ class Quantizer {
           "{}: the table has {} steps for '{}', whose input has {} channels\n"
           "  run `ingot calibrate` again, with these --shape and --dim options",
           options_.calibration, how.ranges->steps.size(), printable(name), how.layer.channels);
-    });
+    };
+    // Elsewhere memory is not worth a rounding.
+    const auto is_small = [](const Target& target) { return target.cpu.microcontroller; };
+    make_integer_layers(choose, std::ranges::any_of(compiling_.targets, is_small));
   }
 
   /// With int8 too, since a GPU takes f16 for the products that are left.

@@ -211,20 +211,33 @@ class Converter {
     NodeIds parts;
     Dims lengths;
     std::vector<Coefficients> scales;
+    std::vector<Coefficients> offsets;
     std::vector<Coefficients> errors;
     double magnitude = 0;
+    // A concatenation is stored, so integers of one type go in as they are, and not as i32.
+    const auto dtype_of = [&](NodeId part) {
+      return (*graph_)[form_of(part)->terms[0].integers].dtype;
+    };
+    const bool are_alike = std::ranges::all_of(node.operands, [&](NodeId part) {
+      const Affine* x = form_of(part);
+      return x && x->terms.size() == 1 && !x->is_clamped() && bits(dtype_of(part)) < 32 &&
+             dtype_of(part) == dtype_of(node.operands[0]);
+    });
     for (const NodeId operand : node.operands) {
       const Index& length = original_[operand].shape[axis];
       if (!form_of(operand) || !length.is_constant()) return {};
-      const Affine part = writer(operand).collapse(*form_of(operand));
+      const Affine part =
+          are_alike ? *form_of(operand) : writer(operand).collapse(*form_of(operand));
       parts.push_back(part.terms[0].integers);
       lengths.push_back(length.constant());
       scales.push_back(part.terms[0].scale);
+      offsets.push_back(part.offset);
       errors.push_back(part.error);
       magnitude = std::max(magnitude, part.terms[0].magnitude);
     }
     return Affine{.terms = {{graph_->concat(parts, axis), magnitude,
                              Coefficients::join(scales, lengths, axis, node.rank())}},
+                  .offset = Coefficients::join(offsets, lengths, axis, node.rank()),
                   .error = Coefficients::join(errors, lengths, axis, node.rank())};
   }
 

@@ -109,7 +109,10 @@ class LayerQuantizer {
         options_(options),
         stored_(find_stored_sizes(original)),
         replaced_(original.size()) {
-    for (size_t i = 0; i < layers.size(); ++i) positions_[layers[i].layer.node] = i;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      const Layer& layer = layers[i].layer;
+      (layer.only_stores() ? stores_[layer.input] : positions_[layer.node]) = i;
+    }
   }
 
   NodeId operator()(Graph& graph, Node node, NodeId old_id) {
@@ -119,19 +122,28 @@ class LayerQuantizer {
       switches_ = graph.add({node::Input{port}, {}, DType::boolean, {std::ssize(layers_)}});
     }
     NodeId& id = replaced_[old_id.number];
-    const auto found = positions_.find(old_id);
-    if (found == positions_.end()) {
+    if (const auto found = positions_.find(old_id); found != positions_.end()) {
+      id = add_layer(layers_[found->second], node);
+      if (switches_) id = switched(found->second, id, graph.add(std::move(node)));
+    } else {
       merge_bias(node, old_id);
-      return id = graph.add(std::move(node));
+      id = graph.add(std::move(node));
     }
-    id = add_layer(layers_[found->second], node);
-    if (!switches_) return id;
-    const NodeId is_on = graph.view(switches_, node.shape, {{static_cast<int64_t>(found->second)}});
-    return id = graph.map(Op::select, {is_on, id, graph.add(std::move(node))});
+    if (const auto found = stores_.find(old_id); found != stores_.end()) {
+      const NodeId rounded = add_store(layers_[found->second]);
+      id = switches_ ? switched(found->second, rounded, id) : rounded;
+    }
+    return id;
   }
 
  private:
   const Node& operator[](NodeId id) const { return (*graph_)[id]; }
+
+  NodeId switched(size_t position, NodeId integers, NodeId floats) {
+    const NodeId is_on =
+        graph_->view(switches_, Shape((*this)[floats].shape), {{static_cast<int64_t>(position)}});
+    return graph_->map(Op::select, {is_on, integers, floats});
+  }
 
   NodeId splat(DType dtype, double value, const Shape& shape) {
     return graph_->splat(Scalar::of(dtype, value), shape);
@@ -150,19 +162,32 @@ class LayerQuantizer {
         {node::Dequantize{blocks}, {values, scales ? scales : one, zero}, DType::f32, shape});
   }
 
-  /// In units of the steps.
-  NodeId calibrated_input(const Layer& layer, const InputRanges& ranges) {
-    const NodeId x = graph_->convert(replaced_[layer.input.number], DType::f32);
+  NodeId times(NodeId x, const Layer& layer, const std::vector<double>& by_channel) {
     const Shape shape = (*this)[x].shape;
-    std::vector<double> inverses;
-    for (const float step : ranges.steps) inverses.push_back(1.0 / step);
-    const bool are_alike = std::ranges::count(inverses, inverses[0]) == layer.channels;
+    const bool are_alike = std::ranges::count(by_channel, by_channel[0]) == layer.channels;
     const NodeId factors =
         are_alike
-            ? splat(DType::f32, inverses[0], shape)
-            : graph_->view(graph_->constant(Tensor::of(DType::f32, {layer.channels}, inverses)),
+            ? splat(DType::f32, by_channel[0], shape)
+            : graph_->view(graph_->constant(Tensor::of(DType::f32, {layer.channels}, by_channel)),
                            shape, {{axes(shape)[layer.channel_axis]}});
-    return through_bytes(graph_->map(Op::multiply, {x, factors}), ranges.zero_point, {});
+    return graph_->map(Op::multiply, {x, factors});
+  }
+
+  /// In units of the steps.
+  NodeId calibrated_input(const Layer& layer, const InputRanges& ranges) {
+    NodeId& input = inputs_[{layer.input, &ranges}];
+    if (input) return input;
+    std::vector<double> inverses;
+    for (const float step : ranges.steps) inverses.push_back(1.0 / step);
+    const NodeId x = graph_->convert(replaced_[layer.input.number], DType::f32);
+    return input = through_bytes(times(x, layer, inverses), ranges.zero_point, {});
+  }
+
+  NodeId add_store(const IntegerLayer& how) {
+    const auto& [layer, ranges] = how;
+    const NodeId rounded = times(calibrated_input(layer, *ranges), layer,
+                                 {ranges->steps.begin(), ranges->steps.end()});
+    return graph_->convert(rounded, original_[layer.input].dtype);
   }
 
   NodeId scaled_input(const Layer& layer) {
@@ -192,9 +217,7 @@ class LayerQuantizer {
 
   NodeId add_layer(const IntegerLayer& how, const Node& product) {
     const auto& [layer, ranges] = how;
-    NodeId input = ranges ? inputs_[{layer.input, ranges}] : scaled_input(layer);
-    if (!input) input = inputs_[{layer.input, ranges}] = calibrated_input(layer, *ranges);
-
+    const NodeId input = ranges ? calibrated_input(layer, *ranges) : scaled_input(layer);
     const auto [values, scales, corrections] = round_weights(original_, layer, ranges);
     const Shape shape = to_shape(layer.weight_shape);
     const NodeId weights = graph_->add({node::Dequantize{Dims(shape.size(), 1)},
@@ -227,6 +250,7 @@ class LayerQuantizer {
   std::vector<std::optional<double>> stored_;
   NodeIds replaced_;
   std::map<NodeId, size_t> positions_;  // in `layers_`
+  std::map<NodeId, size_t> stores_;     // the same, by the tensor
   std::map<std::pair<NodeId, const InputRanges*>, NodeId> inputs_;
   NodeId switches_;
   Graph* graph_ = nullptr;

@@ -34,7 +34,8 @@ struct IntegerOptions {
   bool adds_switches = false;
 };
 
-/// Weights are symmetric, with a scale for each column.
+/// Weights are symmetric, with a scale for each column. A layer that only stores has its input
+/// rounded for all its readers.
 Graph quantize_layers(const Graph& graph, const std::vector<IntegerLayer>& layers,
                       const IntegerOptions& options);
 

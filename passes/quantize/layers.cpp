@@ -14,10 +14,6 @@ namespace {
 
 constexpr int64_t longest_sum = INT32_MAX / (255 * 128);
 
-bool is_computed_in_f32(DType dtype) {
-  return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16;
-}
-
 /// False if the product does not read each weight once, as a plain matrix.
 bool take_weights(const Graph& graph, const Node& product, size_t operand, Layer& layer) {
   const Access& access = *accesses_of(product)[operand];
@@ -66,6 +62,10 @@ void take_input(const Graph& graph, const Node& product, size_t operand, Layer& 
 }
 
 }  // namespace
+
+bool is_computed_in_f32(DType dtype) {
+  return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16;
+}
 
 Graph without_dead_nodes(const Graph& graph) {
   return rewrite(graph,
@@ -118,6 +118,12 @@ std::vector<Layer> find_layers(const Graph& graph) {
 }
 
 LayerWeights::LayerWeights(const Graph& graph, const Layer& layer) {
+  if (layer.only_stores()) {
+    const Shape shape{layer.channels, 1};
+    values = Tensor::splat(Scalar::of(DType::f32, 1), bounds(shape)).dense();
+    channels = evaluate(Node{node::Iota{axes(shape)[0]}, {}, DType::i32, shape}, {}).dense();
+    return;
+  }
   const Tensor source = value_of(graph, layer.weights.node);
   values =
       convert(view(source, layer.weight_shape, {layer.weights.coordinates}), DType::f32).dense();

@@ -26,7 +26,12 @@ struct Layer {
   Dims weight_shape;
   int64_t columns = 1;
   int64_t depth = 1;
+
+  /// Then it has no weights: see stored_results.h.
+  bool only_stores() const { return !weights.node; }
 };
+
+bool is_computed_in_f32(DType dtype);
 
 /// Importers leave some, which must not count as layers.
 Graph without_dead_nodes(const Graph& graph);
@@ -40,7 +45,7 @@ Read trace_weights(const Graph& graph, const Read& read);
 /// Those of the outermost graph, in its order. Sums that could overflow i32 are left out.
 std::vector<Layer> find_layers(const Graph& graph);
 
-/// Both are [columns, depth].
+/// Both are [columns, depth]. A layer that only stores has a weight of 1 for each channel.
 struct LayerWeights {
   Tensor values;    // f32
   Tensor channels;  // i32: the input channel that each weight multiplies

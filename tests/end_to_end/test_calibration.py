@@ -313,3 +313,76 @@ def test_every_family_of_targets_gets_the_same_integer_layers(tmp_path):
         assert "from the float model" in ingot(
             "verify", tmp_path, "--input", SHAPES / "test_data_set_1/input_0.pb", *flags, *targets
         )
+
+
+FOR_FIRMWARE = "--target=cpu", "--target=cpu:cortex-m4"
+
+
+def stored_results(calibrated):
+    return [it["result_of"] for it in calibrated.read()["activations"] if "result_of" in it]
+
+
+def named_after_outputs(model):
+    for node in model.graph.node:
+        node.name = node.output[0]
+    return model
+
+
+def test_a_microcontroller_keeps_residuals_pools_and_concatenations_in_bytes(tmp_path):
+    body = """a = Conv<pads=[1,1,1,1]>(x, first) p = Relu(a)
+              m = MaxPool<kernel_shape=[2,2], strides=[2,2]>(p)
+              b = Conv<pads=[1,1,1,1]>(m, w) q = Relu(b) c = Conv<pads=[1,1,1,1]>(q, v)
+              s = Add(c, m) r = Relu(s)
+              d = Conv(r, u) e = Conv<pads=[1,1,1,1]>(r, w) j = Concat<axis=1>(d, e)
+              g = GlobalAveragePool(j) y = Conv(g, last)"""
+    model = make_model(
+        f"(float[1, 1, 32, 32] x) => (float[1, 4, 1, 1] y) {{ {body} }}",
+        first=normal(16, 1, 3, 3) / 3,
+        w=normal(16, 16, 3, 3) / 12,
+        v=normal(16, 16, 3, 3, seed=1) / 12,
+        u=normal(16, 16, 1, 1) / 4,
+        last=normal(4, 32, 1, 1),
+    )
+    samples = [{"x": normal(1, 1, 32, 32, seed=k)} for k in range(9)]
+    calibrated = Calibrated(named_after_outputs(model), samples[1:], tmp_path)
+    assert sorted(stored_results(calibrated)) == ["a", "d", "e", "j", "m"]
+
+    def arena_and_outputs(*targets):
+        calibrated.compile(*targets)
+        assert calibrated.error(samples[0]) < 0.02
+        arena = inspect(calibrated.bundle)["variants"][-1]["arena_bytes"]
+        return arena, run_bundle(calibrated.bundle, samples[0])[0]
+
+    narrow, _ = arena_and_outputs(*FOR_FIRMWARE)
+    _, elsewhere = arena_and_outputs()
+    table = calibrated.read()
+    for activation in table["activations"]:
+        activation.pop("result_of", None)
+    calibrated.table.write_text(json.dumps(table))
+    wide, _ = arena_and_outputs(*FOR_FIRMWARE)
+    assert narrow < 16 * 32 * 32 * 1.5 < wide
+    np.testing.assert_array_equal(arena_and_outputs()[1], elsewhere)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "y = Softmax(a)",
+        "b = Add(a, mask) y = ReduceMax<axes=[1]>(b)",
+        "b = Add(a, offset) c = ReduceMean<axes=[1]>(b) y = Sub(c, offset)",
+    ],
+    ids=["logits", "infinite", "harmful"],
+)
+def test_a_microcontroller_keeps_wide_what_bytes_would_spoil(rest, tmp_path):
+    shape = "16, 32" if "Softmax" in rest else "16, 1"
+    model = make_model(
+        f"(float[16, 8] x) => (float[{shape}] y) {{ a = MatMul(x, w) {rest} }}",
+        w=normal(8, 32),
+        mask=np.float32([-np.inf] + [0] * 31),
+        offset=np.float32(1000),
+    )
+    samples = [{"x": normal(16, 8, seed=k)} for k in range(5)]
+    calibrated = Calibrated(model, samples[1:], tmp_path)
+    assert stored_results(calibrated) == []
+    calibrated.compile(*FOR_FIRMWARE)
+    assert calibrated.error(samples[0]) < 0.05

@@ -73,6 +73,7 @@ LAYERS = {
         0.1,
     ),
     "padded concatenation": (f"{CONV} j = Concat<axis=1>(c, b) r = Pad(j, edges)", 0.083),
+    "concatenated bytes": ("j = Concat<axis=1>(a, b) r = Relu(j)", 0.027),
     "floor above all": ("p = Mul(a, tiny) g = Max(p, gain) r = Concat<axis=1>(g, b)", 0.03),
     "softmax": ("r = Softmax<axis=1>(a)", 1 / 256),
     "softmax of sums": (f"{CONV} r = Softmax<axis=3>(c)", 1 / 256),

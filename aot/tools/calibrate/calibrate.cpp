@@ -54,6 +54,12 @@ struct Observed {
   Halves halves;
 };
 
+struct Ranged {
+  std::vector<IntegerLayer> layers;
+  std::vector<IntegerLayer> stores;
+  std::vector<size_t> entries;  // for each of those, its tensor among the table's activations
+};
+
 class Calibrator {
  public:
   explicit Calibrator(const CalibrateOptions& options)
@@ -84,6 +90,8 @@ class Calibrator {
     for (size_t entry = 0; entry < by_entry.size(); ++entry) {
       if (!by_entry[entry].empty()) calibrate_entry(entry, by_entry[entry]);
     }
+    std::erase_if(table_.activations,
+                  [](const auto& it) { return it.layers.empty() && !it.result_of; });
     file.append(table_.text());
     file.commit();
     progress_.write("");
@@ -139,7 +147,10 @@ class Calibrator {
                   [&](size_t, const StoredCall&, const std::vector<Tensor>& outputs) {
                     add_peaks(probes, outputs, observed);
                   });
-      for (Observed& tensor : observed) tensor.unit = highest_usual(tensor.peaks);
+      for (Observed& tensor : observed) {
+        const bool is_finite = std::isfinite(std::ranges::max(tensor.peaks));
+        tensor.unit = is_finite ? highest_usual(tensor.peaks) : 0;
+      }
       run_samples("counting the values", runner, graph, samples,
                   [&](size_t i, const StoredCall& call, const std::vector<Tensor>& outputs) {
                     if (add_values(probes, i, outputs, observed)) {
@@ -152,8 +163,9 @@ class Calibrator {
                     if (trials.empty() && i + 1 == samples.size()) trials.push_back(call);
                   });
     }
-    const std::vector<IntegerLayer> layers = add_ranges(model.entries[0].graph, probes, observed);
-    if (!layers.empty()) keep_harmful_in_float(model, layers, trials);
+    const Ranged ranged = add_ranges(model.entries[0].graph, probes, observed);
+    if (!ranged.layers.empty()) keep_harmful_in_float(model, ranged.layers, trials);
+    if (!ranged.stores.empty()) allow_harmless_stores(model, ranged, trials);
   }
 
   void add_peaks(const Probes& probes, const std::vector<Tensor>& outputs,
@@ -163,11 +175,11 @@ class Calibrator {
     };
     for (size_t i = 0; i < observed.size(); ++i) {
       const double peak = peak_at(probes.inputs[i].peak);
-      if (!std::isfinite(peak)) {
+      if (!std::isfinite(peak) && !probes.inputs[i].layers[0].only_stores()) {
         fail("the input of '{}' is not finite, even in f32",
              printable(probes.inputs[i].layers[0].name));
       }
-      observed[i].peaks.push_back(static_cast<float>(peak));
+      observed[i].peaks.push_back(std::isfinite(peak) ? static_cast<float>(peak) : HUGE_VALF);
     }
     for (const auto& [source, operands] : probes.operands) {
       double& most = table_.peaks[name_in_table(source)];
@@ -188,7 +200,7 @@ class Calibrator {
     }
   }
 
-  /// False if the sample is an outlier in some tensor.
+  /// False if the sample is an outlier in some layer's input.
   static bool add_values(const Probes& probes, size_t sample, const std::vector<Tensor>& outputs,
                          std::vector<Observed>& observed) {
     bool is_usual = true;
@@ -196,7 +208,7 @@ class Calibrator {
       auto& [peaks, unit, halves] = observed[i];
       const Layer& layer = probes.inputs[i].layers[0];
       for (Distribution& half : halves) half.channels.resize(layer.channels);
-      is_usual = is_usual && peaks[sample] <= unit;
+      is_usual = is_usual && (peaks[sample] <= unit || layer.only_stores());
       if (peaks[sample] > unit || unit == 0) continue;
       halves[2 * sample / peaks.size()].add(outputs[probes.inputs[i].values], layer.channel_axis,
                                             unit);
@@ -204,10 +216,11 @@ class Calibrator {
     return is_usual;
   }
 
-  /// A tensor that was always zero, as in a branch that no sample takes, gets none.
-  std::vector<IntegerLayer> add_ranges(const Graph& graph, const Probes& probes,
-                                       const std::vector<Observed>& observed) {
-    std::vector<IntegerLayer> layers;
+  /// A tensor that was always zero, as in a branch that no sample takes, gets none. Nor does
+  /// one that was not finite.
+  Ranged add_ranges(const Graph& graph, const Probes& probes,
+                    const std::vector<Observed>& observed) {
+    Ranged ranged;
     for (size_t i = 0; i < observed.size(); ++i) {
       progress_.show("choosing the ranges", static_cast<int>(i), static_cast<int>(observed.size()));
       const auto& [peaks, unit, halves] = observed[i];
@@ -216,25 +229,49 @@ class Calibrator {
       std::vector<std::string> names;
       InputRanges& ranges = ranges_.emplace_back();
       for (const Layer& layer : probes.inputs[i].layers) {
-        if (!named_.insert(name_in_table(layer.name)).second) continue;
-        names.push_back(name_in_table(layer.name));
-        weights.emplace_back(graph, layer);
-        layers.push_back({layer, &ranges});
+        const std::string name = name_in_table(layer.name);
+        if (layer.only_stores()) {
+          const bool is_shared = &layer != probes.inputs[i].layers.data();
+          if ((is_shared && names.empty()) || !stored_.insert(name).second) continue;
+          if (!is_shared) weights.emplace_back(graph, layer);
+          ranged.stores.push_back({layer, &ranges});
+          ranged.entries.push_back(table_.activations.size());
+        } else if (named_.insert(name).second) {
+          names.push_back(name);
+          weights.emplace_back(graph, layer);
+          ranged.layers.push_back({layer, &ranges});
+        }
       }
-      if (names.empty()) continue;
+      if (weights.empty()) continue;
       ranges = choose_ranges(halves, unit, weights);
       table_.activations.push_back({std::move(names), ranges});
     }
-    return layers;
+    return ranged;
+  }
+
+  Sensitivity try_out(const char* stage, const Model& model,
+                      const std::vector<IntegerLayer>& layers,
+                      const std::vector<StoredCall>& trials) {
+    const auto show = [&](int done) {
+      progress_.show(stage, done, static_cast<int>(layers.size()));
+    };
+    return measure_sensitivity(model, layers, trials,
+                               {options_.tolerance, compiling_, options_.session, show});
+  }
+
+  void allow_harmless_stores(const Model& model, const Ranged& ranged,
+                             const std::vector<StoredCall>& trials) {
+    const Sensitivity found = try_out("trying the results in int8", model, ranged.stores, trials);
+    for (size_t i = 0; i < ranged.stores.size(); ++i) {
+      if (!found.harmful.contains(i))
+        table_.activations[ranged.entries[i]].result_of =
+            name_in_table(ranged.stores[i].layer.name);
+    }
   }
 
   void keep_harmful_in_float(const Model& model, const std::vector<IntegerLayer>& layers,
                              const std::vector<StoredCall>& trials) {
-    const auto show = [&](int done) {
-      progress_.show("trying the layers in int8", done, static_cast<int>(layers.size()));
-    };
-    const Sensitivity found = measure_sensitivity(
-        model, layers, trials, {options_.tolerance, compiling_, options_.session, show});
+    const Sensitivity found = try_out("trying the layers in int8", model, layers, trials);
     table_.error = std::max(table_.error, found.error);
     for (const auto& [position, error] : found.harmful)
       table_.float_layers[name_in_table(layers[position].layer.name)] = error;
@@ -259,7 +296,8 @@ class Calibrator {
   CompileOptions compiling_;
   CalibrationTable table_;
   std::deque<InputRanges> ranges_;
-  std::set<std::string> named_;  // the layers that have ranges
+  std::set<std::string> named_;   // the layers that have ranges
+  std::set<std::string> stored_;  // and the nodes whose results have
   std::set<fs::path> outliers_;
 };
 

@@ -9,6 +9,7 @@
 #include "passes/graph/fold.h"
 #include "passes/graph/magnitudes.h"
 #include "passes/graph/rewrite.h"
+#include "passes/quantize/stored_results.h"
 
 namespace ingot {
 namespace {
@@ -32,7 +33,9 @@ class Prober {
 
   Probes run() && {
     std::map<std::pair<NodeId, int>, size_t> known;
-    for (Layer& layer : find_layers(original_)) {
+    std::vector<Layer> layers = find_layers(original_);
+    std::ranges::move(find_stored_results(original_, layers), std::back_inserter(layers));
+    for (Layer& layer : layers) {
       const auto [entry, is_new] =
           known.try_emplace({layer.input, layer.channel_axis}, probes_.inputs.size());
       if (is_new) probes_.inputs.push_back({{}, add_output(layer.input), peak_of(layer.input)});

@@ -14,7 +14,7 @@ namespace ingot {
 struct Probes {
   /// The input of some layers that agree on its channels.
   struct Input {
-    std::vector<Layer> layers;
+    std::vector<Layer> layers;  // one that only stores comes last
     size_t values;
     size_t peak;  // a scalar: the largest magnitude, or a NaN if there is one
   };
