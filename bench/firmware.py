@@ -24,6 +24,7 @@ from zoo import Array
 ROOT = Path(__file__).resolve().parent.parent
 # With `-icount shift=0` an instruction takes a nanosecond, so these follow from the boards' clocks.
 INSTRUCTIONS_A_TICK = {"m0plus": 40, "m3": 40, "m4": 40, "m7": 40, "m33": 50, "m55": 31.25}
+INSTRUCTIONS_A_TICK |= {"m85": 31.25, "rv32imc": 1}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ namespace ingot {
 /// Clang's declarations of OpenCL's types and macros.
 std::string_view opencl_base_header();
 
-/// emitters/llvm/arm_helpers.c, as an ELF object.
+/// emitters/llvm/helpers.c, as ELF objects.
 std::string_view arm_helpers_object();
+std::string_view riscv_helpers_object();
 
 }  // namespace ingot

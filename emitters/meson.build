@@ -30,22 +30,27 @@ compression_deps = [
   dependency('zlib', static: get_option('static')), dependency('libzstd', static: true)]
 
 clang = find_program(run_command(llvm_config, '--bindir', check: true).stdout().strip() / 'clang')
-arm_helpers = custom_target(
-  input: 'llvm/arm_helpers.c',
-  output: 'arm_helpers.elf',
-  command: [clang, '--target=thumbv6m-none-eabi', '-Os', '-Wall', '-fropi', '-ffreestanding',
-    '-ffunction-sections', '-fomit-frame-pointer', '-fstack-size-section',
-    '-c', '@INPUT@', '-o', '@OUTPUT@'])
+helpers = {}
+foreach name, flags : {
+    'arm': ['--target=thumbv6m-none-eabi', '-fropi'],
+    'riscv': ['--target=riscv32-none-elf', '-march=rv32imc', '-mcmodel=medany', '-mno-relax']}
+  helpers += {name: custom_target(
+    input: 'llvm/helpers.c',
+    output: name + '_helpers.elf',
+    command: [clang, flags, '-Os', '-Wall', '-ffreestanding', '-ffunction-sections',
+      '-fomit-frame-pointer', '-fstack-size-section', '-c', '@INPUT@', '-o', '@OUTPUT@'])}
+endforeach
 # Compilers do not report what the assembler includes, so a fresh copy stands for that dependency.
 embedded_source = custom_target(
-  input: ['embedded.cpp', arm_helpers],
+  input: ['embedded.cpp', helpers['arm'], helpers['riscv']],
   output: 'embedded_copy.cpp',
   command: ['cp', '@INPUT0@', '@OUTPUT@'])
 opencl_base_header = llvm_libdir / 'clang/22/include/opencl-c-base.h'
 embedded_library = static_library('ingot_embedded', embedded_source,
   cpp_args: [
     '-DINGOT_OPENCL_BASE_HEADER="@0@"'.format(opencl_base_header),
-    '-DINGOT_ARM_HELPERS_OBJECT="@0@"'.format(arm_helpers.full_path())],
+    '-DINGOT_ARM_HELPERS_OBJECT="@0@"'.format(helpers['arm'].full_path()),
+    '-DINGOT_RISCV_HELPERS_OBJECT="@0@"'.format(helpers['riscv'].full_path())],
   include_directories: root_include)
 
 emitters_library = static_library('ingot_emitters',

@@ -1,7 +1,10 @@
 #include "ir/target.h"
 
 #include <algorithm>
+#include <cctype>
 #include <initializer_list>
+#include <numeric>
+#include <utility>
 
 #include "ir/error.h"
 
@@ -114,9 +117,16 @@ std::vector<Target> aarch64_targets() {
           core(a720, "neoverse-v2", 1024, {})};
 }
 
-Target riscv64() {
-  const Target base{.cpu = {.triple = "riscv64-unknown-none-elf", .fma = true}};
-  return extend(base, "riscv64", "generic", {"m", "f", "d", "c"});
+std::vector<Target> riscv_targets() {
+  const Target large{.cpu = {.triple = "riscv64-unknown-none-elf", .fma = true}};
+  const Target small{.cpu = {.triple = "riscv32-unknown-none-elf",
+                             .pointer_bits = 32,
+                             .vector_registers = 14,  // general ones, that a tile may take
+                             .microcontroller = true,
+                             .l1_bytes = 16 << 10,
+                             .l2_bytes = 128 << 10}};
+  return {extend(large, "riscv64", "generic", {"m", "f", "d", "c"}),
+          extend(small, "rv32imc", "generic", {"m", "c"})};
 }
 
 /// 32-bit Arm. No float is passed to a kernel, so its code suits either calling convention.
@@ -144,14 +154,17 @@ Target arm(std::string_view architecture, std::string_view name,
 }
 
 std::vector<Target> arm_targets() {
+  const Target m55 =
+      arm("thumbv8.1m.main", "cortex-m55",
+          {"hwdiv", "dsp", "fp-armv8d16sp", "fp16", "fullfp16", "lob", "mve", "mve.fp"}, 8);
   return {arm("armv7a", "armv7-a", {"neon", "vfp4", "fp16", "d32", "hwdiv-arm"}, 16),
           arm("thumbv6m", "cortex-m0plus", {}),
           arm("thumbv7m", "cortex-m3", {"hwdiv"}),
           arm("thumbv7em", "cortex-m4", {"hwdiv", "dsp", "vfp4d16sp", "fp16"}),
           arm("thumbv7em", "cortex-m7", {"hwdiv", "dsp", "fp-armv8d16sp", "fp16"}),
           arm("thumbv8m.main", "cortex-m33", {"hwdiv", "dsp", "fp-armv8d16sp", "fp16"}),
-          arm("thumbv8.1m.main", "cortex-m55",
-              {"hwdiv", "dsp", "fp-armv8d16sp", "fp16", "fullfp16", "lob", "mve", "mve.fp"}, 8)};
+          m55,
+          extend(m55, "cortex-m85", "cortex-m85", {})};
 }
 
 /// `compute_units` is that of a typical card: it guides tile sizes and never limits what runs.
@@ -173,15 +186,16 @@ Target nvidia(int sm, int compute_units, int64_t shared_kilobytes) {
 }
 
 /// A target that later cards run too stays within 99 KiB of shared memory a block, which is all
-/// that sm_86, sm_89 and sm_120 have. The A100 and Hopper have targets of their own for the rest.
+/// that sm_86, sm_89 and sm_120 have. The A100, Orin and Hopper have their own, with more.
 std::vector<Target> nvidia_targets() {
   Target a100 = nvidia(80, 108, 163);
   a100.name = "ptx:a100";
   Target hopper = nvidia(90, 132, 227);
   hopper.name = "ptx:sm_90a";
   hopper.gpu.warpgroups = true;
-  return {nvidia(75, 40, 64),  nvidia(80, 108, 99), a100,  nvidia(86, 82, 99),
-          nvidia(89, 128, 99), nvidia(90, 132, 99), hopper};
+  return {
+      nvidia(75, 40, 64),  nvidia(80, 108, 99), a100,   nvidia(86, 82, 99),   nvidia(87, 8, 163),
+      nvidia(89, 128, 99), nvidia(90, 132, 99), hopper, nvidia(100, 148, 99), nvidia(120, 84, 99)};
 }
 
 /// The source asks for f64 only where the model computes with it.
@@ -221,6 +235,46 @@ std::vector<Target> mobile_targets() {
           mali};
 }
 
+/// Levenshtein's distance.
+size_t edits_between(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 0; j < b.size(); ++j) {
+      const size_t edits =
+          std::min({row[j] + 1, row[j + 1] + 1, diagonal + (letter == b[j] ? 0 : 1)});
+      diagonal = std::exchange(row[j + 1], edits);
+    }
+  }
+  return row.back();
+}
+
+/// Empty if none is near. What stands before a colon does not count, nor do capitals; and a target
+/// is also known by its architecture, and by its last word.
+std::string nearest_target(std::string_view name) {
+  const auto after = [](std::string_view text, char mark) {
+    return text.substr(text.rfind(mark) + 1);
+  };
+  std::string wanted(after(name, ':'));
+  for (char& letter : wanted)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  std::string nearest;
+  size_t fewest = (wanted.size() / 3) + 1;
+  for (const Target& target : known_targets()) {
+    const std::string_view own = after(target.name, ':');
+    const std::string_view triple = target.cpu.triple;
+    for (const std::string_view alias :
+         {own, after(own, '-'), triple.substr(0, triple.find('-'))}) {
+      const size_t edits = edits_between(wanted, alias);
+      if (edits >= fewest || alias.empty()) continue;
+      fewest = edits;
+      nearest = target.name;
+    }
+  }
+  return nearest;
+}
+
 }  // namespace
 
 std::vector<MatrixInstruction> CpuTraits::matrix_instructions(DType sums) const {
@@ -246,7 +300,7 @@ std::vector<Target> known_targets() {
   };
   add(x86_targets());
   add(aarch64_targets());
-  add({riscv64()});
+  add(riscv_targets());
   add(arm_targets());
   add(nvidia_targets());
   add({opencl(), expanded_mma()});
@@ -260,7 +314,9 @@ Target find_target(std::string_view name) {
     if (target.name == name) return target;
     choices += ", " + target.name;
   }
-  fail("unknown target '{}'\n  the targets are {}", name, choices);
+  const std::string nearest = nearest_target(name);
+  fail("unknown target '{}'{}\n  the targets are {}", name,
+       nearest.empty() ? "" : "; the nearest is " + nearest, choices);
 }
 
 }  // namespace ingot

@@ -140,6 +140,7 @@ constexpr auto architectures = std::to_array<Architecture>({
     {"thumbv8.1m.main", INGOT_ARCHITECTURE_CORTEX_M, cortex_m_features,
      INGOT_CORTEX_M_THUMB2 | INGOT_CORTEX_M_V8 | INGOT_CORTEX_M_MVE},
     {"riscv64", INGOT_ARCHITECTURE_RISCV64, riscv_features},
+    {"riscv32", INGOT_ARCHITECTURE_RISCV32, riscv_features},
 });
 
 }  // namespace

@@ -210,7 +210,9 @@ Json describe_variant(const BundleFile& file, const ingot_format_variant& varian
             {"weight_bytes", weights},
             {"code_bytes", file.section(variant, INGOT_SLOT_CODE).bytes},
             {"cubin_bytes", file.cubin(variant) ? file.cubin(variant)->bytes : 0}};
-  if (variant.architecture == INGOT_ARCHITECTURE_CORTEX_M) add_footprint(file, variant, json);
+  if (variant.architecture == INGOT_ARCHITECTURE_CORTEX_M ||
+      variant.architecture == INGOT_ARCHITECTURE_RISCV32)
+    add_footprint(file, variant, json);
   json["kernels"] = launches;
   return json;
 }

@@ -370,9 +370,10 @@ class Encoder {
     if (target.backend == Backend::cpu) add_processor(variant, record);
     if (target.backend == Backend::cuda) {
       record.level = target.gpu.sm;
-      // What takes the A100's shared memory is for no later card, and comes first on its own.
-      const bool is_for_a100 = target.gpu.sm == 80 && target.gpu.shared_bytes > 99 << 10;
-      if (target.gpu.warpgroups || is_for_a100) record.flags |= INGOT_VARIANT_EXACT_LEVEL;
+      // What takes the shared memory of an A100 or an Orin is for no later card, and comes first on
+      // its own.
+      const bool is_for_one_chip = target.gpu.sm < 90 && target.gpu.shared_bytes > 99 << 10;
+      if (target.gpu.warpgroups || is_for_one_chip) record.flags |= INGOT_VARIANT_EXACT_LEVEL;
     }
     if (const auto cubin = cubins_.find(number); cubin != cubins_.end()) {
       record.cubin =

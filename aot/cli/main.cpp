@@ -80,7 +80,7 @@ void add_model_arguments(CLI::App& command, ModelArguments& arguments) {
   command.add_flag("--integer-io", arguments.integer_io,
                    "Take and give a quantized model's integers in place of f32");
   command.add_flag("--io-in-arena", arguments.io_in_arena,
-                   "On Cortex-M, let the inputs and outputs share the arena with other tensors");
+                   "On a microcontroller, let the inputs and outputs share the arena");
   add_repeated(command, "--tuning", arguments.tunings, "TABLE",
                "Repeatable; prefer what `ingot tune` measured to the cost model");
   const char* debugging = "Debugging";

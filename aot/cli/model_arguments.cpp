@@ -222,7 +222,7 @@ CompileOptions ModelArguments::compile_options(TableUse* use) const {
   options.io_in_arena = io_in_arena;
   const auto is_small = [](const Target& target) { return target.cpu.microcontroller; };
   if (io_in_arena && std::ranges::none_of(options.targets, is_small))
-    fail("--io-in-arena needs a Cortex-M target, such as cpu:cortex-m4");
+    fail("--io-in-arena needs a microcontroller as a target, such as cpu:cortex-m4");
   if (!tunings.empty()) follow_table(tuning_for(tunings, options.targets), options, use);
   options.generic_only = generic_only;
   options.configuration_rank = configuration_rank;

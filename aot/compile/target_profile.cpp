@@ -72,7 +72,7 @@ void read_gpu(const Keys& keys, Backend backend, GpuTraits& gpu) {
 void read_cpu(const Keys& keys, CpuTraits& cpu) {
   keys.read("l1_bytes", cpu.l1_bytes, 1 << 10, largest);
   keys.read("l2_bytes", cpu.l2_bytes, 1 << 10, largest);
-  if (!cpu.microcontroller || cpu.triple.starts_with("thumbv6m")) return;
+  if (!cpu.triple.starts_with("thumb") || cpu.triple.starts_with("thumbv6m")) return;
   bool unaligned_access = false;
   keys.read("unaligned_access", unaligned_access);
   if (unaligned_access) std::erase(cpu.features, "strict-align");

@@ -83,7 +83,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   if (back_end == nullptr) fail("target {}: {}", target.name, problem);
 
   // The processor is the architecture's baseline, so the listed features are all that code needs.
-  std::string processor = triple.isX86() ? "x86-64" : triple.isRISCV() ? "generic-rv64" : "generic";
+  std::string processor = triple.isX86() ? "x86-64" : "generic";
+  if (triple.isRISCV()) processor = fmt::format("generic-rv{}", target.cpu.pointer_bits);
   std::string features;
   for (const std::string& feature : target.cpu.features) features += "+" + feature + ",";
   if (target.is_gpu()) {
@@ -93,7 +94,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   // Some AArch64 systems keep x18 for themselves.
   if (triple.isAArch64()) features += "+reserve-x18";
   // Arm's older scheduler takes quadratic time on long blocks.
-  if (triple.isArch32Bit()) features += "+use-misched";
+  if (triple.isARM() || triple.isThumb()) features += "+use-misched";
 
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
@@ -135,8 +136,7 @@ std::string compile(const Kernel& kernel, const std::string& symbol, const Targe
   module.setDataLayout(machine.createDataLayout());
   (target.is_gpu() ? lower_for_ptx : lower_for_cpu)(kernel, symbol, target, module);
   // Only tiles of SMLAD take every general register.
-  if (std::ranges::count(target.cpu.matrix_opcodes, MatrixOpcode::smlad) > 0)
-    copy_busy_pointers(*module.getFunction(symbol));
+  if (target.cpu.has(MatrixOpcode::smlad)) copy_busy_pointers(*module.getFunction(symbol));
 
   std::string problems;
   llvm::raw_string_ostream problem_stream(problems);

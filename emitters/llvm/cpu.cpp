@@ -44,6 +44,7 @@ llvm::Function* declare(const std::string& symbol, const CpuTraits& cpu, llvm::M
     function->addFnAttr("branch-target-enforcement");
     function->addFnAttr("sign-return-address", "non-leaf");
   }
+  if (cpu.tune == "cortex-m85") function->addFnAttr("branch-target-enforcement");
   return function;
 }
 
@@ -126,6 +127,12 @@ class CpuLowering final : public Lowering {
       }
       return ir_.CreateMaskedLoad(access.type, access.pointer, access.alignment, access.mask,
                                   llvm::Constant::getNullValue(access.type));
+    }
+    // An ESP32 reads only whole words from where code lies, so it cannot have its zeros there.
+    if (module().getTargetTriple().isRISCV32()) {
+      llvm::Value* any = ir_.CreateAlignedLoad(access.type, divert(access, sink(access.type)),
+                                               diverted_alignment(access));
+      return ir_.CreateSelect(access.mask, any, llvm::Constant::getNullValue(access.type));
     }
     return ir_.CreateAlignedLoad(access.type, divert(access, zeros(access.type)),
                                  diverted_alignment(access));

@@ -85,8 +85,9 @@ Code link_image(std::span<const Object> objects, const Target& target) {
   for (const Object& object : objects) {
     inputs.push_back(folder.write(object.symbol + ".o", object.bytes));
   }
-  if (target.cpu.pointer_bits == 32)
-    inputs.push_back(folder.write("helpers.o", arm_helpers_object()));
+  const bool is_riscv = target.cpu.triple.starts_with("riscv");
+  const std::string_view helpers = is_riscv ? riscv_helpers_object() : arm_helpers_object();
+  if (target.cpu.pointer_bits == 32) inputs.push_back(folder.write("helpers.o", helpers));
   code.bytes = run_linker(folder, inputs, linker_script(objects, 0));
   const uint64_t elsewhere = 0x12340000 + code.alignment;
   expect(code.bytes == run_linker(folder, inputs, linker_script(objects, elsewhere)),
@@ -97,7 +98,8 @@ Code link_image(std::span<const Object> objects, const Target& target) {
     code.entries.push_back(llvm::support::endian::read32le(&code.bytes[at]));
   }
   code.bytes.resize(table);
-  if (target.cpu.triple.starts_with("thumb")) code.stacks = measure_stacks(objects);
+  if (target.cpu.microcontroller && target.cpu.pointer_bits == 32)
+    code.stacks = measure_stacks(objects, helpers);
   return code;
 }
 

@@ -7,7 +7,6 @@
 #include <map>
 #include <set>
 
-#include "emitters/embedded.h"
 #include "ir/error.h"
 
 namespace ingot {
@@ -77,8 +76,9 @@ class CallGraph {
 
 }  // namespace
 
-std::vector<uint32_t> measure_stacks(std::span<const Object> kernels) {
-  const CallGraph helpers(arm_helpers_object());
+std::vector<uint32_t> measure_stacks(std::span<const Object> kernels,
+                                     std::string_view helpers_object) {
+  const CallGraph helpers(helpers_object);
   std::vector<uint32_t> stacks;
   for (const Object& kernel : kernels)
     stacks.push_back(CallGraph(kernel.bytes).depth(kernel.symbol, helpers));

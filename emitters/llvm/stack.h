@@ -10,6 +10,7 @@
 namespace ingot {
 
 /// For each kernel, its own frame and those of its deepest call into the helper routines.
-std::vector<uint32_t> measure_stacks(std::span<const Object> kernels);
+std::vector<uint32_t> measure_stacks(std::span<const Object> kernels,
+                                     std::string_view helpers_object);
 
 }  // namespace ingot

@@ -1,4 +1,4 @@
-/* What the program needs from a Cortex-M board. Files and text go to the debugger or to QEMU. */
+/* What the program needs from a board. Files and text go to the debugger or to QEMU. */
 #ifndef BOARD_H
 #define BOARD_H
 

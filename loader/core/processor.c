@@ -120,12 +120,12 @@ static void detect(ingot_cpu* cpu) {
 #endif
 }
 
-#elif defined(__riscv) && __riscv_xlen == 64
+#elif defined(__riscv)
 
 #define EXTENSION(letter) (1u << ((letter) - 'a'))
 
 static void detect(ingot_cpu* cpu) {
-  cpu->architecture = INGOT_ARCHITECTURE_RISCV64;
+  cpu->architecture = __riscv_xlen == 64 ? INGOT_ARCHITECTURE_RISCV64 : INGOT_ARCHITECTURE_RISCV32;
 #ifdef __riscv_mul
   cpu->features[INGOT_HWCAP] |= EXTENSION('m');
 #endif

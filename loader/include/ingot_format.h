@@ -178,7 +178,7 @@ typedef struct ingot_format_kernel {
   uint32_t name;         /* the GPU function's */
   uint32_t offset;       /* in the CPU image, without the Thumb bit */
   uint32_t grid[3];      /* on the CPU, grid[0] is the tile count */
-  uint32_t shared_bytes; /* on a Cortex-M, the stack that the kernel takes */
+  uint32_t shared_bytes; /* on a microcontroller, the stack that the kernel takes */
   uint16_t block[3];
   uint8_t scalar_count;
   uint8_t flags;
@@ -244,7 +244,8 @@ enum {
   INGOT_ARCHITECTURE_AARCH64,
   INGOT_ARCHITECTURE_ARM,
   INGOT_ARCHITECTURE_CORTEX_M,
-  INGOT_ARCHITECTURE_RISCV64
+  INGOT_ARCHITECTURE_RISCV64,
+  INGOT_ARCHITECTURE_RISCV32
 };
 
 enum {

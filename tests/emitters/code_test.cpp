@@ -153,6 +153,23 @@ TEST_CASE("Clang finds faults in OpenCL source") {
                        doctest::Contains("address space"), Bug);
 }
 
+TEST_CASE("an unknown target suggests the nearest, if any is near") {
+  for (const auto& [given, nearest] : {std::pair{"cpu:cortex_m4", "cpu:cortex-m4"},
+                                       {"Cortex-M33", "cpu:cortex-m33"},
+                                       {"cpu:m55", "cpu:cortex-m55"},
+                                       {"cuda:sm90a", "ptx:sm_90a"},
+                                       {"ptx:sm_121", "ptx:sm_120"},
+                                       {"cpu:riscv32", "cpu:rv32imc"},
+                                       {"x86_64_v3", "cpu:x86-64-v3"},
+                                       {"opncl", "opencl"}}) {
+    CHECK_THROWS_WITH_AS(find_target(given),
+                         doctest::Contains(fmt::format("; the nearest is {}\n", nearest).c_str()),
+                         Error);
+  }
+  for (const char* far : {"cpu:z80", "", "ptx:"})
+    CHECK_THROWS_WITH_AS(find_target(far), doctest::Contains("'\n  the targets are"), Error);
+}
+
 TEST_CASE("an unknown target is an error that lists the choices") {
   CHECK_THROWS_WITH_AS(find_target("cpu:z80"), doctest::Contains("cpu:x86-64-v3"), Error);
   CHECK(host_runs(host_target()));

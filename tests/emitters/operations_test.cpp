@@ -271,6 +271,7 @@ TEST_CASE("operations on AVX-512") { check_operations("cpu:x86-64-v4", 16); }
 TEST_CASE("operations on AArch64") { check_operations("cpu:aarch64", 4); }
 TEST_CASE("operations on RISC-V") { check_operations("cpu:riscv64", 1); }
 TEST_CASE("operations on ARMv7-A") { check_operations("cpu:armv7-a", 4); }
+TEST_CASE("operations in software on RISC-V") { check_operations("cpu:rv32imc", 1); }
 TEST_CASE("operations in software") { check_operations("cpu:cortex-m0plus", 1); }
 TEST_CASE("operations on Cortex-M4") { check_operations("cpu:cortex-m4", 1); }
 TEST_CASE("operations on Helium") { check_operations("cpu:cortex-m55", 4); }

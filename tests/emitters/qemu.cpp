@@ -28,6 +28,7 @@ constexpr auto emulators = std::to_array<Emulator>({
     {"cpu:cortex-a720", "-march=armv8.6-a+fp16", "qemu-aarch64", "max,sve=off"},
     {"cpu:neoverse-v2", "-march=armv8.6-a+fp16", "qemu-aarch64", "max,sve=off"},
     {"cpu:riscv64", "-march=rv64gc", "qemu-riscv64", "rv64"},
+    {"cpu:rv32imc", "-march=rv32imc", "qemu-riscv32", "lowrisc-ibex"},
     {"cpu:armv7-a", "-mcpu=cortex-a7 -mfloat-abi=hard", "qemu-arm", "cortex-a7"},
     {"cpu:cortex-m0plus", "", board, "mps2-an385", 0x21000000},
     {"cpu:cortex-m3", "", board, "mps2-an385", 0x21000000},
@@ -36,6 +37,7 @@ constexpr auto emulators = std::to_array<Emulator>({
     {"cpu:cortex-m33", "-mcpu=cortex-m33 -mfloat-abi=hard", board, "mps2-an505", 0x80000000,
      0x10000000},
     {"cpu:cortex-m55", "-mcpu=cortex-m55 -mfloat-abi=hard", board, "mps3-an547", 0x60000000},
+    {"cpu:cortex-m85", "-mcpu=cortex-m85 -mfloat-abi=hard", board, "mps3-an547", 0x60000000},
 });
 
 /// Gives the command that runs the program.

@@ -14,7 +14,9 @@ from tflite_cases import NONE, RELU, RELU6, SAME, VALID, fixed
 from tflite_models import Net, options, reference
 from tool import ROOT, assert_close, compile_model, ingot, inspect, make_model, random, refusal
 
-pytestmark = pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="no QEMU")
+pytestmark = pytest.mark.skipif(
+    not all(shutil.which(f"qemu-system-{it}") for it in ("arm", "riscv32")), reason="no QEMU"
+)
 
 
 def small_network():
@@ -54,7 +56,7 @@ def network(tmp_path_factory):
     return path, list(inputs.values()), list(reference(path.read_bytes(), inputs).values())
 
 
-@pytest.mark.parametrize("core", ["m4", "m55"])
+@pytest.mark.parametrize("core", ["m4", "m55", "m85", "rv32imc"])
 @pytest.mark.slow
 def test_a_small_network_is_exact_in_little_memory(core, network, tmp_path):
     path, inputs, expected = network
@@ -69,6 +71,24 @@ def test_a_small_network_is_exact_in_little_memory(core, network, tmp_path):
     (tmp_path / "input_0.bin").write_bytes(b"short")
     with pytest.raises(RuntimeError, match="no file of the right size: input 0"):
         firmware.run([])
+
+
+@pytest.mark.slow
+def test_an_image_too_large_for_the_chip_does_not_link(network, tmp_path):
+    firmware = Firmware(network[0], "m3", tmp_path)
+    ram = firmware.ram + firmware.variant["stack_bytes"] + 1536
+    output_of(*firmware.make, f"FLASH_BYTES={firmware.flash}", f"RAM_BYTES={ram + 64}")
+    for region, size in ("flash", firmware.flash - 1), ("ram", ram - 1):
+        with pytest.raises(RuntimeError, match=f"will not fit in region '{region}'"):
+            output_of(*firmware.make, f"{region.upper()}_BYTES={size}")
+
+
+def test_kernels_for_the_m85_begin_with_a_landing_pad(tmp_path):
+    model = make_model("(float[4] x) => (float[4] y) { y = Neg(x) }")
+    bundle = compile_model(model, tmp_path, "--target=cpu:cortex-m85")
+    ingot("inspect", bundle, "--extract", tmp_path)
+    bti = bytes.fromhex("aff30f80")
+    assert (tmp_path / "cpu-cortex-m85.bin").read_bytes().startswith(bti)
 
 
 def test_only_a_profile_that_asks_for_them_gets_unaligned_accesses(network, tmp_path, monkeypatch):
@@ -99,12 +119,27 @@ int main(void) {
 }"""
 
 
-@pytest.mark.parametrize(("core", "board"), [("m0plus", "mps2-an385"), ("m4", "mps2-an386")])
-def test_the_stated_stack_is_what_a_painted_one_shows(core, board, tmp_path):
-    """The smaller core calls routines for its floats, and their frames count too."""
+ARM = "--target=arm-none-eabi -mfloat-abi=softfp -mcpu="
+BARE = {
+    "cortex-m0plus": (ARM + "cortex-m0plus", "cortex_m", "arm -M mps2-an385", 0, 0x20000000),
+    "cortex-m4": (ARM + "cortex-m4", "cortex_m", "arm -M mps2-an386", 0, 0x20000000),
+    "rv32imc": (
+        "--target=riscv32 -march=rv32imc_zicsr",
+        "riscv",
+        "riscv32 -M virt -bios none",
+        0x80000000,
+        0x80400000,
+    ),
+}
+
+
+@pytest.mark.parametrize("core", BARE)
+def test_the_stated_stack_is_what_a_painted_one_shows(core, tmp_path):
+    """The smaller cores call routines for their floats, and those frames count too."""
+    flags, core_file, board, flash, ram = BARE[core]
     graph = "(float[5, 6] x) => (float[5, 7] y) { p = MatMul(x, w) y = Softmax(p) }"
     model, x = make_model(graph, w=random(6, 7)), random(5, 6)
-    bundle = compile_model(model, tmp_path, f"--target=cpu:cortex-{core}", "--io-in-arena")
+    bundle = compile_model(model, tmp_path, f"--target=cpu:{core}", "--io-in-arena")
     ingot("object", bundle, "--name", "net", "-o", tmp_path / "net.o")
     (tmp_path / "main.c").write_text(LINKED)
     (tmp_path / "x.bin").write_bytes(x.tobytes())
@@ -113,18 +148,19 @@ def test_the_stated_stack_is_what_a_painted_one_shows(core, board, tmp_path):
         return output_of(*command.split(), *more, folder=tmp_path)
 
     example = ROOT / "examples/firmware"
-    build = f"clang-22 --target=arm-none-eabi -mcpu=cortex-{core} -Os -ffreestanding -c main.c"
-    run(build, "-mfloat-abi=softfp", "-I", example, example / "board.c")
-    places = [
-        f"--defsym={it}" for it in ("VECTORS=0", "FLASH=64", "RAM=0x20000000", "KERNEL_STACK=4096")
-    ]
-    run("ld.lld-22 main.o board.o net.o -o program -T", example / "firmware.ld", *places)
-    painted = int(run(f"qemu-system-arm -M {board} -display none -semihosting -kernel program"))
+    build = f"clang-22 {flags} -Os -ffreestanding -c main.c"
+    run(build, "-I", example, example / "board.c", example / f"{core_file}.c")
+    places = f"VECTORS={flash} FLASH={flash} RAM={ram} FLASH_BYTES=1M RAM_BYTES=1M KERNEL_STACK=4K"
+    symbols = [f"--defsym={it}" for it in places.split()]
+    link = f"ld.lld-22 main.o board.o {core_file}.o net.o -o program"
+    run(link, *symbols, "-T", example / "firmware.ld")
+    painted = int(run(f"qemu-system-{board} -display none -semihosting -kernel program"))
     y = np.fromfile(tmp_path / "y.bin", np.float32).reshape(5, 7)
     assert_close([y], tool.reference(model, {"x": x}))
-    # A frame is a multiple of 8 bytes, so its lowest word may be padding that nothing writes.
-    assert inspect(bundle)["variants"][0]["stack_bytes"] - painted in (0, 4)
-    if core == "m4":
+    # A frame is a multiple of 8 or 16 bytes, so its lowest words may be padding.
+    unwritten = inspect(bundle)["variants"][0]["stack_bytes"] - painted
+    assert 0 <= unwritten < (16 if core == "rv32imc" else 8)
+    if core == "cortex-m4":
         with pytest.raises(RuntimeError, match="net needs a floating-point unit"):
             run(build, "-mfloat-abi=soft", "-I", example)
 
@@ -139,7 +175,7 @@ def test_budgets_hold_flash_ram_and_stack(network, tmp_path):
     keys = ["flash_bytes", "ram_bytes", "stack_bytes"]
     message = refusal(*command, *(f"--budget={key}={counts[key] - 1}" for key in keys))
     assert all(key in message for key in keys)
-    assert "needs a Cortex-M target" in refusal(
+    assert "needs a microcontroller" in refusal(
         "compile", network[0], "--io-in-arena", "-o", bundle
     )
 
@@ -192,16 +228,18 @@ def test_cycles_are_estimated_as_the_manual_gives_them():
 
 
 @pytest.mark.parametrize(
-    ("core", "name"), [("m0plus", "kws"), ("m3", "ad"), ("m7", "ic"), ("m33", "vww")]
+    ("core", "name"),
+    [("m0plus", "kws"), ("m3", "ad"), ("m7", "ic"), ("m33", "vww"), ("rv32imc", "kws")],
 )
 def test_mlperf_tiny_is_exact_on_the_other_cores(core, name, models, tmp_path):
     firmware, run = measure(models, name, core, tmp_path)
     assert firmware.ram + run.stack <= TFLITE_MICRO[name].ram
 
 
-def test_a_residual_network_takes_as_few_instructions_as_onnx(models, tmp_path):
+def test_a_residual_network_takes_as_few_instructions_and_bytes_as_onnx(models, tmp_path):
     """On a core that emulates floats, one float a value would show."""
-    _, run = measure(models, "ic", "m3", tmp_path)
+    peer, run = measure(models, "ic", "m3", tmp_path)
     for form in translate(models / "mlperf_ic_int8", tmp_path):
         firmware = Firmware(form.file, "m3", tmp_path, form.options)
         assert form.instructions(firmware) <= 1.1 * run.instructions
+        assert firmware.ram <= 1.1 * peer.ram

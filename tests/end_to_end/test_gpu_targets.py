@@ -18,10 +18,13 @@ LAYERS = make_model(
     w=random(256, 256, 3, 3),
 )
 
+# Orin, with the PTX of JetPack 5's CUDA 11.4, and the two kinds of Blackwell.
+BOARDS = {"sm_87": "7.4", "sm_100": "8.6", "sm_120": "8.7"}
+
 
 @pytest.fixture(scope="module")
 def layers(tmp_path_factory):
-    targets = [f"--target=ptx:{chip}" for chip in ("sm_80", "a100", "sm_90", "sm_90a")]
+    targets = [f"--target=ptx:{chip}" for chip in ("sm_80", "a100", "sm_90", "sm_90a", *BOARDS)]
     return compile_model(LAYERS, tmp_path_factory.mktemp("layers"), *targets)
 
 
@@ -30,6 +33,9 @@ def test_only_a_target_for_one_chip_takes_more_shared_memory_than_every_card_has
     for target, low, high, needs in [
         ("ptx:sm_80", 0, 99, "sm_80"),
         ("ptx:sm_90", 0, 99, "sm_90"),
+        ("ptx:sm_100", 0, 99, "sm_100"),
+        ("ptx:sm_120", 0, 99, "sm_120"),
+        ("ptx:sm_87", 0, 163, "sm_87 exactly"),
         ("ptx:a100", 99, 163, "sm_80 exactly"),
         ("ptx:sm_90a", 99, 227, "sm_90a"),
     ]:
@@ -46,3 +52,14 @@ def test_ampere_code_is_in_the_ptx_of_cuda_11_4(layers, tmp_path):
     if not shutil.which("ptxas"):
         pytest.skip("no ptxas")
     subprocess.run(["ptxas", "-O0", "-arch=sm_87", ptx, "-o", tmp_path / "cubin"], check=True)
+
+
+@pytest.mark.parametrize("chip", BOARDS)
+@pytest.mark.slow
+def test_orin_and_blackwell_code_assembles(chip, layers, tmp_path):
+    ingot("inspect", layers, "--extract", tmp_path)
+    ptx = tmp_path / f"ptx-{chip}.ptx"
+    assert ptx.read_text().startswith(f".version {BOARDS[chip]}\n.target {chip}\n")
+    if not shutil.which("ptxas"):
+        pytest.skip("no ptxas")
+    subprocess.run(["ptxas", f"-arch={chip}", ptx, "-o", tmp_path / "cubin"], check=True)

@@ -56,6 +56,7 @@ def test_the_core_library_is_small_and_imports_nothing(tmp_path):
 
 
 CROSS_TARGETS = ["aarch64-none-elf", "armv7a-none-eabihf", "thumbv6m-none-eabi", "riscv64"]
+CROSS_TARGETS += ["riscv32 -march=rv32imc"]
 
 
 @pytest.mark.parametrize(

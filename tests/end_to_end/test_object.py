@@ -57,6 +57,7 @@ void _start(void) {
 CROSS = [
     ("cpu:aarch64", "--target=aarch64-none-elf", "qemu-aarch64", ("x0", "x8", 93, "svc 0")),
     ("cpu:riscv64", "--target=riscv64-linux-gnu", "qemu-riscv64", ("a0", "a7", 93, "ecall")),
+    ("cpu:rv32imc", "--target=riscv32-none-elf", "qemu-riscv32", ("a0", "a7", 93, "ecall")),
     ("cpu:armv7-a", "--target=thumbv7a-none-eabihf", "qemu-arm", ("r0", "r7", 1, "svc 0")),
     ("cpu:cortex-m4", "--target=thumbv7em-none-eabihf", "qemu-arm", ("r0", "r7", 1, "svc 0")),
 ]

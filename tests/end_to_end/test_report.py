@@ -83,6 +83,7 @@ def test_cpu_code_is_disassembled_for_each_architecture(tmp_path):
         "armv7-a": r"vmul\.f32",
         "cortex-m55": r"vmul\.f32",
         "riscv64": r"fmul\.s",
+        "rv32imc": r"jalr",
     }
     model = make_model("(float[64] x) => (float[64] y) { y = Mul(x, x) }")
     bundle = compile_model(model, tmp_path, *(f"--target=cpu:{name}" for name in products))

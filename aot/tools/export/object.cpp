@@ -63,10 +63,11 @@ ElfMachine machine_of(const BundleFile& bundle, const ingot_format_variant& vari
     case INGOT_ARCHITECTURE_AARCH64: return aarch64_machine(bundle, variant);
     case INGOT_ARCHITECTURE_ARM:
     case INGOT_ARCHITECTURE_CORTEX_M: return {EM_ARM, EF_ARM_EABI_VER5, false};
+    case INGOT_ARCHITECTURE_RISCV32:
     case INGOT_ARCHITECTURE_RISCV64: break;
     default: fail("{}: its architecture is one that this tool does not know", bundle.name());
   }
-  ElfMachine riscv{EM_RISCV, 0, true};
+  ElfMachine riscv{EM_RISCV, 0, variant.architecture == INGOT_ARCHITECTURE_RISCV64};
   for (const auto& need :
        bundle.table<ingot_format_requirement>(INGOT_TABLE_REQUIREMENTS, variant.requirements)) {
     const std::string_view feature = bundle.string(need.name);

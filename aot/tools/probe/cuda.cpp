@@ -177,8 +177,9 @@ class Cuda final : public Gpu {
     const int64_t sm = (10 * ask(CUDA_CAPABILITY_MAJOR)) + ask(CUDA_CAPABILITY_MINOR);
     std::vector<Target> targets = known_targets();
     std::erase_if(targets, [&](const Target& target) {
+      const bool is_for_one_chip = target.gpu.shared_bytes > 99 << 10;
       return target.backend != Backend::cuda || target.gpu.sm > sm ||
-             (target.gpu.warpgroups && target.gpu.sm != sm);
+             (is_for_one_chip && target.gpu.sm != sm);
     });
     if (targets.empty()) {
       throw NoDevice(

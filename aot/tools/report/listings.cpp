@@ -45,6 +45,7 @@ InstructionSet instruction_set(int architecture) {
     case INGOT_ARCHITECTURE_ARM: return {"armv8a", "+neon,+fp-armv8,+hwdiv-arm"};
     case INGOT_ARCHITECTURE_CORTEX_M: return {"thumbv8.1m.main", "+mve.fp,+fp-armv8d16,+lob"};
     case INGOT_ARCHITECTURE_RISCV64: return {"riscv64", "+m,+a,+f,+d,+c,+v"};
+    case INGOT_ARCHITECTURE_RISCV32: return {"riscv32", "+m,+c"};
     default: return {};
   }
 }

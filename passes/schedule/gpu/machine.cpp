@@ -10,8 +10,8 @@ namespace ingot::gpu {
 Occupancy::Occupancy(const GpuTraits& gpu, int64_t count, int64_t threads, int64_t registers,
                      int64_t shared_bytes)
     : threads(threads) {
-  // Times are estimated for a typical card, and Hopper has more than the portable sm_90 may take.
-  const int64_t unit_bytes = gpu.sm == 90 ? 227 << 10 : gpu.shared_bytes;
+  // Times are estimated for a typical card, which has more than sm_90 and sm_100 may take.
+  const int64_t unit_bytes = gpu.sm == 90 || gpu.sm == 100 ? 227 << 10 : gpu.shared_bytes;
   const int64_t resident = std::clamp<int64_t>(
       std::min({machine::threads / threads, machine::registers / (threads * registers),
                 (unit_bytes + reserved_shared_bytes) / (shared_bytes + reserved_shared_bytes)}),

@@ -1,6 +1,6 @@
-/* The routines that LLVM calls where a 32-bit Arm core has no instruction: division, 64-bit
- * arithmetic and floating point. This is built once, for the smallest core, and an image keeps only
- * what its kernels call. Floats come and go as their bits, and round to nearest even. */
+/* The routines that LLVM calls where a 32-bit core has no instruction: division, 64-bit arithmetic
+ * and floating point. This is built for the smallest Arm core and for RV32IMC, and an image keeps
+ * only what its kernels call. Floats come and go as their bits, and round to nearest even. */
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -251,3 +251,42 @@ u32 __aeabi_ul2f(u64 x) { return make_float(0, x, 0); }
 u32 __aeabi_l2f(int64_t x) { return make_float(x, negated_if(x < 0, x), 0); }
 u32 __aeabi_ui2f(u32 x) { return __aeabi_ul2f(x); }
 u32 __aeabi_i2f(int32_t x) { return __aeabi_l2f(x); }
+
+#ifdef __riscv /* It calls the same routines by GCC's names. */
+
+#define ALSO(name, arm_name) \
+  __typeof(__aeabi_##arm_name) __##name __attribute__((alias("__aeabi_" #arm_name)));
+
+/* Each gives a number that compares with zero as a does with b, or else fails that comparison. */
+#define FLOAT_TYPE(bits, type, t)                                            \
+  int __eq##type##2(bits a, bits b) { return !__aeabi_##t##cmpeq(a, b); }    \
+  int __ne##type##2(bits a, bits b) { return !__aeabi_##t##cmpeq(a, b); }    \
+  int __lt##type##2(bits a, bits b) { return -__aeabi_##t##cmplt(a, b); }    \
+  int __le##type##2(bits a, bits b) { return !__aeabi_##t##cmple(a, b); }    \
+  int __gt##type##2(bits a, bits b) { return __aeabi_##t##cmpgt(a, b); }     \
+  int __ge##type##2(bits a, bits b) { return __aeabi_##t##cmpge(a, b) - 1; } \
+  ALSO(unord##type##2, t##cmpun)                                             \
+  ALSO(add##type##3, t##add)                                                 \
+  ALSO(sub##type##3, t##sub)                                                 \
+  ALSO(mul##type##3, t##mul)                                                 \
+  ALSO(div##type##3, t##div)                                                 \
+  ALSO(fix##type##si, t##2iz)                                                \
+  ALSO(fixuns##type##si, t##2uiz)                                            \
+  ALSO(fix##type##di, t##2lz)                                                \
+  ALSO(fixuns##type##di, t##2ulz)                                            \
+  ALSO(floatsi##type, i2##t)                                                 \
+  ALSO(floatunsi##type, ui2##t)                                              \
+  ALSO(floatdi##type, l2##t)                                                 \
+  ALSO(floatundi##type, ul2##t)
+
+FLOAT_TYPE(u32, sf, f)
+FLOAT_TYPE(u64, df, d)
+ALSO(extendsfdf2, f2d)
+ALSO(truncdfsf2, d2f)
+
+u64 __udivdi3(u64 a, u64 b) { return __aeabi_uldivmod(a, b)[0]; }
+u64 __umoddi3(u64 a, u64 b) { return __aeabi_uldivmod(a, b)[1]; }
+u64 __divdi3(int64_t a, int64_t b) { return __aeabi_ldivmod(a, b)[0]; }
+u64 __moddi3(int64_t a, int64_t b) { return __aeabi_ldivmod(a, b)[1]; }
+
+#endif
