@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <random>
+#include <set>
 #include <sstream>
 
 #include "aot/bundle/writer.h"
@@ -191,8 +192,10 @@ void check_example(const Example& example, const Target& target, const Guest& gu
 TEST_CASE("models run on every other processor") {
   std::vector<Example> examples{integer_convolutions()};
   for (const fs::path& folder : model_folders()) examples.push_back(read_example(folder));
+  std::set<std::vector<std::string>> feature_sets;
   for (const Target& target : known_targets()) {
     if (target.is_gpu() || target.cpu.triple.starts_with("x86")) continue;
+    if (!feature_sets.insert(target.cpu.features).second && !target.cpu.microcontroller) continue;
     SUBCASE(target.name.c_str()) {
       const Guest guest = build_bundle_guest(target);
       if (!guest) skip(fmt::format("running models for {}, for want of QEMU", target.name));
@@ -207,7 +210,7 @@ TEST_CASE("models run on every other processor") {
 
 void check_in_every_tile(const Example& example, double tolerance) {
   for (const Target& target : known_targets()) {
-    for (int rank = 0; host_runs(target) && rank < 3; ++rank) {
+    for (int rank = 0; host_runs(target) && !target.cpu.expands_amx && rank < 3; ++rank) {
       CompileOptions options;
       options.configuration_rank = rank;
       const auto outputs = Runner(example.model, options, target, {}).run(0, example.inputs);

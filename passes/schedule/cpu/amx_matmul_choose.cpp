@@ -50,9 +50,11 @@ std::optional<MatrixInstruction> amx_instruction(const Problem& problem, const C
 bool fills_tiles(const Problem& problem, const Contraction& c,
                  const MatrixInstruction& instruction) {
   constexpr int64_t least_side = 8;
+  constexpr int64_t most_depth = 1 << 17;  // im2col needs memory for a whole tile of rows
   const bool packs_alike =
       choose_instruction(problem, c).b == instruction.b && c.size(c.k) % instruction.k == 0;
-  return 2 * c.size(c.k) >= instruction.k && c.domain[c.n.back()].high() >= least_side &&
+  return 2 * c.size(c.k) >= instruction.k && c.size(c.k) <= most_depth &&
+         c.domain[c.n.back()].high() >= least_side &&
          (c.size(c.m) >= least_side || (is_packable(problem.graph, c.columns) && !packs_alike));
 }
 
@@ -81,6 +83,8 @@ std::vector<Dims> possible_pitches(const Problem& problem, const AmxMatmul& p) {
   for (const int i : p.m)
     strides.push_back(rows->offset.stride({Variable::Kind::axis, i}).value_or(0));
   if (std::ranges::any_of(strides, [](int64_t stride) { return stride <= 0; })) return {};
+  // The last tile's loads reach that far beyond the tensor.
+  if (!strides.empty() && amx_rows * strides.back() > problem.target.cpu.l2_bytes) return {};
   if (p.m.size() <= 1) return {Dims{}};
 
   std::vector<Dims> all{bounds({extents.begin() + 1, extents.end()})};

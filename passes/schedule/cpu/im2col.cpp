@@ -83,7 +83,9 @@ class Im2colWriter {
 
   int64_t overreach() const { return int64_t{2} * w_.problem.target.cpu.vector_bytes; }
   int64_t most_rows() const { return p_.tiles_per_task * round_up(p_.tile.rows, p_.instruction.m); }
-  int64_t rows_bytes() const { return (most_rows() * p_.row_bytes()) + overreach(); }
+  int64_t rows_bytes() const {
+    return round_up(most_rows() * p_.row_bytes(), bytes(dtype_)) + overreach();
+  }
   int64_t stage_bytes() const { return (p_.depth() * bytes(dtype_)) + overreach(); }
 
   void interleave(const Values& rows, Value to) {

@@ -19,7 +19,7 @@ bool fits(DType dtype, DType wanted) {
 bool takes(const MatrixInstruction& instruction, const Graph& graph, const Contraction& c) {
   if (instruction.a == DType::bf16) return c.precision == Precision::bf16;
   const DType a = graph[c.rows.node].dtype;
-  // There is a row of two for each signedness.
+  // Instructions that take two rows exist for either signedness, and need none.
   const bool has_offset = instruction.m == 1 && offset_of_a(instruction, a) != 0;
   return (fits(a, instruction.a) || has_offset) && fits(graph[c.columns.node].dtype, instruction.b);
 }
