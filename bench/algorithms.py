@@ -97,13 +97,10 @@ CASES: dict[str, Callable[[int], Case]] = {
 
 
 def check(outputs: list[Array], expected: list[Array]) -> None:
-    """Where the data decides a size, Ingot gives the capacity, and the counts as last outputs."""
-    counts = [int(count) for count in outputs[len(expected) :]]
-    for got, want in zip(outputs, expected, strict=False):
-        if got.shape != want.shape and len(want) not in counts:
-            raise SystemExit(f"{len(want)} results were expected, but the counts are {counts}")
+    for got, want in zip(outputs, expected, strict=True):
+        np.testing.assert_equal(got.shape, want.shape)
         bound = 1e-3 * float(np.abs(want).max()) if want.dtype.kind == "f" else 0
-        np.testing.assert_allclose(got[: len(want)], want, rtol=0, atol=bound)
+        np.testing.assert_allclose(got, want, rtol=0, atol=bound)
 
 
 def compare(tool: Path, case: Case, scratch: Path) -> Row:
@@ -111,7 +108,7 @@ def compare(tool: Path, case: Case, scratch: Path) -> Row:
     onnx.save(model, scratch / "model.onnx")
     peer = onnx_session(scratch / "model.onnx", 1)
     compiled = Ingot(tool, scratch / "model.onnx", inputs, [], scratch)
-    ours = compiled.contender(["--threads", "1"], [])
+    ours = compiled.on_host(inputs, threads=1)
     if model.graph.node[0].op_type == "DFT":  # ONNX Runtime loses digits at long odd lengths
         spectrum = np.fft.fft(inputs["x"].astype(np.float64) @ [1, 1j])
         check(ours.outputs, [np.stack([spectrum.real, spectrum.imag], -1)])

@@ -1,4 +1,7 @@
-"""What Python adds to a call: a model with almost no work, from Python and from `ingot bench`."""
+"""What Python adds to a call: a model with almost no work, from Python and from `ingot bench`.
+
+The package must be installed, or build/python be in PYTHONPATH.
+"""
 
 import json
 import sys

@@ -138,7 +138,7 @@ def race_on_cpu(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[
         run_command(options.ingot, "verify", model, *ingot.compile_options)
     rows = []
     for threads in options.threads:
-        own = ingot.contender(["--backend", "cpu", "--threads", str(threads)], [])
+        own = ingot.on_host(inputs, backend="cpu", threads=threads)
         if options.bf16:  # a quantized model's floats may be faster either way
             precisions = ["bf16", "f32"] if quantized else ["bf16"]
             peers = [cpu_peers.open_vino(model, inputs, threads, each) for each in precisions]
@@ -161,7 +161,7 @@ def race_on_cpu(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[
 
 def race_on_cuda(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[Row]:
     inputs, expected = zoo.read_data_set(model.parent)
-    own = ingot.contender(["--backend", "cuda"], ["--device-io"])
+    own = ingot.on_cuda(inputs)
     network = model.parent.name.removesuffix("_dynamo")
     peers = gpu_peers.pytorch(network, inputs, options.precision, compiled=options.torch_compile)
     drift = error(peers[0].outputs, expected)
@@ -178,8 +178,8 @@ def race_on_cuda(model: Path, ingot: Ingot, options: argparse.Namespace) -> list
 
 
 def race_on_opencl(model: Path, ingot: Ingot, options: argparse.Namespace) -> list[Row]:
-    expected = zoo.read_data_set(model.parent)[1]
-    own = ingot.contender(["--backend", "opencl"], ["--device-io"])
+    inputs, expected = zoo.read_data_set(model.parent)
+    own = ingot.on_opencl(inputs)
     return [race(own, [], expected, F32_TOLERANCE, options.rounds)]
 
 

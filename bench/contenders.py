@@ -15,7 +15,6 @@ from common import run_command
 from zoo import Array, Tensors
 
 SECONDS_A_ROUND = 0.5
-ONE_ROUND = ["--seconds", str(SECONDS_A_ROUND), "--json"]  # for `ingot bench`
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Ingot:
     def __init__(
         self, tool: Path, model: Path, inputs: Tensors, options: list[str], scratch: Path
     ) -> None:
-        self.tool, self.scratch, self.bundle = tool, scratch, scratch / "model.bundle"
+        self.tool, self.bundle = tool, scratch / "model.bundle"
         self.input_options: list[str] = []
         self.compile_options = list(options)
         for position, (name, array) in enumerate(inputs.items()):
@@ -79,14 +78,35 @@ class Ingot:
     def describe(self) -> Any:
         return json.loads(run_command(self.tool, "inspect", self.bundle, "--json"))
 
-    def contender(self, options: list[str], bench_options: list[str]) -> Contender:
-        arguments: list[str | Path] = [self.bundle, *self.input_options, *options]
-        run_command(self.tool, "run", *arguments, "--output-dir", self.scratch)
-        count = len(self.describe()["outputs"])
-        outputs = [np.load(self.scratch / f"output_{k}.npy") for k in range(count)]
+    def load(self, **options: Any) -> Any:
+        """With the Python package that was built beside the tool, unless another is installed."""
+        sys.path.append(str(self.tool.with_name("python")))
+        import ingot
+
+        return ingot.load(self.bundle, **options)
+
+    def on_host(self, inputs: Tensors, **options: Any) -> Contender:
+        model = self.load(**options)
+        arrays = {name: inputs[name] for name in model.inputs}  # less those that are bound
+        outputs = list(model.run(arrays).values())
+        return Contender("Ingot", outputs, lambda: time_calls(lambda: model.run(arrays)))
+
+    def on_cuda(self, inputs: Tensors) -> Contender:
+        """Inputs and outputs are PyTorch's tensors, and stay on the device."""
+        import torch
+
+        model = self.load(backend="cuda")
+        tensors = {name: torch.tensor(inputs[name], device="cuda") for name in model.inputs}
+        out = {name: torch.from_dlpack(it).zero_() for name, it in model.run(tensors).items()}
+        outputs = [it.cpu().numpy() for it in model.run(tensors, out=out).values()]
+        return Contender("Ingot", outputs, lambda: time_calls(lambda: model.run(tensors, out=out)))
+
+    def on_opencl(self, inputs: Tensors) -> Contender:
+        """Timed by `ingot bench`, since from Python tensors cannot stay on such a device."""
+        options = ["--backend=opencl", "--device-io", f"--seconds={SECONDS_A_ROUND}", "--json"]
 
         def median_ms() -> float:
-            report = run_command(self.tool, "bench", *arguments, *bench_options, *ONE_ROUND)
+            report = run_command(self.tool, "bench", self.bundle, *self.input_options, *options)
             return float(json.loads(report)["median_ms"])
 
-        return Contender("Ingot", outputs, median_ms)
+        return Contender("Ingot", self.on_host(inputs, backend="opencl").outputs, median_ms)

@@ -77,7 +77,7 @@ def check(model: Path, name: str, outputs: list[zoo.Array], expected: zoo.Tensor
 def measure(model: Path, tool: Path, rounds: int, scratch: Path) -> Row:
     inputs, expected = zoo.read_data_set(model.parent)
     ingot = Ingot(tool, model, inputs, [], scratch)
-    check(model, "Ingot", ingot.contender([], []).outputs, expected)
+    check(model, "Ingot", ingot.on_host(inputs).outputs, expected)
     np.savez(scratch / "inputs.npz", allow_pickle=False, **inputs)
 
     commands = {}

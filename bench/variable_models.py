@@ -20,16 +20,6 @@ ROUNDS = 3
 TOLERANCE = 1e-3
 
 
-def at_true_size(outputs: list[Array], count: int) -> list[Array]:
-    """The first `count` outputs. The data decides a detector's first axis, and a voice's last."""
-    counts = iter(outputs[count:])
-    if len(outputs) == count:
-        return outputs
-    if count == 1:
-        return [outputs[0][..., : int(next(counts))]]
-    return [output[: int(next(counts).flat[0])] for output in outputs[:count]]
-
-
 def error_of(got: Array, want: Array) -> float:
     if got.shape != want.shape:
         return np.inf
@@ -69,8 +59,7 @@ def check_chaotic_voice(model: Path, inputs: Tensors, got: Array, want: Array) -
 
 
 def check(model: Path, inputs: Tensors, ours: Contender, expected: Tensors) -> str:
-    want = list(expected.values())
-    got = at_true_size(ours.outputs, len(want))
+    got, want = ours.outputs, list(expected.values())
     if "style" in inputs:
         return check_chaotic_voice(model, inputs, got[0], want[0])
     error = detection_error(got, want) if len(want) > 1 else error_of(got[0], want[0])
@@ -85,9 +74,7 @@ def compare(tool: Path, folder: Path, scratch: Path) -> Row:
     errors = []
     for number in reversed(range(len(list(folder.glob("test_data_set_*"))))):
         inputs, expected = zoo.read_data_set(folder, number)
-        data = folder / f"test_data_set_{number}"
-        files = [f"--input={name}={data}/input_{k}.pb" for k, name in enumerate(inputs)]
-        ours = compiled.contender([*files, "--threads", "1"], [])
+        ours = compiled.on_host(inputs, threads=1)
         errors.append(check(model, inputs, ours, expected))
     peer = onnx_session(model, 1)
     rounds = [(ours.median_ms(), time_calls(lambda: peer.run(None, inputs))) for _ in range(ROUNDS)]

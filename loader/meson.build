@@ -74,7 +74,7 @@ pkgconfig.generate(name: 'ingot-core', description: 'The freestanding core of th
   libraries: ['-L${libdir}', '-lingot_core'])
 
 # It has a name of its own, so that -lingot goes on linking statically.
-if host_machine.system() != 'windows'
+if not is_windows
   shared_library('ingot_shared', amalgamation,
     c_args: ['-include', 'loader/exports.h'],
     include_directories: [loader_include, root_include],
