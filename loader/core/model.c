@@ -1,9 +1,10 @@
 /* Picks the CPU variant that suits the processor, and readies it where it lies. */
 #include "loader/core/core.h"
 
+#if defined(__x86_64__)
 /* Asks the system, since only it can allow AMX. */
 static int may_use_amx(void) {
-#if defined(__linux__) && defined(__x86_64__)
+#if defined(__linux__)
   const long arch_prctl = 158, request_permission = 0x1023, tile_data = 18;
   long failure;
   __asm__ volatile("syscall"
@@ -15,15 +16,18 @@ static int may_use_amx(void) {
   return 0;
 #endif
 }
+#endif
 
 static uint32_t features_of(const ingot_cpu* cpu, const ingot_format_requirement* need) {
   const uint32_t word = need->word, features = cpu->features[word];
+#if defined(__x86_64__)
   /* Permission enlarges every signal stack in the process, so ask only when it is needed. */
   const uint32_t tile_state = 3u << 17;
   if (cpu->architecture == INGOT_ARCHITECTURE_X86_64 && word == INGOT_X86_XCR0 &&
       need->mask & features & tile_state && !may_use_amx()) {
     return features & ~tile_state;
   }
+#endif
   /* NEON implies 32 double registers, whose own bit a 64-bit Linux kernel never sets. */
   const uint32_t neon = 1u << 12, d32 = 1u << 19;
   const int is_arm = cpu->architecture == INGOT_ARCHITECTURE_ARM && word == INGOT_HWCAP;

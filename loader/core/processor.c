@@ -149,7 +149,7 @@ static void detect(ingot_cpu* cpu) { cpu->architecture = INGOT_ARCHITECTURE_NONE
 
 #endif
 
-void ingot_cpu_detect(ingot_cpu* cpu) {
+INGOT_OUTLINED void ingot_cpu_detect(ingot_cpu* cpu) {
   ingot_copy(cpu, NULL, sizeof *cpu);
   detect(cpu);
 }

@@ -1,7 +1,7 @@
 /* Variable dimensions: evaluates extents, infers dimensions from shapes, and checks tensors. */
 #include "loader/core/core.h"
 
-static uint32_t combine(uint32_t code, int32_t left, int32_t right) {
+INGOT_OUTLINED static uint32_t combine(uint32_t code, int32_t left, int32_t right) {
   if (code == INGOT_ADD) return (uint32_t)left + (uint32_t)right;
   if (code == INGOT_MULTIPLY) return (uint32_t)left * (uint32_t)right;
   if (code >= INGOT_MIN) return (uint32_t)((left < right) == (code == INGOT_MIN) ? left : right);

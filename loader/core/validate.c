@@ -147,7 +147,8 @@ static int plan_is_valid(const ingot_bundle* bundle, const ingot_format_variant*
   return 1;
 }
 
-static int variant_is_valid(const ingot_bundle* bundle, const ingot_format_variant* variant) {
+INGOT_OUTLINED static int variant_is_valid(const ingot_bundle* bundle,
+                                           const ingot_format_variant* variant) {
   const ingot_format_header* header = (const void*)bundle->bytes_;
   if (variant->sections.count < INGOT_SLOT_CONSTANTS || variant->state_bytes > LARGEST_SPACE ||
       variant->plans.count != ingot_table(bundle, INGOT_TABLE_ENTRIES)->count) {
