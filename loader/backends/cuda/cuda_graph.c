@@ -108,15 +108,16 @@ static ingot_status add_node(graph_builder* builder, cuda_node* node, ingot_erro
   describe_node(builder->context, builder->graph, node, &parameters);
   const size_t count = find_predecessors(builder, node);
   const int overlaps =
-      count == 1 && api->cuGraphAddDependencies_v2 &&
+      api->cuGraphAddDependencies_v2 &&
       ingot_kernel(builder->context->model, node->launch)->flags & INGOT_KERNEL_OVERLAPS;
   CUDA_TRY(cuGraphAddKernelNode, &node->handle, graph, builder->predecessors, overlaps ? 0 : count,
            &parameters.node);
   /* Programmatic dependent launch; an ordinary edge serves where the driver refuses it. */
   const cuda_edge programmatic = {CUDA_PORT_PROGRAMMATIC, 0, CUDA_EDGE_PROGRAMMATIC, {0}};
-  if (overlaps && api->cuGraphAddDependencies_v2(graph, builder->predecessors, &node->handle,
-                                                 &programmatic, 1)) {
-    CUDA_TRY(cuGraphAddDependencies_v2, graph, builder->predecessors, &node->handle, NULL, 1);
+  for (size_t i = 0; overlaps && i < count; ++i) {
+    void** from = builder->predecessors + i;
+    if (api->cuGraphAddDependencies_v2(graph, from, &node->handle, &programmatic, 1))
+      CUDA_TRY(cuGraphAddDependencies_v2, graph, from, &node->handle, NULL, 1);
   }
   return INGOT_OK;
 }
