@@ -20,8 +20,7 @@ int64_t AmxTile::scratch_bytes(const Target& target) {
 
 AmxTile::AmxTile(KernelWriter& writer, const MatrixInstruction& instruction, Value scratch,
                  const Index& rows, const Index& columns)
-    : w_(writer),
-      b_(writer.b),
+    : b_(writer.b),
       instruction_(instruction),
       expanded_(writer.problem.target.cpu.expands_amx ? scratch : Value{}),
       has_rows_{Value{}, b_.holds(Indices{rows - amx_rows - 1})},

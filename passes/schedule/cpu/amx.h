@@ -41,7 +41,6 @@ class AmxTile {
   void copy_rows(Value to, int64_t to_stride, Value from, int64_t from_stride);
   void expand_dot(int sums, int a, int b);
 
-  KernelWriter& w_;
   Builder& b_;
   MatrixInstruction instruction_;
   Value expanded_;  // no value on a processor that has AMX
