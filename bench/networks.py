@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -72,17 +73,63 @@ def trained_minilm() -> nn.Module:
 
 
 class WhisperEncoder(nn.Module):
-    """The trained encoder of one size of Whisper, which returns one tensor."""
+    """The encoder of a Whisper model, which returns one tensor."""
 
-    def __init__(self, size: str) -> None:
-        from transformers import WhisperModel
-
+    def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
-        self.encoder = WhisperModel.from_pretrained(f"openai/whisper-{size}").encoder
+        self.encoder = encoder
 
     def forward(self, input_features: Tensor) -> Tensor:
         hidden: Tensor = self.encoder(input_features).last_hidden_state
         return hidden
+
+
+def whisper_base() -> nn.Module:
+    from transformers import WhisperConfig, WhisperModel
+
+    config = WhisperConfig(
+        d_model=512,
+        encoder_layers=6,
+        encoder_attention_heads=8,
+        encoder_ffn_dim=2048,
+        decoder_layers=0,
+    )
+    return WhisperEncoder(WhisperModel(config).encoder)
+
+
+def trained_whisper(size: str) -> nn.Module:
+    from transformers import WhisperModel
+
+    return WhisperEncoder(WhisperModel.from_pretrained(f"openai/whisper-{size}").encoder)
+
+
+class UNet(nn.Module):
+    """Five levels of two convolutions, each with GroupNorm and SiLU, and bilinear upsampling."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        widths = [32, 64, 128, 256, 512]
+        self.down = nn.ModuleList(self.level(*pair) for pair in pairwise([3, *widths]))
+        self.up = nn.ModuleList(self.level(a + b, b) for a, b in pairwise(reversed(widths)))
+        self.head = nn.Conv2d(widths[0], 3, 1)
+
+    @staticmethod
+    def level(given: int, width: int) -> nn.Module:
+        layers: list[nn.Module] = []
+        for channels in (given, width):
+            layers += [nn.Conv2d(channels, width, 3, padding=1), nn.GroupNorm(8, width), nn.SiLU()]
+        return nn.Sequential(*layers)
+
+    def forward(self, image: Tensor) -> Tensor:
+        skips = [self.down[0](image)]
+        for level in self.down[1:]:
+            skips.append(level(nn.functional.max_pool2d(skips[-1], 2)))
+        x = skips.pop()
+        for level in self.up:
+            larger = nn.functional.interpolate(x, scale_factor=2, mode="bilinear")
+            x = level(torch.cat([skips.pop(), larger], dim=1))
+        result: Tensor = self.head(x)
+        return result
 
 
 def from_torchvision(name: str) -> nn.Module:
@@ -129,14 +176,16 @@ TRAINED = {
         partial(from_timm, "resnet50.a1_in1k", pretrained=True), images, 224
     ),
     "trained_minilm": Network(trained_minilm, tokens, 128),
-    "trained_whisper_tiny_encoder": Network(partial(WhisperEncoder, "tiny"), spectrograms, 3000),
-    "trained_whisper_base_encoder": Network(partial(WhisperEncoder, "base"), spectrograms, 3000),
+    "trained_whisper_tiny_encoder": Network(partial(trained_whisper, "tiny"), spectrograms, 3000),
+    "trained_whisper_base_encoder": Network(partial(trained_whisper, "base"), spectrograms, 3000),
 }
 # Seeded too, but only a GPU is worth timing on these.
 LARGE = {
     "vit_base": Network(partial(from_timm, "vit_base_patch16_224"), images, 224),
     "resnet50_batch32": Network(partial(from_torchvision, "resnet50"), images, 224, 32),
     "minilm_l6_batch32": Network(minilm, tokens, 128, 32),
+    "whisper_base_encoder": Network(whisper_base, spectrograms, 3000),
+    "unet": Network(UNet, images, 512),
 }
 # Other families, to see whether speed carries over.
 OTHERS = {
@@ -155,15 +204,16 @@ OTHERS = {
     }.items()
 }
 NETWORKS = SEEDED | TRAINED | LARGE | OTHERS
+NORMS = nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm
 
 
 def randomise(model: nn.Module) -> None:
     """Default initialisers leave zeros, ones and 1e-5 layer scales, which hide compiler bugs."""
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
-            if isinstance(module, nn.Conv2d | nn.Linear) and name == "weight":
+            if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Linear) and name == "weight":
                 parameter.normal_(0, 1 / math.sqrt(parameter[0].numel()))
-            elif isinstance(module, nn.BatchNorm2d | nn.LayerNorm) and name == "weight":
+            elif isinstance(module, NORMS) and name == "weight":
                 parameter.uniform_(0.6, 1.2)
             elif name == "gamma":  # timm's layer scale
                 parameter.uniform_(0.1, 0.5)
@@ -182,6 +232,8 @@ def calibrate(model: nn.Module, batch: Inputs) -> None:
         norm.get_buffer("running_var").copy_((variance + 0.1 * variance.mean()) * stretch)
 
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    if not norms:
+        return
     hooks = [norm.register_forward_pre_hook(adopt_statistics) for norm in norms]
     model(*batch.values())
     for hook in hooks:
