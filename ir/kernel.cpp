@@ -148,10 +148,12 @@ std::string describe(const AsyncCopy& i) { return fmt::format("async_copy.{}", i
 std::string describe(const AsyncCommit&) { return "async_commit"; }
 std::string describe(const AsyncWait& i) { return fmt::format("async_wait.{}", i.pending); }
 std::string describe(const LoadMatrix& i) { return i.transpose ? "load_matrix.t" : "load_matrix"; }
-std::string describe(const Mma& i) { return fmt::format("mma.{}", to_string(i.operand)); }
+std::string describe(const Mma& i) {
+  return fmt::format("mma.{}.{}", to_string(i.left), to_string(i.right));
+}
 std::string describe(const PairFma& i) { return fmt::format("fma.{}x2", to_string(i.operand)); }
 std::string describe(const WarpgroupMma& i) {
-  return fmt::format("wgmma.{}.{}{}", to_string(i.operand), i.right_column_stride,
+  return fmt::format("wg{}.{}{}", describe(i.operands), i.right_column_stride,
                      i.accumulates ? "" : ".fresh");
 }
 std::string describe(const AwaitWarpgroup& i) {
@@ -166,6 +168,8 @@ std::string describe(const MbarrierInit&) { return "mbarrier_init"; }
 std::string describe(const BulkCopy& i) { return fmt::format("bulk_copy.{}", i.bytes); }
 std::string describe(const MbarrierWait&) { return "mbarrier_wait"; }
 std::string describe(const Exp2&) { return "power_of_two"; }
+std::string describe(const Reciprocal&) { return "reciprocal"; }
+std::string describe(const ReadClock&) { return "read_clock"; }
 std::string describe(const AtomicAdd&) { return "atomic_add"; }
 std::string describe(const LaunchDependents&) { return "launch_dependents"; }
 std::string describe(const AwaitPredecessors&) { return "await_predecessors"; }

@@ -62,8 +62,9 @@ struct Builtin {
 /// one condition for all lanes, and may choose between pointers. A bitcast may change the number of
 /// lanes. This is the machine's operation, not the graph's: only those for which `is_primitive`
 /// holds occur; a division by zero, a shift by the width or more, and a conversion of a float that
-/// does not fit give some value or trap; f16 and bf16 are only converted to and from f32; and
-/// floats have a minimum and a maximum only in f32 on sm_80 and later.
+/// does not fit give some value or trap (but PTX saturates, and gives 0 for a NaN); f16 and bf16
+/// are only converted to and from f32; and floats have a minimum and a maximum only in f32 on sm_80
+/// and later.
 struct Compute {
   Op op;
   bool no_overflow = false;  // signed integer arithmetic that is known not to wrap
@@ -185,9 +186,10 @@ struct LoadMatrix {
 };
 
 /// (4 u32 of A, 2 u32 of B, 4 accumulators): `mma.sync`, m16n8k16 for f16 and bf16, m16n8k8 for
-/// tf32 (`operand` f32) and m16n8k32 for i8. Gives the 4 new accumulators.
+/// tf32 (given as f32) and m16n8k32 for bytes. Gives the 4 new accumulators.
 struct Mma {
-  DType operand;
+  DType left;
+  DType right = left;  // only bytes may differ, in their sign
 };
 
 /// (u32, u32, u32): a × b + c, on the two f16 or bf16 in each word.
@@ -195,13 +197,13 @@ struct PairFma {
   DType operand;
 };
 
-/// (f32 sums..., then A and B for each 16 of k): `wgmma`. Four warps start to multiply 64 rows by
+/// (sums..., then A and B for each 32 bytes of k): `wgmma`. Four warps start to multiply 64 rows by
 /// twice as many columns as there are sums, which lie as those of `Mma` do. A and B are shared
 /// pointers. A's rows and B's columns are lines of 128 bytes, whose chunks of 16 are swizzled by
 /// XOR with the line's number modulo 8. It gives the new sums, which nothing but another
 /// `WarpgroupMma` or `AwaitWarpgroup` may take.
 struct WarpgroupMma {
-  DType operand;
+  Mma operands;                    // 16-bit floats, or bytes
   bool left_in_registers = false;  // A is 4 u32 as in `Mma`, which are in use until it has ended
   /// If set, each line of B holds 64 columns at one k, and the next 64 lie this many bytes on.
   int right_column_stride = 0;
@@ -245,6 +247,12 @@ struct MbarrierWait {};
 /// zero in place of a subnormal number.
 struct Exp2 {};
 
+/// (f32): `rcp.approx`, likewise, within 1 unit.
+struct Reciprocal {};
+
+/// (): gives a GPU's clock, as a u64 of nanoseconds.
+struct ReadClock {};
+
 /// (global pointer, i32): adds across the device and gives the old value. It releases this block's
 /// writes from before the last barrier, and acquires those that others have released.
 struct AtomicAdd {};
@@ -268,7 +276,8 @@ using InstructionKind = std::variant<
     instruction::AsyncFence, instruction::MbarrierInit, instruction::BulkCopy,
     instruction::MbarrierWait, instruction::Exp2, instruction::NamedBarrier, instruction::PairFma,
     instruction::SetRegisters, instruction::MbarrierArrive, instruction::AmxZero,
-    instruction::AmxLoad, instruction::AmxStore, instruction::AmxDot>;
+    instruction::AmxLoad, instruction::AmxStore, instruction::AmxDot, instruction::Reciprocal,
+    instruction::ReadClock>;
 
 struct Block;
 

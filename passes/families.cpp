@@ -1,14 +1,19 @@
 #include "passes/families.h"
 
+#include "passes/legalize/byte_products.h"
 #include "passes/legalize/clamp_windows.h"
 #include "passes/legalize/fixed_point.h"
+#include "passes/legalize/fold_rescales.h"
 #include "passes/legalize/group_heads.h"
 #include "passes/legalize/isolate.h"
 #include "passes/legalize/levels.h"
+#include "passes/legalize/merge_gathers.h"
 #include "passes/legalize/requantize.h"
 #include "passes/legalize/scaled_f16.h"
 #include "passes/legalize/signed_bytes.h"
 #include "passes/legalize/split.h"
+#include "passes/legalize/split_norms.h"
+#include "passes/legalize/stage_operands.h"
 #include "passes/legalize/tabulate.h"
 #include "passes/schedule/cpu/attention.h"
 #include "passes/schedule/gpu/attention.h"
@@ -32,6 +37,12 @@ auto with(Function pass, const Arguments&... arguments) {
   return [=](const Graph& graph) { return pass(graph, arguments...); };
 }
 
+/// For a pass that may move a quantized value by a step, which `--precision f32` forbids.
+Pass if_inexact(Pass pass, const PassOptions& options) {
+  if (options.precision == Precision::exact) pass.run = std::identity();
+  return pass;
+}
+
 Pass expand(const Accepts& attention) { return {"expand", with(expand_unaccepted, attention)}; }
 
 Family cpu_family(const Target& target, const TiedEmbeddings& tied, const Accepts& attention) {
@@ -51,14 +62,10 @@ Family cpu_family(const Target& target, const TiedEmbeddings& tied, const Accept
 
 Family microcontroller_family(const Target& target, const TiedEmbeddings& tied,
                               const Accepts& attention, const PassOptions& options) {
-  const bool keeps_floats = options.precision == Precision::exact;
   return {.passes = {expand(attention),
                      {"tie_embeddings", with(tie_embeddings, tied)},
                      {"signed_bytes", use_signed_bytes},
-                     {"fixed_point",
-                      [=](const Graph& graph) {
-                        return keeps_floats ? graph : use_fixed_point(graph);
-                      }},
+                     if_inexact({"fixed_point", use_fixed_point}, options),
                      {"tabulate", with(tabulate_bytes, target.cpu)},
                      {"isolate_outputs", isolate_outputs},
                      {"isolate_windows", isolate_windows}},
@@ -66,10 +73,17 @@ Family microcontroller_family(const Target& target, const TiedEmbeddings& tied,
           .plan = {.alignment = 64, .row_pipelines = true, .saves_memory = true}};
 }
 
-Family gpu_family(const Target& target, const TiedEmbeddings& tied, const Accepts& attention) {
+Family gpu_family(const Target& target, const TiedEmbeddings& tied, const Accepts& attention,
+                  const PassOptions& options) {
   return {.passes = {{"scaled_f16", take_scaled_f16},
                      {"group_heads", group_heads},
                      expand(attention),
+                     if_inexact({"fold_rescales", fold_rescales}, options),
+                     {"tabulate", with(tabulate_bytes, target.cpu)},
+                     if_inexact({"byte_products", with(widen_byte_products, target.gpu)}, options),
+                     {"stage_operands", with(stage_operands, target.gpu)},
+                     {"merge_gathers", merge_gathers},
+                     {"split_norms", split_long_norms},
                      {"split", split_long_rows},
                      {"tie_embeddings", with(gpu::gather_from_packed_weights, tied, target.gpu)},
                      {"isolate_outputs", isolate_outputs}},
@@ -99,7 +113,8 @@ Family for_all_generators(const Target& target, const TiedEmbeddings& tied,
   };
   if (target.gpu.mobile) return mobile_gpu_family(target, if_fused(mobile::accepts_attention));
   if (target.is_gpu())
-    return gpu_family(target, tied, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)));
+    return gpu_family(target, tied, if_fused(std::bind_front(gpu::accepts_attention, target.gpu)),
+                      options);
   const Accepts attention = if_fused(std::bind_front(cpu::accepts_attention, target.cpu));
   if (target.cpu.microcontroller) return microcontroller_family(target, tied, attention, options);
   return cpu_family(target, tied, attention);
@@ -114,7 +129,9 @@ Family family_of(const Target& target, const TiedEmbeddings& tied, const PassOpt
     family.takes_wide_epilogue = nullptr;
     family.plan.row_pipelines = family.plan.images = family.plan.merges_siblings = false;
   }
-  if (options.separate_launches) family.plan.merges_launches = family.plan.merges_siblings = false;
+  family.plan.records_times = options.times_launches && target.gpu.dependent_launch;
+  if (options.times_launches && !family.plan.records_times)
+    family.plan.merges_launches = family.plan.merges_siblings = false;
   return family;
 }
 

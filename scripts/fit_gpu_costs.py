@@ -24,8 +24,6 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
-# Kernels are timed one at a time, which cannot show what is lost by starting late.
-UNSEEN = "late_start"
 # An error in the logarithm of a time beyond this counts for less than its square.
 OUTLIER = 0.05
 # Choices depend only on how a problem's candidates differ, so its own time counts for little.
@@ -115,18 +113,17 @@ def regret(model: CostModel, costs: Array, timings: Timings) -> float:
 
 def errors(model: CostModel, costs: Array, overhead: float, timings: Timings) -> Array:
     """Their squares sum to the model's loss, in which a problem counts by its share of the time."""
-    seen = np.where(np.array(model.names) == UNSEEN, 0, costs)
-    error = np.log((model.nanoseconds(seen, timings.terms) + overhead) / timings.nanoseconds)
+    error = np.log((model.nanoseconds(costs, timings.terms) + overhead) / timings.nanoseconds)
     error -= (1 - WEIGHT_OF_MEAN) * timings.mean_of_problem(error)
     share = timings.launches * timings.mean_of_problem(timings.nanoseconds)
     share /= np.bincount(timings.problems)[timings.problems]
     return np.asarray(np.sqrt(share / share.sum()) * error / np.hypot(1, error / OUTLIER) ** 0.5)
 
 
-def fit(model: CostModel, files: list[Timings], caution: float) -> Array:
+def fit(model: CostModel, files: list[Timings], caution: Array) -> Array:
     """Gauss-Newton steps on the logarithms of the costs, and of what timing a kernel adds to it."""
     start = np.log([*model.costs, 1000])
-    pull = np.sqrt(caution) * np.array([*np.ones_like(model.costs), 0.01])
+    pull = np.sqrt([*caution, caution.min() * 1e-4])
 
     def residuals(logs: Array) -> Array:
         *costs, overhead = np.exp(logs)
@@ -172,20 +169,24 @@ def main() -> None:
     parser.add_argument(
         "--caution", type=float, default=1e-3, help="the pull towards the target's own costs"
     )
+    parser.add_argument("--keep", nargs="+", default=[], metavar="COST", help="costs not to fit")
     options = parser.parse_args()
     if not options.caution > 0:
         parser.error("--caution must be above 0")
     model = CostModel(options.ingot, options.target)
+    if unknown := set(options.keep) - set(model.names):
+        parser.error(f"unknown cost: {', '.join(sorted(unknown))}")
+    caution = np.where(np.isin(model.names, options.keep), 1e6, options.caution)
     files = [read_timings(path, model) for path in options.timings]
     columns = {"target": [model.costs] * len(files)}
     if options.output:
-        fitted = fit(model, files, options.caution)
+        fitted = fit(model, files, caution)
         costs = dict(zip(model.names, fitted.tolist(), strict=True))
         write_profile(options.output, options.target, costs)
         columns["fitted"] = [fitted] * len(files)
         if len(families := {timings.family for timings in files}) > 1:
             without = {
-                family: fit(model, [t for t in files if t.family != family], options.caution)
+                family: fit(model, [t for t in files if t.family != family], caution)
                 for family in families
             }
             columns["held out"] = [without[timings.family] for timings in files]

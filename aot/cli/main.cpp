@@ -219,7 +219,7 @@ void add_tune(CLI::App& app) {
       ->type_name("FILE");
   add_measure_options(command, options->measuring);
   command.add_option("--candidates", options->limits.each, "How many to try for each kernel")
-      ->check(CLI::Range(2, 1000).description(""))
+      ->check(CLI::Range(1, 1000).description(""))
       ->capture_default_str();
   add_model_arguments(command, options->arguments);
   command.remove_option(command.get_option("--tuning"));

@@ -33,10 +33,11 @@ void TuneCommand::run() const {
   const TuningTable known = resume_tuning_table(measuring.table);
   size_t count = 0;
   const Program program = compile_candidates(imported.model, options, known, limits);
-  for (const Round& round : read_rounds(write_bundle(program, output)))
-    count += round.trials.size();
+  const std::vector<Round> rounds = read_rounds(write_bundle(program, output));
+  for (const Round& round : rounds) count += round.trials.size();
   progress.write("");
-  fmt::print("{}: {} candidates\n", output, count);
+  fmt::print("{}: {} {}\n", output, count,
+             rounds[0].is_table && count > 0 ? "winners, to be judged together" : "candidates");
 }
 
 }  // namespace ingot

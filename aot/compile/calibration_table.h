@@ -17,7 +17,7 @@ struct CalibrationTable {
   struct Activation {
     std::vector<std::string> layers;
     InputRanges ranges;
-    /// If a microcontroller may keep it as these bytes alone, the node whose result it is.
+    /// If it may be kept as these bytes alone, the node whose result it is.
     std::optional<std::string> result_of;
   };
 

@@ -88,6 +88,12 @@ class Quantizer {
            std::ranges::any_of(options_.exceptions, is_int8);
   }
 
+  bool has_tensor_cores() const {
+    return std::ranges::any_of(compiling_.targets, [](const Target& target) {
+      return target.gpu.mma != GpuTraits::Support::none;
+    });
+  }
+
   std::optional<Precision> exception_for(const std::string& source) const {
     const auto found = compiling_.node_precisions.find(source);
     return found == compiling_.node_precisions.end() ? std::nullopt : std::optional(found->second);
@@ -190,9 +196,10 @@ class Quantizer {
           "  run `ingot calibrate` again, with these --shape and --dim options",
           options_.calibration, how.ranges->steps.size(), printable(name), how.layer.channels);
     };
-    // Elsewhere memory is not worth a rounding.
+    // A microcontroller has no room for floats, and tensor cores would wait for them.
     const auto is_small = [](const Target& target) { return target.cpu.microcontroller; };
-    make_integer_layers(choose, std::ranges::any_of(compiling_.targets, is_small));
+    make_integer_layers(choose,
+                        has_tensor_cores() || std::ranges::any_of(compiling_.targets, is_small));
   }
 
   /// With int8 too, since a GPU takes f16 for the products that are left.
@@ -202,11 +209,14 @@ class Quantizer {
     for (const Entry& entry : model_.entries) add_sources(entry.graph, products, others);
     for (const std::string& source : products) {
       const auto peak = table.peaks.find(name_in_table(source));
-      if (peak == table.peaks.end() || peak->second * f16_headroom <= largest_f16 ||
-          integer_.contains(source) ||
-          !compiling_.node_precisions.emplace(source, Precision::exact).second) {
+      if (peak == table.peaks.end() || integer_.contains(source)) continue;
+      if (peak->second * f16_headroom <= largest_f16) {
+        // A layer that the table keeps in float would otherwise be scaled, or left in f32.
+        if (sensitive_.contains(source) && has_tensor_cores())
+          compiling_.node_precisions.emplace(source, Precision::f16);
         continue;
       }
+      if (!compiling_.node_precisions.emplace(source, Precision::exact).second) continue;
       note(fmt::format("'{}' stays in f32: its operands reach {:.4g}, and f16 ends at {}",
                        printable(source), peak->second, largest_f16));
       sensitive_.insert(source);

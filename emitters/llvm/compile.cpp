@@ -67,16 +67,26 @@ void register_back_ends() {
   });
 }
 
+bool mixes_signs_in_wgmma(const Block& block) {
+  return std::ranges::any_of(block.instructions, [](const Instruction& instruction) {
+    const auto* how = instruction.as<instruction::WarpgroupMma>();
+    return (how && how->operands.left != how->operands.right) ||
+           std::ranges::any_of(instruction.blocks, mixes_signs_in_wgmma);
+  });
+}
+
 /// Ten times the oldest PTX ISA that has all we use, so that old drivers accept the module.
-int ptx_version(const GpuTraits& gpu) {
+int ptx_version(const GpuTraits& gpu, std::span<const Kernel> kernels) {
   if (gpu.sm >= 120) return 87;
   if (gpu.sm >= 100) return 86;
-  if (gpu.warpgroups) return 80;
+  if (gpu.warpgroups)
+    return std::ranges::any_of(kernels, mixes_signs_in_wgmma, &Kernel::body) ? 84 : 80;
   if (gpu.sm >= 89) return 78;
   return gpu.sm >= 80 ? 74 : 65;
 }
 
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
+                                                  std::span<const Kernel> kernels) {
   const llvm::Triple triple(target.is_gpu() ? "nvptx64-nvidia-cuda" : target.cpu.triple);
   std::string problem;
   const llvm::Target* back_end = llvm::TargetRegistry::lookupTarget(triple, problem);
@@ -89,7 +99,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   for (const std::string& feature : target.cpu.features) features += "+" + feature + ",";
   if (target.is_gpu()) {
     processor = target.gpu.architecture();
-    features = fmt::format("+ptx{}", ptx_version(target.gpu));
+    features = fmt::format("+ptx{}", ptx_version(target.gpu, kernels));
   }
   // Some AArch64 systems keep x18 for themselves.
   if (triple.isAArch64()) features += "+reserve-x18";
@@ -170,7 +180,7 @@ std::vector<std::string> compile_each(std::span<const Kernel> kernels, const Tar
   std::atomic<size_t> next = 0;
   std::atomic<int> done = 0;
   const auto work = [&](bool reports) {
-    const auto machine = make_machine(target);
+    const auto machine = make_machine(target, kernels);
     for (size_t i = next++; i < kernels.size(); i = next++) {
       outputs[i] = compile(kernels[i], symbol_of(kernels, i, target), target, *machine);
       ++done;
@@ -214,7 +224,7 @@ std::string compile_ptx(std::span<const Kernel> kernels, const Target& target,
                         const std::function<void(int)>& progress) {
   register_back_ends();
   use_short_shared_pointers();
-  const int version = ptx_version(target.gpu);
+  const int version = ptx_version(target.gpu, kernels);
   std::string module = fmt::format(
       ".version {}.{}\n.target {}\n.address_size 64\n\n.extern .shared .align {} .b8 {}[];\n",
       version / 10, version % 10, target.gpu.architecture(), target.gpu.warpgroups ? 1024 : 128,

@@ -39,6 +39,7 @@ class Lowering {
   virtual Results special(const Instruction& instruction, const Results& operands) = 0;
 
   virtual llvm::Value* divide(llvm::Value* a, llvm::Value* b) { return ir_.CreateFDiv(a, b); }
+  virtual llvm::Value* convert(llvm::Value* value, const Type& from, const Type& to);
 
   llvm::Type* register_type(const Type& type);
   llvm::Module& module() const { return *function_->getParent(); }
@@ -60,7 +61,6 @@ class Lowering {
   llvm::Value* compute_float(Op op, const Results& operands);
   llvm::Value* compute_integer(const instruction::Compute& how, bool with_sign,
                                const Results& operands);
-  llvm::Value* convert(llvm::Value* value, const Type& from, const Type& to);
   MemoryAccess access(const Instruction& instruction, const Type& type, int alignment,
                       size_t mask_position);
 

@@ -1,6 +1,7 @@
 // What a kernel's launch, memory and arithmetic mean in PTX.
 #include <llvm/IR/IntrinsicsNVPTX.h>
 #include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
 
 #include <bit>
 
@@ -199,6 +200,11 @@ class PtxLowering final : public Lowering {
         return ir_.CreateUnaryIntrinsic(intrinsic::nvvm_ex2_approx_ftz, lane(operands[0], i));
       })};
     }
+    if (instruction.is<in::Reciprocal>()) {
+      return {each_lane(operands[0], [&](int i) {
+        return ir_.CreateIntrinsic(intrinsic::nvvm_rcp_approx_ftz_f, {lane(operands[0], i)});
+      })};
+    }
     if (instruction.is<in::Barrier>()) {
       ir_.CreateIntrinsic(intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
       return {};
@@ -212,6 +218,47 @@ class PtxLowering final : public Lowering {
     if (!kernel_.loose || !a->getType()->getScalarType()->isFloatTy()) return ir_.CreateFDiv(a, b);
     return each_lane(a, [&](int i) {
       return ir_.CreateIntrinsic(intrinsic::nvvm_div_full, {lane(a, i), lane(b, i)});
+    });
+  }
+
+  llvm::Value* convert(llvm::Value* value, const Type& from, const Type& to) override {
+    const auto is_byte = [](DType dtype) { return dtype == DType::i8 || dtype == DType::u8; };
+    if (from.element == DType::f32 && is_byte(to.element)) return to_bytes(value, to);
+    if (is_byte(from.element) && to.element == DType::f32 && from.lanes % 4 == 0)
+      return from_bytes(value, from);
+    return Lowering::convert(value, from, to);
+  }
+
+  llvm::Value* to_bytes(llvm::Value* value, const Type& to) {
+    using namespace llvm::PatternMatch;
+    const bool rounds = match(value, m_Intrinsic<intrinsic::roundeven>(m_Value(value)));
+    const int count = (to.lanes + 3) / 4;
+    llvm::Value* words =
+        llvm::PoisonValue::get(llvm::FixedVectorType::get(ir_.getInt32Ty(), count));
+    for (int word = 0; word < count; ++word) {
+      Results floats(4, llvm::ConstantFP::getZero(ir_.getFloatTy()));
+      for (int i = 4 * word; i < std::min((4 * word) + 4, to.lanes); ++i)
+        floats[i % 4] = lane(value, i);
+      words = ir_.CreateInsertElement(
+          words, assembly_.pack_bytes(floats, is_signed(to.element), rounds), word);
+    }
+    llvm::Value* all = ir_.CreateBitCast(words, with_lanes(ir_.getInt8Ty(), 4 * count));
+    return each_lane(llvm::PoisonValue::get(register_type(to)),
+                     [&](int i) { return lane(all, i); });
+  }
+
+  /// A conversion runs at an eighth of the rate of arithmetic. So each byte is put in the last
+  /// place of 2^23, which is then subtracted.
+  llvm::Value* from_bytes(llvm::Value* value, const Type& from) {
+    const bool has_sign = is_signed(from.element);
+    llvm::Value* words = ir_.CreateBitCast(value, with_lanes(ir_.getInt32Ty(), from.lanes / 4));
+    if (has_sign) words = ir_.CreateXor(words, 0x80808080);
+    llvm::Value* base = llvm::ConstantFP::get(ir_.getFloatTy(), 0x1p23 + (has_sign ? 128 : 0));
+    return each_lane(llvm::PoisonValue::get(with_lanes(ir_.getFloatTy(), from.lanes)), [&](int i) {
+      llvm::Value* bits = ir_.CreateIntrinsic(
+          intrinsic::nvvm_prmt,
+          {lane(words, i / 4), ir_.getInt32(0x4b000000), ir_.getInt32(0x7650 + (i % 4))});
+      return ir_.CreateFSub(ir_.CreateBitCast(bits, ir_.getFloatTy()), base);
     });
   }
 

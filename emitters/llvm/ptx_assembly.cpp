@@ -48,6 +48,18 @@ std::string plain_text(const Instruction& instruction) {
   return "griddepcontrol.wait;";
 }
 
+/// The types of the sums, of A and of B.
+std::string types_of(const in::Mma& how) {
+  const auto name = [](DType dtype) -> std::string_view {
+    if (dtype == DType::f32) return "tf32";
+    return dtype == DType::i8 ? "s8" : to_string(dtype);
+  };
+  return fmt::format("{}.{}.{}", is_float(how.left) ? "f32" : "s32", name(how.left),
+                     name(how.right));
+}
+
+int depth_of(const in::Mma& how) { return 32 / bytes(how.left); }
+
 }  // namespace
 
 std::string PtxAssembly::register_list(int first, int count) {
@@ -58,7 +70,7 @@ std::string PtxAssembly::register_list(int first, int count) {
 
 PtxAssembly::Values PtxAssembly::translate(const Instruction& instruction, const Values& operands) {
   const int count = static_cast<int>(instruction.results.size());
-  if (const auto* it = instruction.as<in::Mma>()) return mma(it->operand, operands);
+  if (const auto* it = instruction.as<in::Mma>()) return mma(*it, operands);
   if (const auto* it = instruction.as<in::WarpgroupMma>())
     return warpgroup_mma(*it, count, operands);
   if (const auto* it = instruction.as<in::AwaitWarpgroup>()) {
@@ -74,6 +86,8 @@ PtxAssembly::Values PtxAssembly::translate(const Instruction& instruction, const
     return expression("atom.acq_rel.gpu.global.add.s32 $0, [$1], $2;", ir_.getInt32Ty(), 1,
                       operands);
   }
+  if (instruction.is<in::ReadClock>())
+    return expression("mov.u64 $0, %globaltimer;", ir_.getInt64Ty(), 1, {});
   if (const auto* copy = instruction.as<in::AsyncCopy>()) {
     async_copy(copy->bytes, operands);
   } else {
@@ -95,18 +109,12 @@ void PtxAssembly::async_copy(int bytes, Values operands) {
             operands);
 }
 
-PtxAssembly::Values PtxAssembly::mma(DType operand, const Values& operands) {
-  const char* form = nullptr;
-  switch (operand) {
-    case DType::f16: form = "m16n8k16.row.col.f32.f16.f16.f32"; break;
-    case DType::bf16: form = "m16n8k16.row.col.f32.bf16.bf16.f32"; break;
-    case DType::f32: form = "m16n8k8.row.col.f32.tf32.tf32.f32"; break;
-    case DType::i8: form = "m16n8k32.row.col.s32.s8.s8.s32"; break;
-    default: bug("no mma takes {}", to_string(operand));
-  }
-  return expression(fmt::format("mma.sync.aligned.{} {}, {}, {}, {};", form, register_list(0, 4),
-                                register_list(4, 4), register_list(8, 2), register_list(10, 4)),
-                    operands.back()->getType(), 4, operands);
+PtxAssembly::Values PtxAssembly::mma(const in::Mma& how, const Values& operands) {
+  return expression(
+      fmt::format("mma.sync.aligned.m16n8k{}.row.col.{}.{} {}, {}, {}, {};", depth_of(how),
+                  types_of(how), is_float(how.left) ? "f32" : "s32", register_list(0, 4),
+                  register_list(4, 4), register_list(8, 2), register_list(10, 4)),
+      operands.back()->getType(), 4, operands);
 }
 
 /// One piece of assembly, so that nothing can touch the sums between the fence and the commit.
@@ -117,14 +125,15 @@ PtxAssembly::Values PtxAssembly::warpgroup_mma(const in::WarpgroupMma& how, int 
   for (int i = sums; i < std::ssize(operands); i += left_words + 1) {
     if (!how.left_in_registers) operands[i] = matrix_descriptor(operands[i], 0);
     operands[i + left_words] = matrix_descriptor(operands[i + left_words], how.right_column_stride);
-    // After the operands: whether to accumulate, A's and B's signs, and which are transposed.
+    // Floats also take A's and B's signs, and which are transposed.
+    const std::string modifiers = fmt::format(", 1, 1, {}{:d}", how.left_in_registers ? "" : "0, ",
+                                              how.right_column_stride > 0);
     text += fmt::format(
-        "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, ${4}, {5:d}, 1, 1, "
-        "{6}{7:d};\n\t",
-        2 * sums, to_string(how.operand), register_list(0, sums),
+        "wgmma.mma_async.sync.aligned.m64n{}k{}.{} {}, {}, ${}, {:d}{};\n\t", 2 * sums,
+        depth_of(how.operands), types_of(how.operands), register_list(0, sums),
         how.left_in_registers ? register_list(sums + i, 4) : fmt::format("${}", sums + i),
-        sums + i + left_words, how.accumulates || i > sums, how.left_in_registers ? "" : "0, ",
-        how.right_column_stride > 0);
+        sums + i + left_words, how.accumulates || i > sums,
+        is_float(how.operands.left) ? modifiers : "");
   }
   return in_place(text + "wgmma.commit_group.sync.aligned;", sums, operands);
 }
@@ -159,6 +168,20 @@ llvm::Value* PtxAssembly::pair_fma(DType operand, Values operands) {
   for (llvm::Value*& word : operands) word = ir_.CreateBitCast(with_lop3(word), pair);
   return ir_.CreateBitCast(ir_.CreateIntrinsic(llvm::Intrinsic::fma, {pair}, operands),
                            ir_.getInt32Ty());
+}
+
+/// `cvt` rounds and saturates, and the assembler joins two of them with a `cvt.pack` into one
+/// instruction.
+llvm::Value* PtxAssembly::pack_bytes(const Values& floats, bool is_signed, bool rounds) {
+  std::string text = "{\n\t.reg .s32 whole<4>;\n\t";
+  for (int i = 0; i < 4; ++i)
+    text += fmt::format("cvt.r{}i.s32.f32 whole{}, ${};\n\t", rounds ? 'n' : 'z', i, i + 1);
+  text += fmt::format(
+      "cvt.pack.sat.{0}8.s32.b32 whole2, whole3, whole2, 0;\n\t"
+      "cvt.pack.sat.{0}8.s32.b32 $0, whole1, whole0, whole2;\n\t}}",
+      is_signed ? 's' : 'u');
+  auto* type = llvm::FunctionType::get(ir_.getInt32Ty(), std::vector(4, ir_.getFloatTy()), false);
+  return ir_.CreateCall(llvm::InlineAsm::get(type, text, "=r,f,f,f,f", false), floats);
 }
 
 PtxAssembly::Values PtxAssembly::expression(const std::string& text, llvm::Type* result, int count,

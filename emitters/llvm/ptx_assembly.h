@@ -23,11 +23,14 @@ class PtxAssembly {
   Values expression(const std::string& text, llvm::Type* result, int count, const Values& operands);
   void statement(const std::string& text, const Values& operands = {});
 
+  /// Four f32 as the bytes of a word, rounded to even or else truncated.
+  llvm::Value* pack_bytes(const Values& floats, bool is_signed, bool rounds);
+
   /// "{$first, ...}"
   static std::string register_list(int first, int count);
 
  private:
-  Values mma(DType operand, const Values& operands);
+  Values mma(const instruction::Mma& how, const Values& operands);
   Values warpgroup_mma(const instruction::WarpgroupMma& how, int sums, Values operands);
   llvm::Value* matrix_descriptor(llvm::Value* pointer, int column_stride);
   llvm::Value* with_lop3(llvm::Value* word);

@@ -1,5 +1,6 @@
 #include "passes/graph/requantization.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "passes/graph/fold.h"
@@ -16,6 +17,13 @@ NodeId rounding_of_quantize(const Graph& graph, NodeId id) {
   id = node.operands[0];
   if (is_map(graph[id], Op::add)) id = graph[id].operands[0];
   return is_map(graph[id], Op::round) && graph[id].source == node.source ? id : NodeId{};
+}
+
+bool has_quantize(const Graph& graph) {
+  return std::ranges::any_of(graph.ids(), [&](NodeId id) {
+    const auto* loop = graph[id].as<node::Loop>();
+    return loop ? has_quantize(*loop->body) : static_cast<bool>(rounding_of_quantize(graph, id));
+  });
 }
 
 RequantizationMatcher::RequantizationMatcher(const Graph& graph, NodeTest is_visible)

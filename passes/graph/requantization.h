@@ -19,6 +19,8 @@ struct Requantization {
 /// The rounding of a `Quantize`, if the node is the conversion that ends one. A model's own Round
 /// and Cast are two source nodes, and must stay exact.
 NodeId rounding_of_quantize(const Graph& graph, NodeId id);
+/// Whether the graph, or a loop's body in it, has such a conversion.
+bool has_quantize(const Graph& graph);
 
 class RequantizationMatcher {
  public:

@@ -67,6 +67,17 @@ Affine Affine::between(const Coefficients& floor, const Coefficients& ceiling) c
   return {terms, offset, clamped(low, floor, ceiling), clamped(high, floor, ceiling), error};
 }
 
+std::optional<Affine> Affine::at(const Indices& coordinates, const Shape& shape) const {
+  Affine x = *this;
+  if (!error.at(coordinates, shape)) x.error = error.greatest();
+  for (Coefficients* part : {&x.terms[0].scale, &x.offset, &x.low, &x.high, &x.error}) {
+    std::optional<Coefficients> read = part->at(coordinates, shape);
+    if (!read) return {};
+    *part = std::move(*read);
+  }
+  return x;
+}
+
 NodeId FixedPointWriter::apply(Op op, NodeId x, const Coefficients& operand) {
   if (graph_[x].dtype != DType::i32) x = graph_.convert(x, DType::i32);
   const bool is_bound = op == Op::min || op == Op::max;
@@ -107,8 +118,8 @@ Affine FixedPointWriter::in_units(const Affine& x, const Coefficients& unit) {
     const bool is_whole = lost.greatest() <= std::max(1.0, reach * 0x1p-19);
     const double raise = raising(term.magnitude, term.scale, 0.5);
     const NodeId part =
-        is_whole ? apply(Op::multiply, term.integers, rounded(term.scale))
-                 : requantize(apply(Op::multiply, term.integers, raise), term.scale / raise);
+        is_whole ? apply(Op::multiply, term.values, rounded(term.scale))
+                 : requantize(apply(Op::multiply, term.values, raise), term.scale / raise);
     sum = sum ? graph_.map(Op::add, {sum, part}) : part;
     error = error + (is_whole ? lost : 1);
     slack += is_whole ? std::ceil(lost.greatest()) : 1;
@@ -137,7 +148,7 @@ NodeId FixedPointWriter::multiply_and_shift(const Affine& x, const Coefficients&
   const auto sum_with = [&](double parts, const Coefficients& addend) {
     NodeId sum;
     for (const Affine::Term& term : x.terms) {
-      const NodeId part = apply(Op::multiply, term.integers, rounded(term.scale * parts));
+      const NodeId part = apply(Op::multiply, term.values, rounded(term.scale * parts));
       sum = sum ? graph_.map(Op::add, {sum, part}) : part;
     }
     return apply(Op::add, sum, rounded(x.offset * parts) + addend);
@@ -185,7 +196,7 @@ NodeId FixedPointWriter::rescale(const Affine& x, const Coefficients& zero_point
   };
   const Coefficients error = x.error + each(error_of, factor, term.scale, rest, bias);
   if (!(error.greatest() <= most_error) || !(x.bound().greatest() <= word / 2)) return {};
-  const NodeId biased = apply(Op::add, apply(Op::multiply, term.integers, raise), bias);
+  const NodeId biased = apply(Op::add, apply(Op::multiply, term.values, raise), bias);
   return apply(Op::add, requantize(biased, factor), zero_point + whole);
 }
 
@@ -194,10 +205,10 @@ NodeId FixedPointWriter::quantize(const Affine& x, const Coefficients& zero_poin
   const Coefficients low = clamped(rounded(x.low) + zero_point, limits.low, limits.high);
   const Coefficients high = clamped(rounded(x.high) + zero_point, limits.low, limits.high);
   const Affine::Term& first = x.terms[0];
-  if (x.terms.size() == 1 && graph_[first.integers].dtype == dtype && low.are(limits.low) &&
+  if (x.terms.size() == 1 && graph_[first.values].dtype == dtype && low.are(limits.low) &&
       high.are(limits.high)) {
     const Coefficients change = magnitudes(first.scale - 1) * first.magnitude + x.error;
-    if ((change + magnitudes(x.offset + zero_point)).greatest() < 0.5) return first.integers;
+    if ((change + magnitudes(x.offset + zero_point)).greatest() < 0.5) return first.values;
   }
   const Affine unclamped{.terms = x.terms, .offset = x.offset, .error = x.error};
   NodeId result = multiply_and_shift(unclamped, zero_point);

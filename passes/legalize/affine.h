@@ -1,4 +1,4 @@
-// A real tensor as integer tensors and constants, and the i32 arithmetic that computes with it.
+// A real tensor as other tensors and constants, and the i32 arithmetic that computes with it.
 #pragma once
 
 #include <cmath>
@@ -13,8 +13,8 @@ namespace ingot {
 /// for.
 struct Affine {
   struct Term {
-    NodeId integers;   // of any dtype that i32 holds
-    double magnitude;  // that none of them passes
+    NodeId values;         // for fixed point, integers of any dtype that i32 holds
+    double magnitude = 0;  // that none of them passes
     Coefficients scale = 1;
   };
 
@@ -31,6 +31,8 @@ struct Affine {
   Affine plus(const Coefficients& addend) const;
   Affine times(const Coefficients& factor) const;
   Affine between(const Coefficients& floor, const Coefficients& ceiling) const;
+  /// A form of one term with its coefficients as `Coefficients::at` gives them.
+  std::optional<Affine> at(const Indices& coordinates, const Shape& shape) const;
 };
 
 /// Adds i32 arithmetic on tensors of one shape to a graph. None of it overflows.

@@ -64,9 +64,9 @@ double Coefficients::greatest() const {
   return std::ranges::any_of(values_, is_nan) ? NAN : std::ranges::max(values_);
 }
 
-NodeId Coefficients::add_to(Graph& graph, const Shape& shape) const {
-  if (shape_.empty()) return graph.splat(Scalar::of(DType::i32, values_[0]), shape);
-  return graph.view(graph.constant(Tensor::of(DType::i32, shape_, values_)), shape,
+NodeId Coefficients::add_to(Graph& graph, const Shape& shape, DType dtype) const {
+  if (shape_.empty()) return graph.splat(Scalar::of(dtype, values_[0]), shape);
+  return graph.view(graph.constant(Tensor::of(dtype, shape_, values_)), shape,
                     {axes(to_shape(shape_))});
 }
 

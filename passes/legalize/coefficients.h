@@ -43,8 +43,8 @@ class Coefficients {
   /// Whether they are one number, and that is `value`.
   bool are(double value) const { return values_.size() == 1 && values_[0] == value; }
 
-  /// Adds them as i32, which must hold them.
-  NodeId add_to(Graph& graph, const Shape& shape) const;
+  /// An integer `dtype` must hold them.
+  NodeId add_to(Graph& graph, const Shape& shape, DType dtype = DType::i32) const;
 
  private:
   Coefficients(Dims shape, std::vector<double> values);

@@ -138,7 +138,7 @@ class Converter {
       b = writer(id).collapse(b, 0x1p14);
       const Affine::Term& x = a.terms[0];
       const Affine::Term& y = b.terms[0];
-      return Affine{.terms = {{graph_->map(op, {x.integers, y.integers}), x.magnitude * y.magnitude,
+      return Affine{.terms = {{graph_->map(op, {x.values, y.values}), x.magnitude * y.magnitude,
                                x.scale * y.scale}},
                     .error = a.error * b.bound() + b.error * (a.bound() + a.error)};
     }
@@ -151,27 +151,16 @@ class Converter {
     return a.plus(b.offset);
   }
 
-  /// The coefficients of a form of one term, as a node reads them.
-  static Form moved(Affine x, const Access& access, const Shape& shape) {
-    if (!x.error.at(access.coordinates, shape)) x.error = x.error.greatest();
-    for (Coefficients* part : {&x.terms[0].scale, &x.offset, &x.low, &x.high, &x.error}) {
-      std::optional<Coefficients> read = part->at(access.coordinates, shape);
-      if (!read) return {};
-      *part = std::move(*read);
-    }
-    return x;
-  }
-
   Form of_view(NodeId id) {
     const Node& node = original_[id];
     auto [access, keep] = *node.as<node::View>();
     const Affine* x = form_of(node.operands[0]);
     const bool pads = !access.guards.empty();
     if (!x || keep || (pads && access.fill.as_double() != 0)) return {};
-    Form form = moved(pads || x->terms.size() > 1 ? writer(node.operands[0]).collapse(*x) : *x,
-                      access, node.shape);
+    Form form = (pads || x->terms.size() > 1 ? writer(node.operands[0]).collapse(*x) : *x)
+                    .at(access.coordinates, node.shape);
     if (!form) return {};
-    NodeId& integers = form->terms[0].integers;
+    NodeId& integers = form->terms[0].values;
     access.fill = {(*graph_)[integers].dtype, 0};
     integers = graph_->view(integers, node.shape, access);
     return form;
@@ -192,13 +181,13 @@ class Converter {
     const bool is_direct = x->terms.size() == 1 && first.magnitude <= most &&
                            (sums ? !pads && !x->is_clamped() : first.scale.least() > 0);
     if (most < 0x1p8) return {};
-    Form form =
-        moved(is_direct ? *x : writer(node.operands[0]).collapse(*x, most), how.access, node.shape);
+    Form form = (is_direct ? *x : writer(node.operands[0]).collapse(*x, most))
+                    .at(how.access.coordinates, node.shape);
     if (!form) return {};
     Affine::Term& term = form->terms[0];
-    if (sums) term.integers = graph_->convert(term.integers, DType::i32);
-    how.access.fill = Scalar::of((*graph_)[term.integers].dtype, sums ? 0 : -term.magnitude);
-    term.integers = graph_->reduce(term.integers, node.shape, how);
+    if (sums) term.values = graph_->convert(term.values, DType::i32);
+    how.access.fill = Scalar::of((*graph_)[term.values].dtype, sums ? 0 : -term.magnitude);
+    term.values = graph_->reduce(term.values, node.shape, how);
     term.magnitude *= count;
     form->offset = form->offset * count;
     form->error = form->error * count;
@@ -216,7 +205,7 @@ class Converter {
     double magnitude = 0;
     // A concatenation is stored, so integers of one type go in as they are, and not as i32.
     const auto dtype_of = [&](NodeId part) {
-      return (*graph_)[form_of(part)->terms[0].integers].dtype;
+      return (*graph_)[form_of(part)->terms[0].values].dtype;
     };
     const bool are_alike = std::ranges::all_of(node.operands, [&](NodeId part) {
       const Affine* x = form_of(part);
@@ -228,7 +217,7 @@ class Converter {
       if (!form_of(operand) || !length.is_constant()) return {};
       const Affine part =
           are_alike ? *form_of(operand) : writer(operand).collapse(*form_of(operand));
-      parts.push_back(part.terms[0].integers);
+      parts.push_back(part.terms[0].values);
       lengths.push_back(length.constant());
       scales.push_back(part.terms[0].scale);
       offsets.push_back(part.offset);
@@ -250,17 +239,10 @@ class Converter {
   Graph* graph_ = nullptr;
 };
 
-bool has_roundings(const Graph& graph) {
-  return std::ranges::any_of(graph.ids(), [&](NodeId id) {
-    const auto* loop = graph[id].as<node::Loop>();
-    return loop ? has_roundings(*loop->body) : static_cast<bool>(rounding_of_quantize(graph, id));
-  });
-}
-
 }  // namespace
 
 Graph use_fixed_point(const Graph& graph) {
-  return has_roundings(graph) ? simplify(rewrite(graph, Converter(graph))) : graph;
+  return has_quantize(graph) ? simplify(rewrite(graph, Converter(graph))) : graph;
 }
 
 }  // namespace ingot

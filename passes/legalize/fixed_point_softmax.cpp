@@ -91,7 +91,7 @@ std::optional<Softmax> match_softmax(const Graph& graph, NodeId id) {
 }
 
 std::optional<Affine> add_softmax(Graph& graph, const Softmax& softmax, const Affine& logits) {
-  const Shape shape = graph[logits.terms[0].integers].shape;
+  const Shape shape = graph[logits.terms[0].values].shape;
   double count = 1;
   for (const int i : softmax.axes) count *= static_cast<double>(shape[i].constant());
   // A row's powers, of at most 2^top each, add up within a word.
@@ -101,7 +101,7 @@ std::optional<Affine> add_softmax(Graph& graph, const Softmax& softmax, const Af
 
   FixedPointWriter w(graph, shape);
   const Affine fixed = w.in_units(logits, unit);
-  const NodeId x = fixed.terms[0].integers;
+  const NodeId x = fixed.terms[0].values;
   const NodeId largest = over_rows(graph, Op::max, x, softmax.axes, std::identity());
   const NodeId powers = negative_power(graph, w, graph.map(Op::subtract, {largest, x}), top);
   const NodeId inverses = over_rows(graph, Op::add, powers, softmax.axes, [&](NodeId total) {

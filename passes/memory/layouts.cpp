@@ -199,24 +199,26 @@ class Chooser {
     return narrow.value_or(own);
   }
 
-  /// A tensor that is only added to a narrow one, or whose maximum is, needs no more bits than
-  /// that.
+  /// A tensor that is only added to a narrow one needs no more bits than that. Nor does one that is
+  /// only pooled or concatenated into such tensors.
   void narrow_passing_tensors(const std::vector<Group>& groups) {
     for (const Group& group : groups) {
       const DType narrow = layouts_[group.root.number].dtype;
       if (narrow == graph_[group.root].dtype) continue;
+      const auto only_moves = [&](NodeId user) {
+        const auto* reduce = graph_[user].as<node::Reduce>();
+        return (graph_[user].is<node::Concat>() || (reduce && reduce->op == Op::max)) &&
+               layouts_[user.number].dtype == narrow && graph_[user].dtype == DType::f32;
+      };
       for (const Element& read : group.reads) {
         const Node& tensor = graph_[read.node];
         const NodeIds& users = users_[read.node.number];
-        if (tensor.dtype != DType::f32 || users.size() != 1 ||
-            !(tensor.is<node::Map>() || tensor.is<node::Contract>())) {
+        if (tensor.dtype != DType::f32 || !(tensor.is<node::Map>() || tensor.is<node::Contract>()))
           continue;
-        }
-        const auto* reduce = graph_[users[0]].as<node::Reduce>();
-        const auto* map = graph_[users[0]].as<node::Map>();
-        const bool is_pooled = reduce && reduce->op == Op::max && users[0] == group.root;
-        const bool is_residual = map && map->op == Op::add && is_rectified(users[0], group.root);
-        if (is_pooled || is_residual) layouts_[read.node.number].dtype = narrow;
+        const bool is_residual = users.size() == 1 && is_map(graph_[users[0]], Op::add) &&
+                                 is_rectified(users[0], group.root);
+        if (is_residual || std::ranges::all_of(users, only_moves))
+          layouts_[read.node.number].dtype = narrow;
       }
     }
   }

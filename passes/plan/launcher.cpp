@@ -4,11 +4,13 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <set>
 
 #include "ir/error.h"
 #include "passes/fuse/siblings.h"
 #include "passes/graph/sensitivity.h"
 #include "passes/memory/chains.h"
+#include "passes/plan/timestamps.h"
 #include "passes/schedule/choose.h"
 #include "passes/schedule/writer/work.h"
 
@@ -108,21 +110,35 @@ bool Launcher::add_side_by_side(std::span<const Problem> problems, std::span<con
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(-work[i], i); });
   const double total = std::accumulate(work.begin(), work.end(), 0.0);
-  std::vector<DraftLaunch> parts;
-  const auto has_same_block = [&](const Candidate& candidate) {
-    return parts.empty() || candidate.threads == parts[0].kernel.block[0];
-  };
+  std::vector<Target> shares(problems.size(), variant_.target);
+  std::vector<Problem> shared;
+  std::vector<std::set<int64_t>> blocks;  // the sizes that each can have
+  int64_t best_block = 0;
   for (const size_t i : order) {
-    Target share = variant_.target;
-    share.gpu.compute_units =
-        std::max(1, static_cast<int>(std::lround(share.gpu.compute_units * work[i] / total)));
+    int& units = shares[i].gpu.compute_units;
+    units = std::max(1, static_cast<int>(std::lround(units * work[i] / total)));
     const Problem& whole = problems[i];
-    const Problem problem{share,       whole.graph,       whole.placements,
-                          whole.group, whole.destination, whole.predicate};
-    if (!parts.empty() && std::ranges::none_of(candidates(problem, problem), has_same_block))
-      return false;
-    DraftLaunch part = draft(problem, tasks[i], has_same_block);
-    if (!can_merge(parts, part, share.gpu)) return false;
+    shared.push_back({shares[i], whole.graph, whole.placements, whole.group, whole.destination,
+                      whole.predicate});
+    blocks.emplace_back();
+    for (const Candidate& candidate : candidates(shared.back(), shared.back())) {
+      if (best_block == 0) best_block = candidate.threads;
+      blocks.back().insert(candidate.threads);
+    }
+  }
+  // Whether they share a launch must not depend on a tuner's choices, or it could not compare them.
+  const auto all_can_have = [&](int64_t threads) {
+    return std::ranges::all_of(blocks, [&](const auto& sizes) { return sizes.contains(threads); });
+  };
+  if (!all_can_have(best_block)) return false;
+  std::vector<DraftLaunch> parts;
+  const auto has_common_block = [&](const Candidate& candidate) {
+    return parts.empty() ? all_can_have(candidate.threads)
+                         : candidate.threads == parts[0].kernel.block[0];
+  };
+  for (const Problem& problem : shared) {
+    DraftLaunch part = draft(problem, tasks[order[parts.size()]], has_common_block);
+    if (!can_merge(parts, part, problem.target.gpu)) return false;
     parts.push_back(std::move(part));
   }
   append(merge(parts));
@@ -160,6 +176,11 @@ void Launcher::launch_waiting() {
 }
 
 void Launcher::append(DraftLaunch launch) {
+  if (rules_.records_times) {
+    launch.kernel = with_timestamps(launch.kernel);
+    launch.step.buffers.push_back(static_cast<int>(buffers_.size()));
+    buffers_.push_back({{Space::state, 0, -1, sizeof(Timestamps)}});
+  }
   std::get<Launch>(launch.step.step).kernel = add_kernel(std::move(launch.kernel), launch.name);
   steps_.push_back(std::move(launch.step));
 }

@@ -24,6 +24,7 @@ struct PlanRules {
   bool images = false;           // tensors lie in images where they can
   bool merges_launches = false;  // independent kernels share one
   bool merges_siblings = false;  // only those of fuse/siblings.h do, and divide the device
+  bool records_times = false;    // see plan/timestamps.h
 };
 
 /// A launch for which the generators offer several configurations.
@@ -49,8 +50,9 @@ struct PassOptions {
   std::map<std::string, int64_t> shard_axes;
   /// May name another candidate than the cheapest. Any other answer leaves that one.
   std::function<std::string(const Choice&)> choose;
-  /// Gives each choice a step of its own, to be timed alone, where a target would merge launches.
-  bool separate_launches = false;
+  /// Lets each choice be timed. Where launches overlap, they record their times in the state, and
+  /// elsewhere none is merged with another.
+  bool times_launches = false;
   /// For tests: use only the plain generator, or each kernel's n-th best configuration, counted
   /// round and round.
   bool generic_only = false;

@@ -14,6 +14,7 @@ from tool import (
     call,
     ingot,
     inspect,
+    kernels_of,
     make_model,
     product,
     random,
@@ -167,6 +168,19 @@ def test_a_layer_that_would_lose_too_much_stays_in_float(tmp_path):
     assert calibrated.error(samples[4]) > 0.2
     assert calibrated.integer_products("--precision=MatMul_[ay]=f32") == 0
     assert calibrated.error(samples[4]) < 1e-3
+
+
+def test_tensor_cores_take_a_float_layer_in_f16_and_a_residual_in_bytes(tmp_path):
+    graph = """(float[1, 32, 56, 56] x) => (y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w) b = Relu(a) c = Conv<pads = [1, 1, 1, 1]>(b, w)
+        d = Add(b, c) y = Conv(d, w) }"""
+    samples = [{"x": random(1, 32, 56, 56, seed=seed)} for seed in range(2)]
+    calibrated = Calibrated(make_model(graph, w=normal(32, 32, 3, 3) / 17), samples, tmp_path)
+    table = calibrated.read()
+    table["activations"] = [it for it in table["activations"] if "Conv_a" not in it["layers"]]
+    calibrated.table.write_text(json.dumps(table | {"float_layers": {"Conv_a": 0.5}}))
+    calibrated.compile("--target=ptx:sm_80")
+    assert [name.split("_")[1] for name in kernels_of(calibrated.bundle)] == ["mma"] * 3
 
 
 def test_one_table_serves_every_length(tmp_path):

@@ -14,6 +14,7 @@ from tool import (
     compile_model,
     ingot,
     inspect,
+    kernels_of,
     make_model,
     random,
     reference,
@@ -45,10 +46,6 @@ def ptx_of(model, folder, target, precision):
     bundle = compile_model(model, folder, "--target", target, "--precision", precision)
     ingot("inspect", bundle, "--extract", folder / "code")
     return next((folder / "code").glob("*.ptx"))
-
-
-def kernels_of(bundle):
-    return [kernel["name"] for kernel in inspect(bundle)["variants"][0]["kernels"]]
 
 
 @pytest.mark.parametrize(

@@ -111,11 +111,10 @@ def test_a_fit_finds_the_costs_of_another_card(tmp_path):
     """Its timings are those of the cost model, with slower loads and dearer instructions."""
     model = fit_gpu_costs.CostModel(INGOT, HOPPER)
     factors = [4 if "instruction" in name else 2 if "load" in name else 1 for name in model.names]
-    seen = np.array(model.names) != fit_gpu_costs.UNSEEN
-    with (KEPT / "mobilenet_v2.f32.csv").open() as file:
+    with (KEPT / "mobilenet_v2.f16.csv").open() as file:
         header, *rows = csv.reader(file)
     terms = np.array([[float(term or 0) for term in row[4:]] for row in rows])
-    times = model.nanoseconds(model.costs * factors * seen, terms) + 2000
+    times = model.nanoseconds(model.costs * factors, terms) + 2000
     with (tmp_path / "slow.csv").open("w") as file:
         changed = [[*row[:3], time, *row[4:]] for row, time in zip(rows, times, strict=True)]
         csv.writer(file).writerows([header, *changed])

@@ -84,6 +84,8 @@ def test_the_compiler_follows_a_clear_win_and_never_a_wrong_candidate(model, tmp
     wrong = rewrite(table, tmp_path / "wrong.json", {name: {"wrong": True}})
     assert name in kernels(model, tmp_path, "--tuning", fast)
     assert kernels(model, tmp_path, "--tuning", unsure) == usual
+    rejected = rewrite(table, tmp_path / "rejected.json", {name: FAST | {"rejected": True}})
+    assert kernels(model, tmp_path, "--tuning", fast, "--tuning", rejected) == usual
     assert kernels(model, tmp_path, "--tuning", fast, "--tuning", wrong) == usual
 
     merged = [tmp_path / "ab.json", tmp_path / "ba.json"]
@@ -117,6 +119,39 @@ def test_one_command_tunes_on_the_local_device(model, backend, tmp_path):
     assert "times as fast as the cost model's choices" in report
     assert candidates(table)
     assert "ok" in ingot("verify", model, *target, "--tuning", table)
+
+
+def test_winners_that_gain_nothing_together_are_rejected(model, tmp_path):
+    """The cost model's own choice is made a winner, so the two variants are the same code."""
+    table = measured(model, tmp_path)
+    usual = kernels(model, tmp_path)
+    document = json.loads(table.read_text())
+    for problem in next(iter(document["targets"].values())).values():
+        problem["candidates"] = {problem["about"].split(": ")[-1]: FAST}
+    table.write_text(json.dumps(document))
+    bundle = tmp_path / "winners.bundle"
+    made = ingot("tune", model, "-o", bundle, "--table", table, "--candidates=1")
+    assert "winners, to be judged together" in made
+    report = ingot("measure", bundle, "--table", table, "--threads=1", tool=RUN)
+    gain = float(re.search(r"([\d.]+) times as fast", report)[1])
+    is_rejected = all(entry.get("rejected") for entry in candidates(table).values())
+    assert is_rejected == ("will not change them" in report)
+    assert is_rejected == (gain < 1.005) or gain == 1.005
+    assert kernels(model, tmp_path, "--tuning", table) == usual
+
+
+def test_launches_that_overlap_record_their_times_and_only_for_tuning(tmp_path):
+    graph = "(float[64, 64] x) => (y) { a = MatMul(x, w) b = MatMul(a, w) y = MatMul(b, w) }"
+    path = save(make_model(graph, w=random(64, 64)), tmp_path / "model.onnx")
+    for command, target, records in [
+        ("tune", "sm_90", True),
+        ("tune", "sm_80", False),
+        ("compile", "sm_90", False),
+    ]:
+        ingot(command, path, f"--target=ptx:{target}", "-o", tmp_path / "out.bundle")
+        ingot("inspect", tmp_path / "out.bundle", "--extract", tmp_path / command)
+        code = (tmp_path / command / f"ptx-{target}.ptx").read_text()
+        assert code.count("%globaltimer") == (2 * code.count(".entry") if records else 0)
 
 
 def test_a_table_of_version_1_still_chooses(tmp_path):

@@ -51,6 +51,10 @@ def inspect(bundle):
     return json.loads(ingot("inspect", bundle, "--json"))
 
 
+def kernels_of(bundle):
+    return [kernel["name"] for kernel in inspect(bundle)["variants"][0]["kernels"]]
+
+
 @functools.cache
 def has_driver(backend):
     """Asks the driver itself, so that a fault in Ingot cannot pass for a missing device."""

@@ -112,7 +112,7 @@ TEST_CASE("Winograd's method serves wide 3 x 3 convolutions, unless it is turned
 TEST_CASE("on a GPU, products of one row compute its norm, unless something else reads that") {
   const auto count = [](int64_t rows, int64_t columns, bool is_read_again) {
     Sketch s;
-    s.options.separate_launches = true;
+    s.options.times_launches = true;
     const ops::Value x = ops::rms_normalize(s.input({rows, 256}), {1}, 1e-5) * s.weights({256});
     if (is_read_again) s.graph.output("norm", x.id());
     s.graph.output("other", matmul(x, s.weights({256, 32})).id());

@@ -15,12 +15,20 @@
 namespace ingot::testing {
 namespace {
 
+bool rescales(const Model& model) {
+  const Graph& graph = model.entries[0].graph;
+  return std::ranges::any_of(
+      graph.ids(), [&](NodeId id) { return graph[id].source.starts_with("rounded_layer"); });
+}
+
 Program build(const Case& subject, int rank, const Setup& setup) {
   CompileOptions options;
   options.targets = {setup.target};
   if (subject.precision != Precision::exact) options.precision = subject.precision;
-  // Fixed point may move a quantized value by a step, and integers are compared exactly here.
-  if (setup.target.cpu.microcontroller) options.precision = Precision::exact;
+  // Fixed point and folded rescales may move a quantized value by a step, and integers are compared
+  // exactly here.
+  if (setup.target.cpu.microcontroller || (setup.target.is_gpu() && rescales(subject.model)))
+    options.precision = Precision::exact;
   options.generic_only = rank == generic_rank;
   options.configuration_rank = std::max(rank, 0);
   options.all_row_pipelines = rank % 2 == 1;  // so that a rank alone repeats a failure

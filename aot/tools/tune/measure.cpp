@@ -10,6 +10,7 @@
 #include "aot/io/progress.h"
 #include "aot/session/compare.h"
 #include "aot/session/timing.h"
+#include "aot/tools/tune/launch_times.h"
 #include "aot/tools/tune/timings.h"
 #include "aot/tools/tune/trials.h"
 #include "ir/error.h"
@@ -31,6 +32,7 @@ class Contender {
       ingot_describe_entry(&file.bundle(), entry, &info);
       RunOptions own = options;
       own.entry = info.name;
+      own.device_io = purpose == Purpose::timing;
       if (entry != given) own.inputs.clear();
       calls_.push_back(prepare_call(session_, own, true));
     }
@@ -57,14 +59,22 @@ class Contender {
     return watch.milliseconds();
   }
 
-  /// In the last turn.
-  double nanoseconds(const BundleFile& file, const Trial& trial) {
-    const auto plans = file.table<ingot_format_plan>(INGOT_TABLE_PLANS, variant().plans);
-    const auto step = static_cast<uint32_t>(trial.step);
-    if (static_cast<size_t>(trial.entry) >= plans.size() ||
-        step >= plans[trial.entry].commands.count)
-      fail("{}: damaged bundle: a candidate is for no launch", file.name());
-    return static_cast<double>(session_.profile()[plans[trial.entry].commands.first + step]);
+  /// The nanoseconds of each step of each entry point, in the last turn.
+  std::vector<std::vector<double>> step_times(const BundleFile& file) {
+    const bool is_profiled = !session_.profile().empty();
+    const std::vector<std::byte> state =
+        is_profiled ? std::vector<std::byte>{} : session_.save_state();
+    std::vector<std::vector<double>> times;
+    for (const auto& plan : file.table<ingot_format_plan>(INGOT_TABLE_PLANS, variant().plans)) {
+      if (!is_profiled) {
+        times.push_back(launch_times(file, plan, state));
+        continue;
+      }
+      const auto own =
+          std::span(session_.profile()).subspan(plan.commands.first, plan.commands.count);
+      times.emplace_back(own.begin(), own.end());
+    }
+    return times;
   }
 
  private:
@@ -91,6 +101,10 @@ class Contender {
 
 using Purpose = Contender::Purpose;
 
+Purpose purpose_of(const Round& round) {
+  return round.has_timestamps || round.is_table ? Purpose::timing : Purpose::profiling;
+}
+
 /// Results that say nothing would let any candidate pass.
 std::vector<Tensor> expected_results(const BundleFile& file, const std::string& target,
                                      const RunOptions& options) {
@@ -110,10 +124,10 @@ std::vector<Tensor> expected_results(const BundleFile& file, const std::string& 
 /// The cost model's variant of a target. It stays open, since opening a GPU takes longer than a
 /// round.
 struct Reference {
-  Reference(const BundleFile& file, const std::string& name, const RunOptions& options)
-      : target(name),
-        timed(file, name, options, Purpose::profiling),
-        results(expected_results(file, name, options)) {}
+  Reference(const BundleFile& file, const Round& round, const RunOptions& options)
+      : target(round.target),
+        timed(file, target, options, purpose_of(round)),
+        results(expected_results(file, target, options)) {}
 
   std::string target;
   Contender timed;
@@ -141,19 +155,37 @@ void take_turns(double milliseconds, const std::function<void()>& both) {
 
 double rounded(double ratio) { return std::max(std::round(ratio * 1000), 1.0) / 1000; }
 
+/// What a trial adds to the time of its launch and, where launches overlap, to that of the next.
+/// There is no telling if the launches were merged differently.
+double added_time(const Round& round, size_t step, std::span<const double> usual,
+                  std::span<const double> tried) {
+  if (usual.size() != tried.size()) return 0;
+  double added = 0;
+  for (size_t i = step; i < std::min(step + (round.has_timestamps ? 2 : 1), usual.size()); ++i)
+    added += tried[i] - usual[i];
+  return added;
+}
+
 std::vector<Measurement> time_round(const BundleFile& file, const Round& round,
                                     const RunOptions& options, Contender& plain,
                                     std::optional<TimingsFile>& timings) {
-  Contender other(file, round.variant, options, Purpose::profiling);
+  Contender other(file, round.variant, options, purpose_of(round));
   std::vector<std::vector<double>> ratios(round.trials.size());
   std::vector<std::vector<double>> usual(round.trials.size());
   take_turns(500, [&] {
     plain.turn();
+    const auto before = plain.step_times(file);
     other.turn();
+    const auto after = other.step_times(file);
     for (size_t i = 0; i < ratios.size(); ++i) {
       const Trial& trial = round.trials[i];
-      usual[i].push_back(plain.nanoseconds(file, trial) + 1);
-      ratios[i].push_back((other.nanoseconds(file, trial) + 1) / usual[i].back());
+      const auto entry = static_cast<size_t>(trial.entry);
+      const auto step = static_cast<size_t>(trial.step);
+      if (entry >= before.size() || step >= before[entry].size())
+        fail("{}: damaged bundle: a candidate is for no launch", file.name());
+      usual[i].push_back(before[entry][step] + 1);
+      ratios[i].push_back(1 +
+                          (added_time(round, step, before[entry], after[entry]) / usual[i].back()));
     }
   });
   std::vector<Measurement> measurements;
@@ -166,6 +198,31 @@ std::vector<Measurement> time_round(const BundleFile& file, const Round& round,
   }
   if (timings) timings->save();
   return measurements;
+}
+
+void judge_winners(const BundleFile& file, const Round& round, const RunOptions& options,
+                   TuningTable& table) {
+  Reference plain(file, round, options);
+  const std::string difference =
+      first_difference(Contender(file, round.variant, options, Purpose::checking).results(),
+                       plain.results, round.tolerance);
+  Contender tuned(file, round.variant, options, Purpose::timing);
+  std::vector<double> gains;
+  take_turns(1000, [&] {
+    const double milliseconds = plain.timed.turn();
+    gains.push_back(milliseconds / tuned.turn());
+  });
+  constexpr double least_gain = 1.005;
+  const double gain = quantile(gains, 0.5);
+  if (!difference.empty())
+    fmt::print(stderr, "warning: with the table's choices together, {}\n", difference);
+  const bool is_kept = difference.empty() && gain >= least_gain;
+  fmt::print("{}: {:.3f} times as fast as the cost model's choices{}\n", printable(round.target),
+             gain, is_kept || round.trials.empty() ? "" : ", so the table will not change them");
+  for (const Trial& trial : round.trials) {
+    if (!is_kept && table.has(round.target, trial.key, trial.candidate))
+      table.targets[round.target][trial.key].candidates[trial.candidate].is_rejected = true;
+  }
 }
 
 /// The rounds of the targets that run here. Throws `Error` if none does.
@@ -201,6 +258,12 @@ MeasureSummary measure_candidates(const BundleFile& file, const MeasureOptions& 
   MeasureSummary summary;
   for (int number = 0; number < std::ssize(rounds); ++number) {
     Round round = rounds[number];
+    if (round.is_table) {
+      progress.write("");
+      judge_winners(file, round, options.run, table);
+      write_file(options.table, table.text());
+      continue;
+    }
     std::erase_if(round.trials,
                   [&](const Trial& t) { return table.has(round.target, t.key, t.candidate); });
     const int count = static_cast<int>(round.trials.size());
@@ -211,7 +274,7 @@ MeasureSummary measure_candidates(const BundleFile& file, const MeasureOptions& 
     }
     progress.show("measuring " + printable(round.variant), number, static_cast<int>(rounds.size()));
     if (!reference || reference->target != round.target)
-      reference.emplace(file, round.target, options.run);
+      reference.emplace(file, round, options.run);
     const std::string difference =
         first_difference(Contender(file, round.variant, options.run, Purpose::checking).results(),
                          reference->results, round.tolerance);
@@ -235,22 +298,6 @@ MeasureSummary measure_candidates(const BundleFile& file, const MeasureOptions& 
     summary.measured += count;
   }
   return summary;
-}
-
-double time_against(const BundleFile& tuned, const BundleFile& plain, const std::string& target,
-                    double tolerance, const RunOptions& options) {
-  const std::string difference =
-      first_difference(Contender(tuned, target, options, Purpose::checking).results(),
-                       expected_results(plain, target, options), tolerance);
-  if (!difference.empty()) fail("with the table's choices for {}, {}", target, difference);
-  Contender before(plain, target, options, Purpose::timing);
-  Contender after(tuned, target, options, Purpose::timing);
-  std::vector<double> ratios;
-  take_turns(1000, [&] {
-    const double milliseconds = before.turn();
-    ratios.push_back(after.turn() / milliseconds);
-  });
-  return quantile(ratios, 0.5);
 }
 
 void report_measured(const MeasureSummary& summary, const std::string& table) {

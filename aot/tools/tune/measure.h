@@ -23,15 +23,11 @@ struct MeasureSummary {
 };
 
 /// Adds to the table what it lacks, until all is done or the time is up, and saves it after each
-/// round. A round with a wrong result has all its candidates marked as wrong.
+/// round. A round with a wrong result has all its candidates marked as wrong. That of a table's
+/// winners reports their gain on standard output, and rejects them if there is none.
 MeasureSummary measure_candidates(const BundleFile& file, const MeasureOptions& options);
 
 void report_measured(const MeasureSummary& summary, const std::string& table);
-
-/// Checks a bundle's variant against one of another bundle, and gives its time for a call of each
-/// entry point as a share of the other's. Throws `Error` if their results differ.
-double time_against(const BundleFile& tuned, const BundleFile& plain, const std::string& target,
-                    double tolerance, const RunOptions& options);
 
 /// The `measure` command.
 void measure_bundle(const MeasureOptions& options);

@@ -13,9 +13,10 @@ namespace {
 constexpr const char* format_name = "ingot-tuning";
 constexpr int format_version = 1;
 
-/// Of two measurements, a wrong result counts, then the longer one, then the less flattering.
+/// Of two measurements, a wrong result counts, then a rejection, then the longer one, then the less
+/// flattering.
 auto weight(const Measurement& m) {
-  return std::tie(m.is_wrong, m.samples, m.ratio, m.ratio_high, m.ratio_expected);
+  return std::tie(m.is_wrong, m.is_rejected, m.samples, m.ratio, m.ratio_high, m.ratio_expected);
 }
 
 double ratio_in(const json::Element& element) {
@@ -27,6 +28,8 @@ Measurement parse_measurement(const json::Element& element) {
   Measurement m;
   if (const json::Element* wrong = element.find("wrong")) m.is_wrong = wrong->boolean();
   if (!m.is_wrong) {
+    if (const json::Element* rejected = element.find("rejected"))
+      m.is_rejected = rejected->boolean();
     m.samples = element["samples"].integer();
     m.ratio = ratio_in(element["ratio"]);
     m.ratio_high = ratio_in(element["ratio_high"]);
@@ -54,10 +57,12 @@ TuningTable parse_table(const json::Element& root) {
 
 nlohmann::json to_json(const Measurement& m) {
   if (m.is_wrong) return {{"wrong", true}};
-  return {{"samples", m.samples},
-          {"ratio", m.ratio},
-          {"ratio_high", m.ratio_high},
-          {"ratio_expected", m.ratio_expected}};
+  nlohmann::json all{{"samples", m.samples},
+                     {"ratio", m.ratio},
+                     {"ratio_high", m.ratio_high},
+                     {"ratio_expected", m.ratio_expected}};
+  if (m.is_rejected) all["rejected"] = true;
+  return all;
 }
 
 }  // namespace
@@ -70,7 +75,7 @@ std::string TunedProblem::winner() const {
     best = name;
     least = m.ratio;
   }
-  return best;
+  return best.empty() || candidates.at(best).is_rejected ? std::string() : best;
 }
 
 const TunedProblem* TuningTable::find(const std::string& target, const std::string& key) const {

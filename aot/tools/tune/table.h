@@ -12,6 +12,7 @@ namespace ingot {
 /// Times are relative to the cost model's own choice, which ran in turns with this one.
 struct Measurement {
   bool is_wrong = false;
+  bool is_rejected = false;  // the whole model gained nothing by the winners that included it
   int64_t samples = 0;
   double ratio = 1;           // the median
   double ratio_high = 1;      // the upper quartile
@@ -22,7 +23,8 @@ struct TunedProblem {
   std::string about;  // for people: a source node, and the cost model's choice
   std::map<std::string, Measurement> candidates;
 
-  /// The fastest candidate that clearly beat the cost model's choice; empty if none did.
+  /// The fastest candidate that clearly beat the cost model's choice; empty if none did, or if it
+  /// was rejected.
   std::string winner() const;
 };
 

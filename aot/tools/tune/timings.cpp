@@ -37,7 +37,7 @@ bool has_terms(const Trial& trial) {
 TimingsFile::TimingsFile(std::string path, const std::vector<Round>& rounds)
     : path_(std::move(path)), text_(header()) {
   const auto serves = [](const Round& round) {
-    return std::ranges::any_of(round.trials, has_terms);
+    return round.is_table || std::ranges::any_of(round.trials, has_terms);
   };
   if (!rounds.empty() && std::ranges::none_of(rounds, serves))
     fail("--timings needs candidates for a GPU that is not a mobile one");

@@ -8,7 +8,8 @@ namespace ingot {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Trial, entry, step, key, about, candidate,
                                                 ratio_expected, launches, terms, usual, usual_terms)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Round, target, variant, tolerance, trials)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Round, target, variant, tolerance, trials,
+                                                has_timestamps, is_table)
 
 std::string to_metadata(const std::vector<Round>& rounds) {
   return nlohmann::json(rounds).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -28,6 +28,8 @@ struct Round {
   std::string variant;
   double tolerance = 0;  // for its results, against those of the target's own variant
   std::vector<Trial> trials;
+  bool has_timestamps = false;  // see ir/timestamps.h
+  bool is_table = false;        // its trials are a table's winners, to be judged together
 };
 
 /// The key in the bundle's metadata.

@@ -24,12 +24,13 @@ struct CandidateLimits {
   int rounds = 12;  // for each target in one bundle
 };
 
-/// A program for `measure_candidates`, with the candidates that `known` lacks.
+/// A program for `measure_candidates`, with the candidates that `known` lacks. If it lacks none,
+/// the program has its winners, to be judged together.
 Program compile_candidates(const Model& model, const CompileOptions& options,
                            const TuningTable& known, const CandidateLimits& limits);
 
-/// Compiles and measures candidates until none or no time is left. Then checks the table's choices
-/// together, and reports on standard output what they gain.
+/// Compiles and measures candidates until none or no time is left. Then judges the table's winners
+/// together.
 void tune_here(const Model& model, const CompileOptions& options, const MeasureOptions& measuring,
                CandidateLimits limits);
 

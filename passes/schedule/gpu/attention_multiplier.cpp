@@ -38,7 +38,7 @@ class ByWarps final : public AttentionMultiplier {
       const Index k = slice[0] * p_.unit_depth();
       const Values left = load_fragments(w_, grid_, queries, unit_m_ * 16, k, true);
       const Values right = load_columns(keys, unit_k * warp_keys_, warp_keys_, k, false);
-      return multiply_fragments(w_, grid_, p_.dtype, left, right, partial, scratch_);
+      return multiply_fragments(w_, grid_, {p_.dtype}, left, right, partial, scratch_);
     };
     // An expanded `mma` is too long to unroll.
     const bool unrolls = w_.problem.target.gpu.mma == GpuTraits::Support::native;
@@ -54,7 +54,7 @@ class ByWarps final : public AttentionMultiplier {
     for (int k = 0; k < warp_keys_; k += p_.unit_depth()) {
       const Values left = left_fragment(std::span(exponentials).subspan(k / 4));
       const Values right = load_columns(values, 0, t_.unit_n, unit_k * warp_keys_ + k, true);
-      sums = multiply_fragments(w_, grid_, p_.dtype, left, right, sums, scratch_);
+      sums = multiply_fragments(w_, grid_, {p_.dtype}, left, right, sums, scratch_);
     }
     return sums;
   }

@@ -355,7 +355,7 @@ class BlockWriter {
       sums.push_back(right.at(b_, 0, 4 * i));
     }
     const int stride = right.ring.k_major ? 0 : right.ring.depth * int{swizzled_bytes};
-    return b_.emit(instruction::WarpgroupMma{p_.dtype, true, stride, accumulates}, sums, types);
+    return b_.emit(instruction::WarpgroupMma{{p_.dtype}, true, stride, accumulates}, sums, types);
   }
 
   Values await(const Values& sums, int pending) {

@@ -56,7 +56,7 @@ class ByWarps final : public DecodeMultiplier {
                           std::back_inserter(right));
       }
       Values& own = sums[i / 16 % 2];
-      own = multiply_fragments(w_, grid_, dtype_, {first, first + 4}, right, own, scratch_);
+      own = multiply_fragments(w_, grid_, {dtype_}, {first, first + 4}, right, own, scratch_);
     }
     Values pairs;
     for (int i = 0; i < keys_ / 2; i += 4) {
@@ -74,7 +74,7 @@ class ByWarps final : public DecodeMultiplier {
         const Values left{word(exponentials[key / 8]), zero_word_,
                           word(exponentials[(key / 8) + 1]), zero_word_};
         const Values right = load_fragments(w_, grid_, values, column, key, false);
-        sums = multiply_fragments(w_, grid_, dtype_, left, right, sums, scratch_);
+        sums = multiply_fragments(w_, grid_, {dtype_}, left, right, sums, scratch_);
       }
       products.insert(products.end(), {sums[0], sums[1], sums[4], sums[5]});
     }

@@ -14,14 +14,14 @@ void read_packed(Graph& graph, Node& gather, const FloatMatrix& matrix, DType dt
   Dims size = values.shape;
   Access packing{axes(to_shape(size))};
   Indices place = matrix.place;
-  if (const Panels panels{1, size[1], size[0]}; panels.suit(gpu, dtype)) {
-    size = {Panels::block_depth, panels.blocks() * Panels::block_columns};
+  if (const Panels panels{1, size[1], size[0], bytes(dtype)}; panels.suit(gpu)) {
+    size = {panels.block_depth(), panels.blocks() * Panels::block_columns};
     const Index line = axis(1, size[1]);
     const Indices at = panels.element_at(line / Panels::block_columns, line % Panels::block_columns,
                                          axis(0, size[0]));
     packing = Access::padded({at[2], at[1]}, to_shape(values.shape), {values.dtype, 0});
     add_guard(packing.guards, -at[0]);
-    place = {Panels::swizzle(place[1], place[0] % Panels::block_depth),
+    place = {panels.swizzle(interleaved(place[1]), place[0] % panels.block_depth()),
              panels.line_of(0, place[1], place[0])};
   }
   gather.operands[0] = add_float_weights(graph, values, size, std::move(packing), dtype);

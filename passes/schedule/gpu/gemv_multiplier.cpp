@@ -30,7 +30,7 @@ Values GemvMultiplier::zeros() const {
 }
 
 Values GemvMultiplier::mma(const Values& left, const Values& right, const Values& sums) {
-  return multiply_fragments(w_, grid_, g_.product.dtype, left, right, sums, scratch_,
+  return multiply_fragments(w_, grid_, {g_.product.dtype}, left, right, sums, scratch_,
                             static_cast<int>(right.size() / 2));
 }
 

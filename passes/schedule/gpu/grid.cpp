@@ -1,8 +1,10 @@
 #include "passes/schedule/gpu/grid.h"
 
 #include <algorithm>
+#include <set>
 
 #include "passes/graph/contraction.h"
+#include "passes/legalize/fold_rescales.h"
 #include "passes/schedule/gpu/launch_dims.h"
 
 namespace ingot::gpu {
@@ -10,7 +12,8 @@ namespace {
 
 using Builtin = instruction::Builtin::Kind;
 
-bool is_step(const Graph& graph, const Node& node) {
+bool is_step(const Graph& graph, NodeId id) {
+  const Node& node = graph[id];
   const auto* map = node.as<node::Map>();
   if (map == nullptr || !is_float(graph[node.operands[0]].dtype)) return false;
   const bool tests_for_nan = map->op == Op::equal && node.operands[0] == node.operands[1];
@@ -22,11 +25,16 @@ bool is_step(const Graph& graph, const Node& node) {
 /// bit could decide the result.
 bool may_be_loose(const Problem& problem) {
   const Node* product = problem.attention() ? problem.attention() : problem.contraction();
+  std::set<NodeId> inexact;
+  for (const NodeId member : problem.group.members) {
+    if (const NodeId rounding = folded_rounding(problem.graph, member))
+      inexact.insert({rounding, member});
+  }
   const bool is_rounded =
-      problem.destination.layout.dtype != problem.root().dtype ||
+      !inexact.empty() || problem.destination.layout.dtype != problem.root().dtype ||
       (product != nullptr && Contraction(problem.graph, *product).precision != Precision::exact);
   return is_rounded && std::ranges::none_of(problem.group.members, [&](NodeId member) {
-           return is_step(problem.graph, problem.graph[member]);
+           return is_step(problem.graph, member) && !inexact.contains(member);
          });
 }
 

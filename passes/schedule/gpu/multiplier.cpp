@@ -7,9 +7,34 @@
 
 namespace ingot::gpu {
 
+namespace {
+
+/// Those of the same columns come together, since they share what the epilogue loads.
+std::vector<Run> runs_of(Builder& b, const Tiling& tiling, const Index& lane, const Indices& unit,
+                         const Values& sums) {
+  std::vector<Run> runs;
+  for (int n = 0; n < tiling.unit_n; n += interleaved_columns) {
+    for (int m = 0; m < tiling.unit_m; m += 8) {
+      const int first = (((m / 16 * tiling.unit_n) + n) / 2) + (m % 16 / 4);
+      Values own;
+      for (int i = 0; i < interleaved_run; ++i) own.push_back(sums[first + (i / 2 * 4) + (i % 2)]);
+      runs.push_back({unit[1] * tiling.unit_m + m + lane / 4,
+                      unit[2] * tiling.unit_n + n + lane % 4 * interleaved_run, b.join(own)});
+    }
+  }
+  return runs;
+}
+
+}  // namespace
+
 void spill_fragments(Builder& b, const Tiling& tiling, const Index& lane, const Indices& unit,
                      const Values& sums, Value memory) {
   const Index m = unit[1] * tiling.unit_m + lane / 4;
+  if (tiling.interleaves) {
+    for (const Run& run : runs_of(b, tiling, lane, unit, sums))
+      b.store(b.advance(memory, tiling.sum_offset(unit[0], run.m, run.n)), run.sums, chunk_bytes);
+    return;
+  }
   const Index n = unit[2] * tiling.unit_n + lane % 4 * 2;
   const int64_t across = tiling.unit_n / 8;
   for (int64_t i = 0; i < std::ssize(sums); i += 2) {
@@ -52,23 +77,27 @@ Values Multiplier::multiply(Values sums, const SharedTile& rows, const SharedTil
 Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
                                     const InterleavedCopies& copies) const {
   const int depth = product_.unit_depth();
-  const int count = tiling_.depth / (depth * tiling_.units_k);
+  const auto each_tap =
+      static_cast<int>(product_.used_depth(tiling_.depth) / (depth * tiling_.units_k));
+  const int count = each_tap * product_.taps;
   const auto load = [&](const Index& slice) {
-    const Index k = (slice * tiling_.units_k + unit_k_) * depth;
+    const Index tap = slice / each_tap;
+    const Index k = (slice % each_tap * tiling_.units_k + unit_k_) * depth;
     std::pair<Values, Values> both;
     for (int i = 0; i < tiling_.unit_m; i += 16) {
-      std::ranges::copy(load_fragments(w_, grid_, rows, unit_m_ * tiling_.unit_m + i, k, true),
-                        std::back_inserter(both.first));
+      std::ranges::copy(
+          load_fragments(w_, grid_, rows, unit_m_ * tiling_.unit_m + i + tap, k, true),
+          std::back_inserter(both.first));
     }
     for (int j = 0; j < tiling_.unit_n; j += 16) {
-      std::ranges::copy(load_fragments(w_, grid_, columns, unit_n_ * tiling_.unit_n + j, k, false),
+      std::ranges::copy(load_fragments(w_, grid_, columns, unit_n_ * tiling_.unit_n + j,
+                                       tap * rows.ring.depth + k, false),
                         std::back_inserter(both.second));
     }
     return both;
   };
   const auto add = [&](const std::pair<Values, Values>& both, const Values& partial) {
-    return multiply_fragments(w_, grid_, product_.dtype, both.first, both.second, partial,
-                              scratch_);
+    return multiply_fragments(w_, grid_, types(), both.first, both.second, partial, scratch_);
   };
   if (w_.problem.target.gpu.mma == GpuTraits::Support::expanded) {
     for (int part = 0; part < count; ++part) copies(part, count);
@@ -90,12 +119,17 @@ Values Multiplier::multiply_by_warp(Values sums, const SharedTile& rows, const S
 Values Multiplier::multiply_by_warpgroup(Values sums, const SharedTile& rows,
                                          const SharedTile& columns,
                                          const InterleavedCopies& copies) const {
-  const std::vector types(sums.size(), b_.type(sums[0]));
-  for (int k = 0; k < tiling_.depth; k += 16)
-    sums.insert(sums.end(), {rows.at(b_, unit_m_ / 4 * 64, k), columns.at(b_, 0, k)});
-  const Values pending = b_.emit(instruction::WarpgroupMma{product_.dtype}, sums, types);
+  const std::vector results(sums.size(), b_.type(sums[0]));
+  for (int64_t tap = 0; tap < product_.taps; ++tap) {
+    for (int k = 0; k < product_.used_depth(tiling_.depth); k += product_.unit_depth()) {
+      // The swizzle follows the address, so a matrix may start at any line.
+      sums.insert(sums.end(), {b_.advance(rows.at(b_, unit_m_ / 4 * 64, k), tap * swizzled_bytes),
+                               columns.at(b_, 0, (tap * rows.ring.depth) + k)});
+    }
+  }
+  const Values pending = b_.emit(instruction::WarpgroupMma{types()}, sums, results);
   copies(0, 1);
-  return b_.emit(instruction::AwaitWarpgroup{tiling_.runs_on ? 1 : 0}, pending, types);
+  return b_.emit(instruction::AwaitWarpgroup{tiling_.runs_on ? 1 : 0}, pending, results);
 }
 
 Values Multiplier::finish(const Values& sums) const {
@@ -123,6 +157,10 @@ ThreadLines Multiplier::own_rows() const {
 
 ThreadLines Multiplier::own_columns() const {
   return {tiling_.unit_n, unit_n_, tiling_.units_n, product_.columns.k_major};
+}
+
+std::vector<Run> Multiplier::runs(const Values& sums) const {
+  return runs_of(b_, tiling_, grid_.thread() % warp_threads, {unit_k_, unit_m_, unit_n_}, sums);
 }
 
 void Multiplier::spill(const Values& sums, Value memory) const {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "passes/schedule/gpu/register_tile.h"
+#include "passes/schedule/gpu/results.h"
 #include "passes/schedule/gpu/software_pipeline.h"
 
 namespace ingot::gpu {
@@ -23,8 +24,13 @@ class Multiplier {
                   const InterleavedCopies& copies) const;
   /// Leaves the sums in shared memory, as [unit along k][m][n].
   void spill(const Values& sums, Value memory) const;
+  /// The sums of a tiling that interleaves its columns.
+  std::vector<Run> runs(const Values& sums) const;
 
  private:
+  instruction::Mma types() const {
+    return {product_.dtype_of(product_.rows), product_.dtype_of(product_.columns)};
+  }
   Values multiply_by_warp(Values sums, const SharedTile& rows, const SharedTile& columns,
                           const InterleavedCopies& copies) const;
   Values multiply_by_warpgroup(Values sums, const SharedTile& rows, const SharedTile& columns,

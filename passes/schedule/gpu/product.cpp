@@ -15,9 +15,11 @@ using Side = Product::Side;
 std::optional<DType> mma_operand(const Problem& problem, const Contraction& c) {
   if (problem.target.gpu.mma == GpuTraits::Support::none) return std::nullopt;
   if (c.accumulator == DType::i32) {
-    const bool are_bytes = problem.graph[c.rows.node].dtype == DType::i8 &&
-                           problem.graph[c.columns.node].dtype == DType::i8;
-    return are_bytes ? std::optional(DType::i8) : std::nullopt;
+    const auto is_byte = [&](NodeId id) {
+      return problem.graph[id].dtype == DType::i8 || problem.graph[id].dtype == DType::u8;
+    };
+    return is_byte(c.rows.node) && is_byte(c.columns.node) ? std::optional(DType::i8)
+                                                           : std::nullopt;
   }
   switch (c.precision) {
     case Precision::f16: return DType::f16;
@@ -36,9 +38,10 @@ Index offset_of(const Problem& problem, const Contraction::Operand& operand) {
   return placement ? placement.layout.offset(operand.access.coordinates) : 0;
 }
 
-/// Whether every vector is aligned, contiguous, and either all there or all zero.
+/// Whether every vector is aligned, contiguous, and either all there or all padding. Only integers
+/// times weights may be padded with other than zero: beyond k, the weights' zeros cancel that.
 bool is_copyable(const Problem& problem, const Product& product, const Side& side) {
-  if (!can_copy(problem.target.gpu) || side.stored != product.dtype) return false;
+  if (!can_copy(problem.target.gpu) || side.stored != product.dtype_of(side)) return false;
   Indices point = axes(product.domain);
   Indices guards;
   const Dimension& along = side.k_major ? product.k : side.outer;
@@ -47,7 +50,8 @@ bool is_copyable(const Problem& problem, const Product& product, const Side& sid
   along.place(vector * side.lanes + lane, point, guards);
   const Access access = operand_at(side.operand, point, guards);
   const std::optional<Location> location = problem.locate(side.operand.node, access);
-  if (!location || (!side.operand.access.guards.empty() && access.fill.bits != 0)) return false;
+  if (!location || (has_fill(side.operand) && !(product.columns.packed && is_integer(side.stored))))
+    return false;
   const auto uses_lane = [](const Index& index) { return index.uses(Variable::Kind::lane); };
   const Index first = location->offset - lane;
   return !uses_lane(first) && first.divisor() % side.lanes == 0 &&
@@ -88,23 +92,72 @@ Product Product::of(const Problem& problem, const Contraction& c, bool packs_col
   const bool is_quantized = packs_columns && problem.graph[c.columns.node].is<node::Dequantize>();
   p.set_k(Dimension(c.domain, c.k,
                     is_quantized ? c.columns.access.coordinates[0] : offset_of(problem, c.rows)));
-  p.rows = stored(c.rows, c.m);
   if (packs_columns) {
-    const DType dtype = p.mma ? p.dtype : weight_dtype(problem.graph, c);
+    const DType dtype = p.mma && is_float(p.dtype) ? p.dtype : weight_dtype(problem.graph, c);
     p.columns = {.operand = c.columns,
                  .outer = Dimension(c.domain, c.n, result),
                  .packed = true,
-                 .copied = can_copy(problem.target.gpu) && dtype == p.dtype,
+                 .copied = can_copy(problem.target.gpu) && (p.mma || dtype == p.dtype),
                  .lanes = chunk_bytes / bytes(p.dtype),
                  .stored = dtype};
   } else {
     p.columns = stored(c.columns, c.n);
   }
+  p.rows = stored(c.rows, c.m);
   const bool along_columns = p.columns.outer.is_contiguous(result);
   p.stores_along_rows = !along_columns && p.rows.outer.is_contiguous(result);
   const int widest = std::min(8, chunk_bytes / bytes(problem.destination.layout.dtype));
   if (along_columns) p.store_lanes = p.columns.outer.whole_lanes(widest);
   return p;
+}
+
+std::optional<Product> Product::sliding(const Problem& problem) const {
+  constexpr int64_t most_taps = 7;
+  if (!mma || format || !columns.packed || !rows.copied || !rows.k_major || k.axes().size() < 2 ||
+      rows.outer.axes().empty() || rows.lanes * bytes(dtype) != chunk_bytes)
+    return std::nullopt;
+  const int tap = k.axes().end()[-2];
+  const int pixel = rows.outer.axes().back();
+  if (!domain[tap].is_constant() || !domain[pixel].is_constant() || domain[tap].high() > most_taps)
+    return std::nullopt;
+  // The input's column is the result's plus the tap, and nothing else depends on either.
+  const Index column = axis(pixel, domain[pixel]) + axis(tap, domain[tap]);
+  const auto uses_either = [&](const Index& index) {
+    return index.uses(Variable{Variable::Kind::axis, pixel}) ||
+           index.uses(Variable{Variable::Kind::axis, tap});
+  };
+  const Access& access = rows.operand.access;
+  const auto slides = [&](const Index& index) {
+    return !uses_either(index) || (index - column).is_constant() || (index + column).is_constant();
+  };
+  if (!std::ranges::all_of(access.coordinates, slides) ||
+      !std::ranges::all_of(access.guards, slides))
+    return std::nullopt;
+  // One image row's padding on the right can be the next one's on the left.
+  int64_t left = 0;
+  int64_t right = 0;
+  for (const Index& guard : access.guards) {
+    if ((guard - column).is_constant()) left = std::max(left, -guard.low());
+    if ((guard + column).is_constant()) right = std::max(right, -guard.low());
+  }
+
+  Product p = *this;
+  p.taps = static_cast<int>(domain[tap].constant());
+  Shape padded = domain;
+  padded[pixel] = domain[pixel] + std::max<int64_t>(p.taps - 1 - std::min(left, right), 0);
+  p.pixels = Dimension(padded, rows.outer.axes(), offset_of(problem, rows.operand));
+  p.rows.outer.pad(static_cast<int>(padded[pixel].constant()));
+  p.k.pad(swizzled_bytes / bytes(dtype));
+  return p;
+}
+
+Index Product::k_at(const Index& position) const {
+  if (taps == 1) return position;
+  const int64_t block = swizzled_bytes / bytes(dtype);
+  const int64_t blocks = k.run() / block;
+  const Index step = position / (taps * block);
+  const Index tap = position / block % taps;
+  return ((step / blocks * taps + tap) * blocks + step % blocks) * block + position % block;
 }
 
 void Product::set_k(Dimension dimension) {
@@ -158,6 +211,7 @@ int64_t Tiling::shared_bytes(const Product& product) const {
 }
 
 int Tiling::store_lanes(const Product& product) const {
+  if (ends_in_registers) return product.store_lanes;
   const auto each =
       static_cast<int>(std::bit_floor<unsigned>(m() * result_columns() / threads(product)));
   return std::clamp(each, 1, std::min(product.store_lanes, result_columns()));

@@ -28,12 +28,25 @@ struct Product {
   static std::optional<Product> of(const Problem& problem);
   static Product of(const Problem& problem, const Contraction& contraction, bool packs_columns);
 
+  /// The same with a sliding window, if it is a convolution that can have one.
+  std::optional<Product> sliding(const Problem& problem) const;
+  /// The k that comes at some position in the order of the steps.
+  Index k_at(const Index& position) const;
+
+  /// The part of each tap's share of a step that may hold channels.
+  int64_t used_depth(int64_t depth) const {
+    return taps == 1
+               ? depth
+               : std::min(depth / taps, round_up(domain[k.axes().back()].high(), unit_depth()));
+  }
   /// The k that a warp, or without `mma` a thread, takes at once.
   int unit_depth() const { return mma ? 2 * chunk_bytes / bytes(dtype) : 4; }
   double weight_bytes() const {
     return format ? static_cast<double>(format->byte_size()) / format->depth / format->columns
                   : bytes(dtype);
   }
+  /// The type of an operand in shared memory. Bytes keep their own sign.
+  DType dtype_of(const Side& side) const { return bytes(dtype) == 1 ? side.stored : dtype; }
   /// Pads k, so that it can be moved in vectors.
   void set_k(Dimension dimension);
   Side stored_side(const Problem& problem, const Contraction::Operand& operand,
@@ -52,14 +65,17 @@ struct Product {
   bool mma = false;
   bool stores_along_rows = false;  // the result is contiguous along m rather than n
   int store_lanes = 1;             // at most
+
+  /// Above 1, a step brings 128 bytes of each pixel's channels, and multiplies them once for each
+  /// tap along the image's last axis, a line further on each time. `rows.outer` is then padded
+  /// along that axis, and `pixels` numbers the lines, which the padding has too.
+  int taps = 1;
+  Dimension pixels;
 };
 
 /// A block multiplies a tile of m() × n(), `depth` at a time. Its units are warps with `mma` and
 /// threads without; those along k each take a share of every step.
 struct Tiling {
-  /// How many vectors of the result a thread works on at once.
-  static constexpr int64_t batch_of_stores = 4;
-
   int unit_m, unit_n;
   int units_m, units_n, units_k;
   int depth = 0;
@@ -69,7 +85,13 @@ struct Tiling {
   bool by_warpgroups = false;
   /// A step's `wgmma` runs on through the next step's barrier, which takes one more slot.
   bool runs_on = false;
-  int matrices = 1;  // with 2, each has half of the tile's columns
+  int matrices = 1;          // with 2, each has half of the tile's columns
+  bool interleaves = false;  // its columns, as `interleaved` says
+  /// Each thread finishes the sums that it holds. Otherwise they pass through shared memory.
+  bool ends_in_registers = false;
+  /// The vectors of the result whose loads go out together: before the sums, if that is all of
+  /// them.
+  int64_t batch_of_stores = 4;
 
   int m() const { return unit_m * units_m; }
   int n() const { return unit_n * units_n; }
@@ -99,14 +121,23 @@ struct Tiling {
   bool may_split(const Product& product, const GpuTraits& gpu) const;
 
   Ring ring(const Product& product, const Product::Side& side, int outer) const;
-  Ring rows_ring(const Product& product) const { return ring(product, product.rows, m()); }
-  Ring columns_ring(const Product& product) const { return ring(product, product.columns, n()); }
+  Ring rows_ring(const Product& product) const {
+    Ring result = ring(product, product.rows, m());
+    result.depth /= product.taps;
+    result.halo = product.taps - 1;
+    return result;
+  }
+  Ring columns_ring(const Product& product) const {
+    Ring result = ring(product, product.columns, n());
+    result.interleaves = interleaves;
+    return result;
+  }
   /// The finished sums take the operands' place: a matrix for each unit along k.
-  int64_t sums_pitch() const { return int64_t{n() + 8} * 4; }
+  int64_t sums_pitch() const { return int64_t{n() + (interleaves ? 4 : 8)} * 4; }
   Index sum_offset(const Index& unit_k, const Index& row, const Index& column) const {
     return (unit_k * m() + row) * sums_pitch() + column * 4;
   }
-  int64_t sums_bytes() const { return sums_pitch() * m() * units_k; }
+  int64_t sums_bytes() const { return ends_in_registers ? 0 : sums_pitch() * m() * units_k; }
   int64_t shared_bytes(const Product& product) const;
   int store_lanes(const Product& product) const;
 };

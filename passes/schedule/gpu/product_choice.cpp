@@ -28,7 +28,8 @@ class Chooser {
       const int64_t whole_run = tiling.by_warpgroups ? Panels::block_columns : p_.mma ? 16 : 1;
       if (tiling.result_columns() % std::max(whole_run, problem_.group.window) != 0) continue;
       for (const int line_bytes : {32, 64, 128, 256, 512}) {
-        tiling.depth = line_bytes / bytes(p_.dtype);
+        if (p_.taps > 1 && (line_bytes != swizzled_bytes || !tiling.by_warpgroups)) continue;
+        tiling.depth = p_.taps * line_bytes / bytes(p_.dtype);
         const int least = std::max({p_.unit_depth() * tiling.units_k, p_.format ? run_rows : 0,
                                     (tiling.by_warpgroups ? 128 : 32) / bytes(p_.dtype)});
         if (tiling.depth < least || (tiling.depth > least && tiling.depth >= 2 * p_.k.size())) {
@@ -43,6 +44,20 @@ class Chooser {
       }
     }
     return result;
+  }
+
+  /// A block with a compute unit to itself has nothing to hide its epilogue's loads behind but its
+  /// own sums. It leaves half of the unit's registers to the next kernel.
+  Tiling with_early_loads(Tiling t) const {
+    constexpr int64_t most_stores = 16;
+    const int64_t results = t.m() * t.result_columns() / t.threads(p_);
+    const int64_t stores = ceil_div(results, t.store_lanes(p_));
+    const int64_t room =
+        std::min(machine::thread_registers, machine::registers / 2 / t.threads(p_));
+    if (p_.mma && t.splits == 1 && element_count(t.blocks(p_)) <= gpu_.compute_units &&
+        stores <= most_stores && cost_.registers(t) + results <= room)
+      t.batch_of_stores = std::max(t.batch_of_stores, stores);
+    return t;
   }
 
  private:
@@ -80,7 +95,7 @@ class Chooser {
   }
 
   void add_warpgroup_shapes(std::vector<Tiling>& result) const {
-    const bool suits = gpu_.warpgroups && p_.mma && bytes(p_.dtype) == 2 && p_.columns.packed &&
+    const bool suits = gpu_.warpgroups && p_.mma && bytes(p_.dtype) <= 2 && p_.columns.packed &&
                        p_.rows.copied && p_.rows.k_major && p_.k.used().is_constant();
     if (!suits) return;
     for (const int columns : {32, 64, 96, 128, 192, 256}) {
@@ -98,6 +113,13 @@ class Chooser {
     }
   }
 
+  /// Eight results of 32 bits would be two stores, each of half a sector.
+  bool may_end_in_registers(const Tiling& t) const {
+    return p_.mma && !p_.format && p_.columns.k_major && !p_.stores_along_rows &&
+           bytes(problem_.destination.layout.dtype) <= 2 && !has_wide_epilogue(problem_) &&
+           t.unit_n % interleaved_columns == 0 && t.units_k == 1 && t.splits == 1;
+  }
+
   bool fits_registers(const Tiling& t) const {
     const int64_t whole_block = int64_t{t.threads(p_)} * (64 + t.sum_registers(p_));
     return cost_.registers(t) <= machine::thread_registers &&
@@ -110,6 +132,8 @@ class Chooser {
     for (const int splits : {1, 2, 3, 4, 6, 8, 12, 16}) {
       if (splits > 1 && has_wide_epilogue(problem_)) break;
       t.splits = splits;
+      t.ends_in_registers = may_end_in_registers(t);
+      t.interleaves = t.ends_in_registers || (t.by_warpgroups && !p_.format);
       const int64_t steps = t.steps(p_);
       // A bulk copy has no guard, so every step of every split must exist.
       const bool is_even = !t.by_warpgroups || ceil_div(p_.k.size(), t.depth) % splits == 0;
@@ -133,25 +157,32 @@ class Chooser {
   const ProductCost& cost_;
 };
 
-}  // namespace
-
-Candidates product_candidates(const Problem& problem) {
-  std::optional<Product> analysed = Product::of(problem);
-  if (!analysed) return {};
-  const auto product = std::make_shared<const Product>(std::move(*analysed));
+void add_candidates(const Problem& problem, Product analysed, Candidates& result) {
+  const auto product = std::make_shared<const Product>(std::move(analysed));
   const ProductCost cost(problem, *product);
   const Chooser chooser(problem, *product, cost);
-  Candidates result;
   for (const Tiling& t : chooser.tilings()) {
     const char* plain = product->mma ? "mma" : "fma";
     result.push_back(cost.estimate(t).candidate(
-        fmt::format("{}_{}x{}x{}_by_{}x{}x{}_ahead{}_split{}",
-                    t.runs_on         ? "wgmma_async"
-                    : t.by_warpgroups ? "wgmma"
-                                      : plain,
-                    t.m(), t.n(), t.depth, t.units_m, t.units_n, t.units_k, t.ahead, t.splits),
-        [product, t](KernelWriter& writer) { write_product(writer, *product, t); }));
+        fmt::format("{}{}{}_{}x{}x{}_by_{}x{}x{}_ahead{}_split{}",
+                    t.by_warpgroups ? "wgmma" : plain, product->taps > 1 ? "_sliding" : "",
+                    t.runs_on ? "_async" : "", t.m(), t.n(), t.depth, t.units_m, t.units_n,
+                    t.units_k, t.ahead, t.splits),
+        [product, whole = chooser.with_early_loads(t)](KernelWriter& writer) {
+          write_product(writer, *product, whole);
+        }));
   }
+}
+
+}  // namespace
+
+Candidates product_candidates(const Problem& problem) {
+  const std::optional<Product> product = Product::of(problem);
+  if (!product) return {};
+  Candidates result;
+  add_candidates(problem, *product, result);
+  if (const auto sliding = problem.target.gpu.warpgroups ? product->sliding(problem) : std::nullopt)
+    add_candidates(problem, *sliding, result);
   return result;
 }
 

@@ -49,7 +49,10 @@ Estimate ProductCost::estimate(const Tiling& t) const {
     e.add(either(t, Cost::exposed_instruction, Cost::wgmma_exposed_instruction),
           (occupancy.waves - 1) * end_instructions(t));
   }
-  if (t.by_warpgroups) e.add(Cost::wgmma_tensor_byte, traffic_);
+  if (p_.mma) {
+    e.add(either(t, Cost::tensor_byte, Cost::wgmma_tensor_byte), traffic_);
+    e.add(Cost::exposed_start, (occupancy.waves - 1) * occupancy.waves / occupancy.blocks);
+  }
   return e;
 }
 
@@ -65,10 +68,7 @@ void ProductCost::add_start(Estimate& e, const Tiling& t, const Occupancy& occup
     e.add(either(t, Cost::weight_byte, Cost::wgmma_weight_byte),
           weights * p_.weight_bytes() * (1 - prefetched));
   }
-  // Timed within whole networks, `wgmma` gains more from a large ring than it loses by a late
-  // start, except in convolutions with padding.
-  const bool gains = t.by_warpgroups && p_.rows.operand.access.guards.empty();
-  if (occupancy.starts_late && !gains) e.add(Cost::late_start);
+  if (occupancy.starts_late) e.add(either(t, Cost::late_start, Cost::wgmma_late_start));
 }
 
 /// What keeps a block's compute unit busy.
@@ -77,16 +77,20 @@ void ProductCost::add_work(Estimate& e, const Tiling& t, double prefetched) cons
   const double warps = real(t.threads(p_)) / warp_threads;
   const double area = real(t.m()) * t.n();
   const double line_bytes = steps * t.depth * bytes(p_.dtype);
-  const double lines = real(std::min<int64_t>(t.m(), p_.rows.outer.size())) +
+  const double used = real(p_.used_depth(t.depth) * p_.taps) / t.depth;
+  const double lines = (real(std::min<int64_t>(t.m(), p_.rows.outer.size())) * used / p_.taps) +
                        (real(std::min<int64_t>(t.n(), p_.columns.outer.size() * t.matrices)) *
                         (1 - prefetched) * p_.weight_bytes() / bytes(p_.dtype));
   const double reread =
       t.by_warpgroups ? t.m() + (area / 64)
                       : real(t.units_m) * t.units_n * (t.unit_m + t.unit_n) * (p_.mma ? 1 : 0.5);
   e.add(either(t, Cost::operand_byte, Cost::wgmma_operand_byte), lines * line_bytes);
-  e.add(Cost::shared_byte, (reread + t.m() + t.n()) * line_bytes);
+  if (p_.mma && t.ahead == 1)
+    e.add(either(t, Cost::serial_byte, Cost::wgmma_serial_byte),
+          lines * line_bytes * (steps - 1) / steps);
+  e.add(Cost::shared_byte, (((reread + (real(t.m()) / p_.taps)) * used) + t.n()) * line_bytes);
   if (p_.mma) {
-    e.add(Cost::mma_byte, area * line_bytes);
+    e.add(Cost::mma_byte, area * line_bytes * used);
   } else {
     e.add(Cost::fma, area * steps * t.depth);
   }
@@ -95,8 +99,12 @@ void ProductCost::add_work(Estimate& e, const Tiling& t, double prefetched) cons
   const double sum_bytes = area * 4;
   e.add(either(t, Cost::epilogue_instruction, Cost::wgmma_epilogue_instruction),
         warps * end_instructions(t));
-  e.add(Cost::sum_byte, 2 * t.units_k * sum_bytes);
-  e.add(either(t, Cost::result_byte, Cost::wgmma_result_byte), sum_bytes);
+  if (t.ends_in_registers) {
+    e.add(Cost::held_result, area);
+  } else {
+    e.add(Cost::sum_byte, 2 * t.units_k * sum_bytes);
+    e.add(either(t, Cost::result_byte, Cost::wgmma_result_byte), sum_bytes);
+  }
   if (t.splits > 1) e.add(Cost::partial_sum_byte, (1 + t.splits) * sum_bytes);
 }
 
@@ -104,7 +112,7 @@ void ProductCost::add_work(Estimate& e, const Tiling& t, double prefetched) cons
 void ProductCost::add_latency(Estimate& e, const Tiling& t) const {
   const double steps = real(t.steps(p_));
   const int ahead = p_.rows.copied && p_.columns.copied ? t.ahead : 1;
-  const double batches = stored_vectors(t) / Tiling::batch_of_stores;
+  const double batches = stored_vectors(t) / real(t.batch_of_stores);
   e.add(Cost::first_load);
   e.add(either(t, Cost::load, Cost::wgmma_load), (steps - ahead) / ahead);
   e.add(t.by_warpgroups && !t.runs_on ? Cost::wgmma_barrier : Cost::barrier, steps);
@@ -115,12 +123,16 @@ void ProductCost::add_latency(Estimate& e, const Tiling& t) const {
 }
 
 int64_t ProductCost::pieces(const Tiling& t, const Product::Side& side, int outer) const {
-  return ceil_div(int64_t{outer} * t.depth, int64_t{side.lanes} * t.threads(p_));
+  const int64_t elements =
+      side.packed ? int64_t{outer} * t.depth : (outer + p_.taps - 1) * p_.used_depth(t.depth);
+  return ceil_div(elements, int64_t{side.lanes} * t.threads(p_));
 }
 
 int64_t ProductCost::registers(const Tiling& t) const {
   const auto held = [&](const Product::Side& side, int outer) {
-    return pieces(t, side, outer) * (side.copied ? 2 : 3 + side.lanes);
+    const int64_t guards =
+        t.by_warpgroups && p_.taps == 1 ? std::ssize(side.operand.access.guards) : 0;
+    return pieces(t, side, outer) * (side.copied ? 2 + (2 * guards) : 3 + side.lanes);
   };
   const int sums = t.sum_registers(p_);
   const int64_t columns = p_.format ? 16 + (pieces(t, p_.columns, t.n()) * (p_.format->bits + 8))
@@ -147,7 +159,8 @@ double ProductCost::move_instructions(const Tiling& t) const {
 
 double ProductCost::step_instructions(const Tiling& t) const {
   if (t.by_warpgroups)
-    return instructions::step + move_instructions(t) + (t.depth * instructions::wgmma / 16);
+    return instructions::step + move_instructions(t) +
+           (t.depth * instructions::wgmma / p_.unit_depth());
   const int each = p_.mma ? (t.unit_m * t.unit_n / 64) + ((t.unit_m + t.unit_n) / 8)
                           : (4 * t.unit_m * t.unit_n) + (2 * (t.unit_m + t.unit_n));
   return instructions::step + move_instructions(t) +
@@ -159,7 +172,7 @@ double ProductCost::stored_vectors(const Tiling& t) const {
 }
 
 double ProductCost::end_instructions(const Tiling& t) const {
-  const int each_sum = operations_ + (2 * t.units_k);
+  const int each_sum = operations_ + (t.ends_in_registers ? 0 : 2 * t.units_k);
   return instructions::epilogue +
          (stored_vectors(t) * (instructions::stored_vector + (t.store_lanes(p_) * each_sum)));
 }

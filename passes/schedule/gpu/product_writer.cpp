@@ -42,14 +42,21 @@ void write_product(KernelWriter& writer, const Product& product, const Tiling& t
       return multiplier.multiply(sums, rows.tile(step), columns.tile(step), copies);
     };
 
+    const auto read_ahead = [&](bool constants_only) {
+      if (!tiling.ends_in_registers) return results.read_ahead(constants_only);
+      results.read_ahead(multiplier.runs(multiplier.zeros()), constants_only);
+    };
+
     pipeline.start_weights(-block[1]);
-    results.read_ahead(true);
+    read_ahead(true);
     grid.when_ready(
         results.wanted(),
         [&] {
-          pipeline.start_operands([&] { results.read_ahead(false); });
+          pipeline.start_operands([&] { read_ahead(false); });
           const Values sums = sum_steps(writer, pipeline, tiling.summation(product),
                                         tiling.additions(product), multiplier.zeros(), multiply);
+          if (tiling.ends_in_registers)
+            return results.finish(multiplier.runs(multiplier.finish(sums)));
           multiplier.spill(multiplier.finish(sums), memory);
           results.finish();
         },

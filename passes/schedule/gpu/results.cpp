@@ -32,14 +32,9 @@ Indices Results::wanted() const {
   return guards;
 }
 
-Results::Output Results::output(const Index& trip) const {
-  const Index number = trip * grid_.threads() + grid_.thread();
-  const int across = t_.result_columns() / lanes_;
-  Output out{.m = p_.stores_along_rows ? number % t_.m() : number / across,
-             .n = p_.stores_along_rows ? number / t_.m() : number % across * lanes_,
-             .point = Indices(p_.domain.size())};
-  add_guard(out.in_tile, int64_t{t_.m()} * across - 1 - number);
-  out.guards = out.in_tile;
+Results::Output Results::output(const Index& m, const Index& n, const Indices& in_tile) const {
+  Output out{
+      .m = m, .n = n, .in_tile = in_tile, .point = Indices(p_.domain.size()), .guards = in_tile};
   p_.batch.place(block_[0], out.point, out.guards);
   p_.rows.outer.place(block_[1] * t_.m() + out.m, out.point, out.guards);
   p_.columns.outer.place(block_[2] * t_.result_columns() + out.n + Builder::lane(lanes_), out.point,
@@ -48,15 +43,39 @@ Results::Output Results::output(const Index& trip) const {
   return out;
 }
 
+Results::Output Results::output(const Index& trip) const {
+  const Index number = trip * grid_.threads() + grid_.thread();
+  const int across = t_.result_columns() / lanes_;
+  Indices in_tile;
+  add_guard(in_tile, int64_t{t_.m()} * across - 1 - number);
+  return p_.stores_along_rows ? output(number % t_.m(), number / t_.m(), in_tile)
+                              : output(number / across, number % across * lanes_, in_tile);
+}
+
+std::vector<Results::Output> Results::outputs(const std::vector<Run>& runs) const {
+  std::vector<Output> all;
+  for (const Run& run : runs) {
+    for (int first = 0; first < interleaved_run; first += lanes_)
+      all.emplace_back(output(run.m, run.n + first, {})).sums = b_.extract(run.sums, first, lanes_);
+  }
+  return all;
+}
+
+void Results::read_ahead(const std::vector<Run>& runs, bool constants_only) {
+  if (stores_ > t_.batch_of_stores) return;
+  for (const Output& out : outputs(runs))
+    gpu::read_ahead(w_, out.point, lanes_, out.guards, constants_only);
+}
+
 void Results::read_ahead(bool constants_only) {
-  for (int64_t trip = 0; stores_ <= Tiling::batch_of_stores && trip < stores_; ++trip) {
+  for (int64_t trip = 0; stores_ <= t_.batch_of_stores && trip < stores_; ++trip) {
     const Output out = output(trip);
     gpu::read_ahead(w_, out.point, lanes_, out.guards, constants_only);
   }
 }
 
 void Results::for_each_batch(const std::function<void(const std::vector<Output>&)>& body) {
-  const int64_t batches = ceil_div(stores_, Tiling::batch_of_stores);
+  const int64_t batches = ceil_div(stores_, t_.batch_of_stores);
   const int64_t size = ceil_div(stores_, batches);
   b_.loop(0, batches, [&](const Index& batch) {
     std::vector<Output> outputs;
@@ -135,19 +154,31 @@ void Results::define(const Output& out, Value own) {
 }
 
 /// All loads of a batch come before its first store, which they might otherwise have to follow.
+void Results::store(std::span<const Output> outputs,
+                    const std::function<Part(const Output&)>& sum_of) {
+  Values sums;
+  for (const Output& out : outputs) {
+    gpu::read_ahead(w_, out.point, lanes_, out.guards, false);
+    const Part whole = sum_of(out);
+    sums.push_back(attends_ ? normalise(w_, {whole[0], whole[1], whole[2]}) : whole[0]);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    define(outputs[i], sums[i]);
+    w_.store(outputs[i].point, lanes_, outputs[i].guards);
+  }
+}
+
 void Results::store_all(const std::function<Part(const Output&)>& sum_of) {
-  for_each_batch([&](const std::vector<Output>& outputs) {
-    Values sums;
-    for (const Output& out : outputs) {
-      gpu::read_ahead(w_, out.point, lanes_, out.guards, false);
-      const Part whole = sum_of(out);
-      sums.push_back(attends_ ? normalise(w_, {whole[0], whole[1], whole[2]}) : whole[0]);
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      define(outputs[i], sums[i]);
-      w_.store(outputs[i].point, lanes_, outputs[i].guards);
-    }
-  });
+  for_each_batch([&](const std::vector<Output>& outputs) { store(outputs, sum_of); });
+}
+
+void Results::finish(const std::vector<Run>& runs) {
+  const std::vector<Output> all = outputs(runs);
+  const size_t batch = t_.batch_of_stores;
+  for (size_t first = 0; first < all.size(); first += batch) {
+    store(std::span(all).subspan(first, std::min(batch, all.size() - first)),
+          [](const Output& out) { return Part{out.sums}; });
+  }
 }
 
 void Results::finish() {

@@ -1,10 +1,16 @@
-// The end of a tiled product. The sums pass through shared memory, so that each thread finishes and
-// stores whole vectors, however the multiplier had scattered them.
+// The end of a tiled product. Each thread finishes and stores whole vectors: those that it holds,
+// or else those that it takes from shared memory, however the multiplier had scattered the sums.
 #pragma once
 
 #include "passes/schedule/gpu/product.h"
 
 namespace ingot::gpu {
+
+/// Neighbouring sums that a thread holds, and the first one's place within the tile.
+struct Run {
+  Index m, n;
+  Value sums;
+};
 
 class Results {
  public:
@@ -21,6 +27,9 @@ class Results {
   void read_ahead(bool constants_only);
   /// Every thread must get here, once it has put its sums in place.
   void finish();
+  /// The same for a tiling that ends in registers.
+  void read_ahead(const std::vector<Run>& runs, bool constants_only);
+  void finish(const std::vector<Run>& runs);
 
  private:
   /// A vector of the result.
@@ -29,16 +38,20 @@ class Results {
     Indices in_tile;
     Indices point;
     Indices guards;
+    Value sums;  // if the thread holds them
   };
   /// A vector's sums over some of k; for attention, also their maximum and denominator.
   using Part = Values;
 
+  Output output(const Index& m, const Index& n, const Indices& in_tile) const;
   Output output(const Index& trip) const;
+  std::vector<Output> outputs(const std::vector<Run>& runs) const;
   void for_each_batch(const std::function<void(const std::vector<Output>&)>& body);
   Part load(Value sums, Value softmax, Value mask);
   Part join(const std::vector<Part>& parts);
   Part block_sum(const Output& out);
   void define(const Output& out, Value own);
+  void store(std::span<const Output> outputs, const std::function<Part(const Output&)>& sum_of);
   void store_all(const std::function<Part(const Output&)>& sum_of);
   void finish_in_last_block();
   int alignment() const { return std::min(chunk_bytes, 4 * lanes_); }

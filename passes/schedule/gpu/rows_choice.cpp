@@ -59,6 +59,15 @@ Stream main_stream(const Problem& problem) {
   return best;
 }
 
+/// Whether the lanes of a vector would read their own element each of a tensor like the result.
+bool gathers(const Problem& problem, const Dimension& rows) {
+  return std::ranges::any_of(problem.group.reads, [&](const Element& read) {
+    const Placement& placement = problem.placements[read.node.number];
+    return placement && 2 * element_count(placement.layout.extents) >= rows.size() &&
+           !rows.is_contiguous(placement.layout.offset(read.coordinates));
+  });
+}
+
 class Chooser {
  public:
   Chooser(const Problem& problem, const Rows& rows)
@@ -227,7 +236,8 @@ std::optional<Rows> Rows::of(const Problem& problem) {
   if (result.rows.is_contiguous(stream.offset)) result.along = false;
   if (!group.statistics.empty()) result.along = true;
 
-  const int most = std::clamp(16 / result.element_bytes, 1, 8);
+  const int most =
+      std::clamp(16 / result.element_bytes, 1, !reduces && gathers(problem, result.rows) ? 4 : 8);
   if (result.along) {
     for (const Dimension& reduced : result.reduced) {
       result.lanes = std::max(result.lanes, reduced.whole_lanes(most));

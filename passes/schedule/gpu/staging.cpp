@@ -17,9 +17,10 @@ Staging::Staging(KernelWriter& writer, Grid& grid, const Product& product,
       ring_(ring),
       share_(std::move(share)),
       memory_(memory) {
-  const int line = side.k_major ? ring.depth : ring.outer;
+  const int64_t depth = slides() ? product.used_depth(step_depth()) : ring.depth;
+  const auto line = static_cast<int>(side.k_major ? depth : ring.outer);
   lanes_ = std::min(side.lanes, line);
-  const int64_t count = int64_t{ring.outer} * ring.depth / lanes_;
+  const int64_t count = (ring.outer + ring.halo) * depth / lanes_;
   const int64_t across = line / lanes_;
   const int64_t each = ceil_div(count, grid.threads());
   for (int64_t i = 0; i < each; ++i) {
@@ -33,6 +34,15 @@ Staging::Staging(KernelWriter& writer, Grid& grid, const Product& product,
     pieces_.push_back(piece);
   }
   if (side.packed) weights_.emplace(writer, product, ring.order == Ring::Order::swizzled);
+  if (side.copied && !side.packed && has_fill(side.operand)) {
+    // Each thread has its own, or all would queue for one line of the cache.
+    const Dims shape{grid.threads() * lanes_};
+    const Value fills = writer.constant({Tensor::splat(side.operand.access.fill, shape),
+                                         shape,
+                                         {axes(to_shape(shape))},
+                                         side.stored});
+    fill_ = writer.b.advance(fills, grid.thread() * lanes_ * bytes(side.stored));
+  }
   if (comes_in_bulk() && writer.problem.target.gpu.async_copy) {
     mbarriers_ = grid.allocate(8 * ring.slots);
     writer.b.when(writer.b.holds(Indices{-grid.thread()}), [&] {
@@ -45,13 +55,16 @@ Staging::Staging(KernelWriter& writer, Grid& grid, const Product& product,
 }
 
 bool Staging::overruns_k() const {
-  return round_up(weights_->depth(), Panels::block_depth) % ring_.depth != 0;
+  return round_up(weights_->depth(), weights_->block_depth()) % ring_.depth != 0;
 }
 
 /// One for each block, unless they are all neighbours within one panel.
 int64_t Staging::bulk_copies() const {
   const int64_t panels = ring_.outer / Panels::block_columns;
-  return panels == 1 && !overruns_k() ? 1 : panels * (ring_.depth / Panels::block_depth);
+  const bool is_in_order = product_.k_at(weights_->block_depth()) == weights_->block_depth();
+  return panels == 1 && !overruns_k() && is_in_order
+             ? 1
+             : panels * (ring_.depth / weights_->block_depth());
 }
 
 SharedTile Staging::tile(const Index& step) const {
@@ -64,7 +77,7 @@ Value Staging::mbarrier(const Index& step) const {
 
 Staging::Source Staging::packed_at(const Index& outer, const Index& k, Indices guards) const {
   const Index column = column_of(outer);
-  const Index position = share_.first_step * ring_.depth + k;
+  const Index position = product_.k_at(share_.first_step * ring_.depth + k);
   add_guard(guards, weights_->depth() - 1 - position);
   add_guard(guards, side_.outer.size() - 1 - column);
   return {weights_->at(matrix_of(outer), share_.batch, column, position), w_.b.holds(guards)};
@@ -77,9 +90,11 @@ Staging::Source Staging::source(const Index& step, const Piece& piece) const {
   const std::optional<Location> from =
       w_.problem.locate(side_.operand.node, operand_at(side_.operand, point, beyond));
   if (!from) bug("a copied operand is not stored");
-  return {w_.b.advance(w_.pointer(from->placement->buffer),
-                       (from->offset - Builder::lane(lanes_)) * bytes(side_.stored)),
-          w_.b.holds(for_whole_vector(from->guards, lanes_))};
+  const Value pointer = w_.b.advance(w_.pointer(from->placement->buffer),
+                                     (from->offset - Builder::lane(lanes_)) * bytes(side_.stored));
+  const Value present = w_.b.holds(for_whole_vector(from->guards, lanes_));
+  if (fill_ && present) return {w_.b.compute(Op::select, {present, pointer, fill_})};
+  return {pointer, present};
 }
 
 Indices Staging::point_of(const Index& step, const Piece& piece, Indices& beyond) const {
@@ -88,9 +103,11 @@ Indices Staging::point_of(const Index& step, const Piece& piece, Indices& beyond
   beyond = piece.guards;
   Indices checked;  // by the whole block
   product_.batch.place(share_.batch, point, checked);
-  side_.outer.place(share_.tile * ring_.outer + piece.outer + (side_.k_major ? 0 : lane), point,
-                    beyond);
-  product_.k.place((share_.first_step + step) * ring_.depth + piece.k + (side_.k_major ? lane : 0),
+  (slides() ? product_.pixels : side_.outer)
+      .place(share_.tile * ring_.outer + held_by(piece.outer) + (side_.k_major ? 0 : lane), point,
+             beyond);
+  product_.k.place(product_.k_at((share_.first_step + step) * step_depth() + piece.k +
+                                 (side_.k_major ? lane : 0)),
                    point, beyond);
   return point;
 }
@@ -107,8 +124,8 @@ void Staging::copy_in_bulk(const Index& step) {
     const Index own = grid_.thread() / warp_threads + first;
     const Index number = first + 1 == count ? first : own;
     const Index outer = number % across * Panels::block_columns;
-    const Index k =
-        (share_.first_step + step) * ring_.depth + number / across * Panels::block_depth;
+    const Index k = product_.k_at((share_.first_step + step) * ring_.depth +
+                                  number / across * weights_->block_depth());
     const Value to = b.advance(tile(step).at(b, 0, 0), number * size);
     const Value from =
         overruns_k()
@@ -207,8 +224,9 @@ void Staging::put(const Index& step, const Values& fetched) {
   }
   for (size_t i = 0; i < pieces_.size(); ++i) {
     const Piece& piece = pieces_[i];
-    b.store(tile(step).at(b, piece.outer, piece.k), w_.convert(fetched[i], product_.dtype),
-            lanes_ * bytes(product_.dtype), b.holds(piece.guards));
+    b.store(tile(step).at(b, piece.outer, piece.k),
+            w_.convert(fetched[i], product_.dtype_of(side_)), lanes_ * bytes(product_.dtype),
+            b.holds(piece.guards));
   }
 }
 

@@ -49,6 +49,8 @@ class Staging {
     Value present;  // no value if it always is
   };
 
+  bool slides() const { return ring_.halo > 0; }
+  int64_t step_depth() const { return int64_t{ring_.depth} * (ring_.halo + 1); }
   bool comes_in_bulk() const {
     return weights_ && side_.copied && ring_.order == Ring::Order::swizzled;
   }
@@ -56,8 +58,9 @@ class Staging {
   int64_t own_columns() const { return ring_.outer / std::ssize(product_.matrices); }
   Index matrix_of(const Index& outer) const { return outer / own_columns(); }
   Index column_of(const Index& outer) const {
-    return share_.tile * own_columns() + outer % own_columns();
+    return share_.tile * own_columns() + held_by(outer) % own_columns();
   }
+  Index held_by(const Index& line) const { return ring_.interleaves ? interleaved(line) : line; }
   Values dequantize(const Index& step, const Piece& piece, const LoadPacked& load);
   void prefetch_sections(int64_t first, int64_t end);
   bool overruns_k() const;
@@ -82,6 +85,7 @@ class Staging {
   int lanes_;
   std::vector<Piece> pieces_;
   std::optional<WeightLayout> weights_;
+  Value fill_;       // a vector of what a copied side is padded with, unless that is zero
   Value mbarriers_;  // one for each slot, if the steps come in bulk
 };
 

@@ -18,7 +18,7 @@ void for_each_pair(int64_t left_words, int64_t right_words,
 
 /// The four lanes of group g hold rows g and g + 8 of a left fragment, and column g of a right one.
 /// Lane t of that group sums columns 2 t and 2 t + 1 of those rows.
-Values expanded_mma(KernelWriter& writer, Grid& grid, DType dtype, const Values& left,
+Values expanded_mma(KernelWriter& writer, Grid& grid, instruction::Mma types, const Values& left,
                     const Values& right, Values sums, Value scratch, int steps) {
   Builder& b = writer.b;
   const Index& thread = grid.thread();
@@ -29,29 +29,29 @@ Values expanded_mma(KernelWriter& writer, Grid& grid, DType dtype, const Values&
     return b.advance(scratch, (owner + word * grid.threads()) * 4);
   };
   for (int64_t i = 0; i < std::ssize(words); ++i) {
-    const Value kept = b.literal({DType::u32, dtype == DType::f32 ? 0xffffe000 : 0xffffffff});
+    const Value kept = b.literal({DType::u32, types.left == DType::f32 ? 0xffffe000 : 0xffffffff});
     b.store(cell(i, thread), b.compute(Op::bit_and, {words[i], kept}));
   }
   grid.barrier();
 
   const int64_t left_words = std::ssize(left) / steps;
   const int64_t right_words = std::ssize(right) / steps;
-  const int lanes = 4 / bytes(dtype);
+  const int lanes = 4 / bytes(types.left);
   const Index rows = thread / 4 * 4;
   const Index columns = thread / warp_threads * warp_threads + thread % 4 * 8;
   sums = b.loop(0, int64_t{8} * steps, std::move(sums), [&](const Index& trip, Values partial) {
     const Index lane = trip % 4;
     const Index half = trip / 4 % 2;  // of k
     const Index step = trip / 8;
-    const auto load = [&](const Index& word, const Index& owner) {
+    const auto load = [&](DType dtype, const Index& word, const Index& owner) {
       const Value pointer = cell(0, owner + lane + word * grid.threads());
       return writer.convert(b.load({dtype, lanes}, pointer, 4), accumulator);
     };
     for_each_pair(left_words, right_words, [&](int i, int j, int first) {
       for (int sum = 0; sum < 4; ++sum) {
-        const Value row = load(step * left_words + half * 2 + i + sum / 2, rows);
-        const Value column =
-            load(step * right_words + half + std::ssize(left) + j, columns + int64_t{sum % 2} * 4);
+        const Value row = load(types.left, step * left_words + half * 2 + i + sum / 2, rows);
+        const Value column = load(types.right, step * right_words + half + std::ssize(left) + j,
+                                  columns + int64_t{sum % 2} * 4);
         Value& total = partial[first + sum];
         for (int k = 0; k < lanes; ++k) {
           total = multiply_add(writer, b.extract(row, k), b.extract(column, k), total);
@@ -137,13 +137,14 @@ int64_t mma_scratch_bytes(const GpuTraits& gpu, int64_t threads, int m, int n) {
   return is_native(gpu) ? 0 : threads * (m + n);
 }
 
-Values multiply_fragments(KernelWriter& writer, Grid& grid, DType dtype, const Values& left,
-                          const Values& right, Values sums, Value scratch, int steps) {
+Values multiply_fragments(KernelWriter& writer, Grid& grid, instruction::Mma types,
+                          const Values& left, const Values& right, Values sums, Value scratch,
+                          int steps) {
   if (!is_native(writer.problem.target.gpu)) {
-    return expanded_mma(writer, grid, dtype, left, right, std::move(sums), scratch, steps);
+    return expanded_mma(writer, grid, types, left, right, std::move(sums), scratch, steps);
   }
   Builder& b = writer.b;
-  const std::vector types(4, b.type(sums[0]));
+  const std::vector results(4, b.type(sums[0]));
   const int64_t left_words = std::ssize(left) / steps;
   const int64_t right_words = std::ssize(right) / steps;
   for (int step = 0; step < steps; ++step) {
@@ -152,7 +153,7 @@ Values multiply_fragments(KernelWriter& writer, Grid& grid, DType dtype, const V
       std::copy_n(left.begin() + (step * left_words) + i, 4, std::back_inserter(operands));
       std::copy_n(right.begin() + (step * right_words) + j, 2, std::back_inserter(operands));
       std::copy_n(sums.begin() + first, 4, std::back_inserter(operands));
-      std::ranges::copy(b.emit(instruction::Mma{dtype}, operands, types), sums.begin() + first);
+      std::ranges::copy(b.emit(types, operands, results), sums.begin() + first);
     });
   }
   return sums;

@@ -28,7 +28,8 @@ int64_t mma_scratch_bytes(const GpuTraits& gpu, int64_t threads, int m, int n);
 /// An `mma` for each pair of a left fragment, of four words, and a right one, of two. Each pair has
 /// four sums, and the right fragments vary fastest. Every thread of the block must get here.
 /// Both operands may hold the fragments of several `steps` along k, one after another.
-Values multiply_fragments(KernelWriter& writer, Grid& grid, DType dtype, const Values& left,
-                          const Values& right, Values sums, Value scratch, int steps = 1);
+Values multiply_fragments(KernelWriter& writer, Grid& grid, instruction::Mma types,
+                          const Values& left, const Values& right, Values sums, Value scratch,
+                          int steps = 1);
 
 }  // namespace ingot::gpu

@@ -6,21 +6,23 @@
 
 namespace ingot::gpu {
 
-/// 16-bit weights as [batch][n / 32][k / 64][32][64], with the 128-byte swizzle. Such a block of
-/// 32 × 64 is what `wgmma` wants in shared memory, so it comes in one bulk copy, and any other
-/// reader still finds 64 of a column's k in one cache line.
+/// Weights of 8 or 16 bits, in blocks of 32 `interleaved` columns by 128 swizzled bytes of k. Such
+/// a block is what `wgmma` wants in shared memory, so it comes in one bulk copy, and any other
+/// reader still finds a whole cache line of one column.
 struct Panels {
-  static constexpr int block_columns = 32;
-  static constexpr int block_depth = 64;
+  static constexpr int block_columns = interleaved_columns;
 
   int64_t batches;
   int64_t columns;
   int64_t depth;
+  int element_bytes;
 
   /// Whether `wgmma` could take the matrix, and panels would not be largely padding.
-  bool suit(const GpuTraits& gpu, DType dtype) const;
+  bool suit(const GpuTraits& gpu) const;
 
-  int64_t blocks_along_k() const { return ceil_div(depth, block_depth); }
+  int64_t block_depth() const { return swizzled_bytes / element_bytes; }
+  int chunk_elements() const { return chunk_bytes / element_bytes; }
+  int64_t blocks_along_k() const { return ceil_div(depth, block_depth()); }
   int64_t blocks_along_n() const { return ceil_div(columns, block_columns); }
   /// The last is all zeros, if a step could reach beyond k.
   int64_t blocks() const;
@@ -28,8 +30,8 @@ struct Panels {
   Index line_of(const Index& batch, const Index& column, const Index& k) const;
   /// The batch, the column and the k at a place in one of a block's lines.
   Indices element_at(const Index& block, const Index& line, const Index& place) const;
-  /// From a k within a column's line to its place there, and back.
-  static Index swizzle(const Index& column, const Index& k);
+  /// From a k within a line to its place there, and back.
+  Index swizzle(const Index& line, const Index& k) const;
 };
 
 /// A product's packed columns, of which `matrix` chooses between twins. Floats are in panels where
@@ -41,6 +43,7 @@ class WeightLayout {
   bool is_in_panels() const { return is_in_panels_; }
   /// The extent of k, up to which a column is filled with zeros.
   int64_t depth() const { return matrix_.depth; }
+  int64_t block_depth() const { return matrix_.block_depth(); }
 
   Value start(const Index& matrix) const;
   /// A pointer to a weight, which the rest of its aligned 16 bytes along k follow.
@@ -58,7 +61,6 @@ class WeightLayout {
 
   Builder& b_;
   Panels matrix_;
-  int element_bytes_;
   bool is_in_panels_;
   Values weights_;
 };

@@ -65,6 +65,8 @@ Lanes round_to_odd(const Lanes& x) {
 }
 
 Lanes saturate(const Lanes& x, DType dtype) {
+  if (x.target->backend == Backend::cuda && x.dtype() == DType::f32 && bits(dtype) == 8)
+    return x.to(dtype);
   const double limit = std::ldexp(1, bits(dtype) - (is_signed(dtype) ? 1 : 0));
   const Lanes above =
       is_signed(dtype) ? at_least(select(is_number(x), x, 0), -limit) : select(x > 0, x, 0);

@@ -126,6 +126,12 @@ Lanes special_power_of_two(const Lanes& x) {
   return x.with(x.builder->emit(instruction::Exp2{}, {x.value}, {{DType::f32, x.count()}})[0]);
 }
 
+/// For a divisor of at least 1, which needs no scaling.
+Lanes special_reciprocal(const Lanes& x) {
+  return x.with(
+      x.builder->emit(instruction::Reciprocal{}, {x.value}, {{DType::f32, x.count()}})[0]);
+}
+
 }  // namespace
 
 Lanes exp(const Lanes& x) {
@@ -154,7 +160,7 @@ Lanes expm1(const Lanes& x) {
 }
 
 Lanes sigmoid(const Lanes& x) {
-  if (may_use_special_unit(x)) return 1 / (special_power_of_two(x * -log2e) + 1);
+  if (may_use_special_unit(x)) return special_reciprocal(special_power_of_two(x * -log2e) + 1);
   if (x.dtype() == DType::f64) return 1 / (exp(-x) + 1);
   // exp(-x) = scale / exp(r), and exp(r) is Padé's (even + odd) / (even - odd), whose division
   // merges with ours. That is fewer steps than a polynomial, and a shorter chain of them.
@@ -182,7 +188,9 @@ Lanes erf(const Lanes& x) {
   // Beyond its range the quotient rises above 1, so the tails are exact.
   const Lanes a = clamp(x, -4.5, 4.5);
   const Lanes square = a * a;
-  return clamp(a * polynomial(square, erf_top_f32) / polynomial(square, erf_bottom_f32), -1, 1);
+  const Lanes top = a * polynomial(square, erf_top_f32);
+  const Lanes bottom = polynomial(square, erf_bottom_f32);
+  return clamp(may_use_special_unit(x) ? top * special_reciprocal(bottom) : top / bottom, -1, 1);
 }
 
 Lanes log(const Lanes& x) {
