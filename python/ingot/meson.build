@@ -7,7 +7,7 @@ foreach name : ['__init__.py', '__main__.py', '_compile.py', '_core.pyi', '_reco
     install: get_option('wheel'), install_dir: package_folder, install_tag: 'python-runtime')
 endforeach
 
-package += custom_target(input: ingot, output: 'ingot',
+package += custom_target(input: ingot, output: 'ingot', build_by_default: true,
   command: ['ln', '--force', '@INPUT@', '@OUTPUT@'],
   install: get_option('wheel'), install_dir: package_folder, install_tag: 'python-runtime')
 
