@@ -9,7 +9,7 @@ LONGEST_BAR = 3.0  # longer ones are cut off, and keep their labels
 
 
 def draw(ratios: dict[str, dict[str, float]], path: Path) -> None:
-    """`ratios` has a series for each thread count, by model."""
+    """`ratios` has a series for each thread count, by model; or just one, named ""."""
     models = list(dict.fromkeys(model for series in ratios.values() for model in series))
     figure = Figure(figsize=(7, 1 + 0.36 * len(models)), layout="constrained")
     axes = figure.subplots()
@@ -25,6 +25,7 @@ def draw(ratios: dict[str, dict[str, float]], path: Path) -> None:
     axes.set_ylim(len(models) - 0.4, -0.6)
     axes.set_xlabel("The fastest peer's time over Ingot's")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper right", ncols=len(ratios), frameon=False)
+    if "" not in ratios:
+        figure.legend(loc="outside upper right", ncols=len(ratios), frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ingot"}):
         figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
