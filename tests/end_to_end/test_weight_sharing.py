@@ -1,5 +1,6 @@
 """A bundle stores each weight once, whichever entry points and files read it, and however."""
 
+import json
 import os
 
 import numpy as np
@@ -72,7 +73,9 @@ def test_wgmma_and_a_gemv_read_the_same_panels(backend_name, target, tmp_path):
     model = make_model(
         "(float16[n, 312] x) => (float16[n, 1000] y) { y = MatMul(x, w) }", w=weights
     )
-    bundle = compile_model(model, tmp_path, "--target", target, *entries)
+    profile = tmp_path / "dear_mma.json"
+    profile.write_text(json.dumps({"base": target, "costs": {"tile_setup": 1e8}}))
+    bundle = compile_model(model, tmp_path, "--target", profile, *entries)
     (variant,) = inspect(bundle)["variants"]
     assert [kernel["name"].split("_")[1] for kernel in variant["kernels"]] == ["along", "wgmma"]
     assert variant["weight_bytes"] <= 1.1 * TABLE.size * 2
