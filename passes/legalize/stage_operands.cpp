@@ -34,6 +34,7 @@ struct Line {
   int channel_axis, pixel_axis;  // of the input
   int64_t pixel_size;            // the channels, padded
   int64_t lanes;                 // of the vectors that every line starts with and consists of
+  int64_t stride;                // in pixels: every line starts at a multiple
 
   static std::optional<Line> of(const Graph& graph, const Contraction& c) {
     const Indices& at = c.rows.access.coordinates;
@@ -60,40 +61,53 @@ struct Line {
         c.rows.access.guards != Access::padded(at, shape, c.rows.access.fill).guards)
       return {};
 
+    // The padding would fill the spare channel too, where it might not be finite.
+    if (is_float(c.accumulator) && !c.rows.access.guards.empty() && c.rows.access.fill.bits != 0)
+      return {};
+
     const int size = element_bytes(graph, c);
     const int64_t given = channel.high() + 1;
     const auto padded = static_cast<int64_t>(std::bit_ceil<uint64_t>(given));
     line.pixel_size = 3 * padded <= 4 * given ? padded : given;
     const Index start = at.back() - axis(line.taps, c.domain[line.taps]) - at.back().low();
-    line.lanes = std::gcd(start.divisor() * line.pixel_size, vector_bytes / size);
+    line.stride = start.divisor();
+    line.lanes = std::gcd(line.stride * line.pixel_size, vector_bytes / size);
     if (given * size >= vector_bytes || line.lanes * size < 4) return {};
     return line;
   }
 };
 
-/// The copy holds the padding too, so that no load needs a guard.
+/// The copy holds the padding too, so that no load needs a guard. Neighbouring lines overlap in it,
+/// unless floats leave part of a last vector over: a zero weight would not cancel a NaN there.
 void multiply_lines(Graph& graph, Node& product, const Contraction& c, const Line& line) {
   const Node input = graph[c.rows.node];
   const Indices& at = c.rows.access.coordinates;
   auto& how = std::get<node::Contract>(product.kind);
-  const int64_t taps = c.domain[line.taps].constant();
+  const int64_t used = c.domain[line.taps].constant() * line.pixel_size;
+  const int64_t length = round_up(used, line.lanes);
+  const bool lie_apart = is_float(c.accumulator) && used < length;
   how.extents[line.channels - product.rank()] = 1;
-  how.extents[line.taps - product.rank()] = round_up(taps * line.pixel_size, line.lanes);
+  how.extents[line.taps - product.rank()] = length;
   Indices point = axes(domain_of(product));
   const Index along = point[line.taps];
 
   point[line.taps] = 0;
   Indices place = c.rows.access.at(point).coordinates;
   for (size_t i = 0; i < at.size(); ++i) place[i] = place[i] - at[i].low();
-  place.back() = place.back() * line.pixel_size + along;
+  place.back() =
+      (lie_apart ? place.back() / line.stride * length : place.back() * line.pixel_size) + along;
   Shape shape;
   for (const Index& coordinate : place) shape.emplace_back(coordinate.high() + 1);
   Indices from = axes(shape);
-  from[line.channel_axis] = from.back() % line.pixel_size;
-  from.back() = from.back() / line.pixel_size;
+  const Index first_pixel = lie_apart ? from.back() / length * line.stride : 0;
+  const Index element = lie_apart ? from.back() % length : from.back();
+  from[line.channel_axis] = element % line.pixel_size;
+  from.back() = first_pixel + element / line.pixel_size;
   for (size_t i = 0; i < at.size(); ++i) from[i] = from[i] + at[i].low();
   const Scalar fill = c.rows.access.guards.empty() ? Scalar{input.dtype, 0} : c.rows.access.fill;
-  product.operands[0] = graph.view(c.rows.node, shape, Access::padded(from, input.shape, fill));
+  Access copy = Access::padded(from, input.shape, fill);
+  if (lie_apart) add_guard(copy.guards, used - 1 - element);
+  product.operands[0] = graph.view(c.rows.node, shape, copy);
   how.left = {place};
 
   point[line.channels] = along % line.pixel_size;

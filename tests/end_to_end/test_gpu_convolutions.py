@@ -89,6 +89,35 @@ def test_an_image_of_few_channels_is_copied_in_lines(
     assert_close(run_bundle(bundle, inputs), reference(model, inputs), 0)
 
 
+@pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)
+@pytest.mark.parametrize(
+    ("channels", "taps", "stride"), [(3, 7, 2), (3, 3, 2), (1, 3, 4), (3, 3, 1)]
+)
+def test_a_nan_in_a_line_reaches_only_its_own_windows(
+    tmp_path, backend, target, channels, taps, stride
+):
+    graph = f"""(float[1, {channels}, 16, 24] x) => (y) {{
+        a = Neg(x) y = Conv<pads = [1, 1, 1, 1], strides = [1, {stride}]>(a, w) }}"""
+    model = make_model(graph, w=small_integers(16, channels, 3, taps))
+    x = small_integers(1, channels, 16, 24)
+    for i in range(4):
+        x[0, 0, 4 * i, 8 + i] = np.nan
+    bundle = compile_model(model, tmp_path, "--target", target, "--precision=f16")
+    require_driver(backend, target)
+    np.testing.assert_array_equal(run_bundle(bundle, {"x": x}), reference(model, {"x": x}))
+
+
+@pytest.mark.parametrize(("backend", "target"), TENSOR_CORES)
+def test_an_infinite_border_is_no_fourth_channel(tmp_path, backend, target):
+    graph = "(float[1, 3, 8, 8] x) => (y) { a = Neg(x) b = Pad(a, pads, fill) y = Conv(b, w) }"
+    border = {"pads": np.int64([0, 0, 1, 1, 0, 0, 1, 1]), "fill": np.float32(np.inf)}
+    model = make_model(graph, w=1 + abs(small_integers(16, 3, 3, 3)), **border)
+    inputs = {"x": small_integers(1, 3, 8, 8)}
+    bundle = compile_model(model, tmp_path, "--target", target, "--precision=f16")
+    require_driver(backend, target)
+    np.testing.assert_array_equal(run_bundle(bundle, inputs), reference(model, inputs))
+
+
 def test_heads_are_not_taken_for_an_images_channels(tmp_path):
     graph = """(float[1, 4, 64, 32] x) => (y) {
         a = Neg(x) b = Transpose<perm = [0, 2, 1, 3]>(a) c = Flatten<axis = 2>(b) y = MatMul(c, w)
