@@ -50,6 +50,9 @@ struct Access {
   Indices guards;
   Scalar fill;  // matters only with guards, and then has the operand's dtype
 
+  /// Whether it pads with something other than zero, such as a zero point.
+  bool has_fill() const { return !guards.empty() && fill.bits != 0; }
+
   /// Reads at `coordinates`, with whichever guards it takes to stay inside `operand`.
   static Access padded(Indices coordinates, const Shape& operand, Scalar fill);
 

@@ -62,8 +62,7 @@ bool is_packable(const Graph& graph, const Contraction::Operand& operand) {
     return index.uses(Variable::Kind::symbol) || index.uses(Variable::Kind::counter);
   };
   return graph[operand.node].is<node::Constant>() &&
-         std::ranges::none_of(operand.access.coordinates, varies) &&
-         (operand.access.guards.empty() || operand.access.fill.bits == 0) &&
+         std::ranges::none_of(operand.access.coordinates, varies) && !operand.access.has_fill() &&
          std::ranges::none_of(operand.access.guards, varies);
 }
 

@@ -62,8 +62,7 @@ struct Line {
       return {};
 
     // The padding would fill the spare channel too, where it might not be finite.
-    if (is_float(c.accumulator) && !c.rows.access.guards.empty() && c.rows.access.fill.bits != 0)
-      return {};
+    if (is_float(c.accumulator) && c.rows.access.has_fill()) return {};
 
     const int size = element_bytes(graph, c);
     const int64_t given = channel.high() + 1;

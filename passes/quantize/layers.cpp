@@ -109,7 +109,7 @@ std::vector<Layer> find_layers(const Graph& graph) {
     if (!is_weights[node.operands[weights].number] || !take_weights(graph, node, weights, layer))
       continue;
     take_input(graph, node, 1 - weights, layer);
-    const bool pads_with_zeros = layer.access.guards.empty() || layer.access.fill.bits == 0;
+    const bool pads_with_zeros = !layer.access.has_fill();
     if (!pads_with_zeros || !is_computed_in_f32(graph[layer.input].dtype)) continue;
     if (const int count = ++counts[node.source]; count > 1) layer.name += fmt::format("#{}", count);
     layers.push_back(std::move(layer));

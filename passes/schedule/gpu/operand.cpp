@@ -52,10 +52,6 @@ bool has_wide_epilogue(const Problem& problem) {
   return problem.contraction() && (problem.group.reductions.size() > 1 || problem.group.window > 1);
 }
 
-bool has_fill(const Contraction::Operand& operand) {
-  return !operand.access.guards.empty() && operand.access.fill.bits != 0;
-}
-
 Access operand_at(const Contraction::Operand& operand, const Indices& point,
                   const Indices& guards) {
   Access access = operand.access.at(point);

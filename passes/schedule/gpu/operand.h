@@ -20,9 +20,6 @@ std::optional<WeightFormat> paired_format(const Target& target, const Graph& gra
 /// Whether a result needs more than one sum: see passes/fuse/epilogues.h.
 bool has_wide_epilogue(const Problem& problem);
 
-/// Whether an operand is padded with something other than zero, such as a zero point.
-bool has_fill(const Contraction::Operand& operand);
-
 /// An operand's access at a point of its contraction's domain, with further guards.
 Access operand_at(const Contraction::Operand& operand, const Indices& point, const Indices& guards);
 

@@ -50,7 +50,8 @@ bool is_copyable(const Problem& problem, const Product& product, const Side& sid
   along.place(vector * side.lanes + lane, point, guards);
   const Access access = operand_at(side.operand, point, guards);
   const std::optional<Location> location = problem.locate(side.operand.node, access);
-  if (!location || (has_fill(side.operand) && !(product.columns.packed && is_integer(side.stored))))
+  if (!location ||
+      (side.operand.access.has_fill() && !(product.columns.packed && is_integer(side.stored))))
     return false;
   const auto uses_lane = [](const Index& index) { return index.uses(Variable::Kind::lane); };
   const Index first = location->offset - lane;

@@ -34,7 +34,7 @@ Staging::Staging(KernelWriter& writer, Grid& grid, const Product& product,
     pieces_.push_back(piece);
   }
   if (side.packed) weights_.emplace(writer, product, ring.order == Ring::Order::swizzled);
-  if (side.copied && !side.packed && has_fill(side.operand)) {
+  if (side.copied && !side.packed && side.operand.access.has_fill()) {
     // Each thread has its own, or all would queue for one line of the cache.
     const Dims shape{grid.threads() * lanes_};
     const Value fills = writer.constant({Tensor::splat(side.operand.access.fill, shape),
